@@ -22,7 +22,7 @@ from ida.runs.features import extractors, inputs_of
 from ida.runs.record import RunFolder
 from ida.runs.settings import RunSettings
 from ida.training.devices import find_device, uses_bfloat16
-from ida.training.trainer import TRAINER_VERSION
+from ida.training.trainer import trainer_version
 from ida.workspace import Workspace
 
 # These say where and how work is done, or stand in the key by their content.
@@ -82,7 +82,8 @@ class Run:
         method, _ = find_method(self.method, self.settings.plugins)
         frozen = [(e.key, e.backbone.spec.digest) for e in self._extractors]
         data = [self.source.digest, self.target.content_digest]
-        versions = [TRAINER_VERSION, method.name, method_version(method)]
+        trainer = trainer_version(fine_tunes=self.settings.frozen_to != "fc7")
+        versions = [trainer, method.name, method_version(method)]
         return digest_of([data, frozen, self.resolved, self.seed, versions])
 
     @property

@@ -131,6 +131,17 @@ def test_a_finished_run_is_reused_with_its_features_checks_and_receipt(release, 
     assert tracked_runs() == tracked
 
 
+def test_a_fine_tuned_run_of_trainer_version_1_is_trained_again(release):
+    old = Path(release["runs"]["fine-tuned"]["folder"])
+    version_1 = release["commit"].startswith("f359c5d")
+    kept = (old / "model" / "network.safetensors").read_bytes()
+    with counting_steps() as steps:
+        done = ida.adapt(**RUNS["fine-tuned"])
+    assert len(steps) == (RUNS["fine-tuned"]["steps"] if version_1 else 0)
+    assert (run_folder(done) != old) == version_1
+    assert (old / "model" / "network.safetensors").read_bytes() == kept
+
+
 def test_cached_features_train_the_same_model_again(release):
     shutil.rmtree("data/runs")
     cached = stamps("data/features")
