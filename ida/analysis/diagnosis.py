@@ -7,10 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.analysis.evidence import Evidence
-from ida.methods.labelling import label_target
-from ida.methods.labelling.geometry import centred, class_means, span
-from ida.methods.labelling.neighbours import nearest_others
-from ida.methods.labelling.sample import Anchors, draw_anchors
+from ida.labelling.geometry import centred, class_means, span
+from ida.labelling.neighbours import nearest_others
+from ida.labelling.sample import Subsample, draw_subsample
 
 _SAMPLE = 1024
 _NAMED = 8
@@ -23,7 +22,7 @@ def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
     domains = evidence.source_x, evidence.source_labels, evidence.target_x
     warnings = []
     # Not the network's own predictions: most methods force every class on the target.
-    found = set(label_target(*domains).tolist())
+    found = set(evidence.pseudo_labels.argmax(1).tolist())
     if absent := [name for number, name in enumerate(classes) if number not in found]:
         rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
         warnings.append(
@@ -31,10 +30,10 @@ def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
             f"{', '.join(absent[:_NAMED])}{rest}. If it does hold them, add target images of them."
         )
 
-    anchors = draw_anchors(*domains, _SAMPLE, torch.Generator().manual_seed(0))
-    target = F.normalize(anchors.target - anchors.source.mean(0))
-    to_source = (target @ centred(anchors.source).T).amax(1)
-    if _offset(anchors) > _FAR_OFFSET and to_source.median() < _FAR_COSINE:
+    subsample = draw_subsample(*domains, _SAMPLE, torch.Generator().manual_seed(0))
+    target = F.normalize(subsample.target - subsample.source.mean(0))
+    to_source = (target @ centred(subsample.source).T).amax(1)
+    if _offset(subsample) > _FAR_OFFSET and to_source.median() < _FAR_COSINE:
         warnings.append(
             "The target is far from the source, so many predictions may be wrong. "
             "Check some by eye, and try a stronger backbone or a source more like the target."
@@ -50,15 +49,15 @@ def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
     return warnings
 
 
-def _offset(anchors: Anchors) -> float:
+def _offset(subsample: Subsample) -> float:
     """The squared distance between the domains' means, as a share of the source's variance.
 
     The part that other class proportions could explain is left out.
     """
-    between = span(class_means(anchors.source, anchors.labels, len(anchors.classes))[0])
-    shift = anchors.target.mean(0) - anchors.source.mean(0)
+    between = span(class_means(subsample.source, subsample.labels, len(subsample.classes))[0])
+    shift = subsample.target.mean(0) - subsample.source.mean(0)
     shift = shift - shift @ between @ between.T
-    return float(shift.square().sum() / anchors.source.var(0).sum().clamp_min(1e-12))
+    return float(shift.square().sum() / subsample.source.var(0).sum().clamp_min(1e-12))
 
 
 def _strangers(target: Tensor, to_source: Tensor) -> float:

@@ -16,9 +16,11 @@ class Evidence(NamedTuple):
     source: Outputs
     target: Outputs
     source_labels: Tensor
+    pseudo_labels: Tensor
 
 
 def gather_evidence(network: Network, data: TrainingSet) -> Evidence:
     source_x, target_x = (x.cpu() for x in data.encode(network))
     source, target = (outputs_from_encodings(network, x) for x in (source_x, target_x))
-    return Evidence(source_x, target_x, source, target, data.source_labels.cpu())
+    pseudo_labels = data.pseudo_labels_from(source_x, target_x)
+    return Evidence(source_x, target_x, source, target, data.source_labels.cpu(), pseudo_labels)

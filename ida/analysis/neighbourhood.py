@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.analysis.evidence import Evidence
-from ida.methods.labelling.geometry import centred
-from ida.methods.labelling.neighbours import nearest, nearest_others
-from ida.methods.labelling.presence import SourceFrame
-from ida.methods.labelling.sample import draw_anchors
+from ida.labelling.geometry import centred
+from ida.labelling.neighbours import nearest, nearest_others
+from ida.labelling.presence import SourceFrame
+from ida.labelling.sample import draw_subsample
 
 _SAMPLE = 2048
 _TARGET_NEIGHBOURS = 5
@@ -36,14 +36,16 @@ class Neighbourhood(NamedTuple):
 
 def neighbourhood(evidence: Evidence) -> Neighbourhood:
     domains = evidence.source_x, evidence.source_labels, evidence.target_x
-    anchors = draw_anchors(*domains, _SAMPLE, torch.Generator().manual_seed(0))
-    frame = SourceFrame(anchors.source, anchors.labels)
-    own_centre = frame.has_own_centre(anchors.target, frame.origin)
-    target = F.normalize(anchors.target - (anchors.target.mean(0) if own_centre else frame.origin))
-    logits = evidence.target.logits[anchors.target_rows]
-    count = _TARGET_NEIGHBOURS if len(target) > _TARGET_NEIGHBOURS * len(anchors.classes) else 0
+    subsample = draw_subsample(*domains, _SAMPLE, torch.Generator().manual_seed(0))
+    frame = SourceFrame(subsample.source, subsample.labels)
+    own_centre = frame.has_own_centre(subsample.target, frame.origin)
+    target = F.normalize(
+        subsample.target - (subsample.target.mean(0) if own_centre else frame.origin)
+    )
+    logits = evidence.target.logits[subsample.target_rows]
+    count = _TARGET_NEIGHBOURS if len(target) > _TARGET_NEIGHBOURS * len(subsample.classes) else 0
     in_target = nearest_others(target, _TARGET_NEIGHBOURS)[:, :count]
-    in_source = nearest(target, centred(anchors.source), _SOURCE_NEIGHBOURS)
+    in_source = nearest(target, centred(subsample.source), _SOURCE_NEIGHBOURS)
     return Neighbourhood(
-        logits, logits.argmax(1)[in_target], anchors.classes[anchors.labels[in_source]]
+        logits, logits.argmax(1)[in_target], subsample.classes[subsample.labels[in_source]]
     )

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from ida.analysis.evidence import Evidence
 from ida.analysis.neighbourhood import Neighbourhood
-from ida.methods.labelling.geometry import class_means, k_means
+from ida.labelling.geometry import class_means, k_means
 from ida.methods.parts import entropy
 
-SCORING_VERSION = 2
+SCORING_VERSION = 3
 """Raise it when a score or the temperature changes: finished runs are then scored again."""
 
 SCORES = ("entropy", "information_maximisation", "bnm", "class_ami", "neighbour_agreement")
@@ -22,10 +22,10 @@ def label_free_scores(evidence: Evidence, near: Neighbourhood) -> dict[str, floa
     generator = torch.Generator().manual_seed(0)
     rows = torch.randperm(len(evidence.target_x), generator=generator)[:_SAMPLE]
     logits = evidence.target.logits[rows]
-    doubt, p = entropy(logits).mean().item(), logits.softmax(1)
+    uncertainty, p = entropy(logits).mean().item(), logits.softmax(1)
     values = (
-        -doubt,
-        torch.special.entr(p.mean(0)).sum().item() - doubt,
+        -uncertainty,
+        torch.special.entr(p.mean(0)).sum().item() - uncertainty,
         torch.linalg.svdvals(p).sum().item() / len(p),
         _class_ami(evidence.target.features[rows], logits),
         neighbour_agreement(near),

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ida.analysis.diagnosis import diagnose
-from ida.analysis.evidence import gather_evidence
 from ida.api.predictions import Prediction, predictions_of, write_predictions
 from ida.api.reading import Places, read_checked
 from ida.console import log
@@ -62,29 +60,30 @@ def adapt(
     defaults = {"precision": "auto" if settings.get("cut") == "pixels" else "float32"}
     chosen = checked_settings({**defaults, "holdout": 0.1 * register, **settings}, method, seed)
     folder = None if out is None else _claim(Path(out).expanduser())
-    labelled, unlabelled, warnings = read_checked(
+    source_domain, target_domain, warnings = read_checked(
         source, target, root, chosen.skip_unreadable, workspace
     )
     for warning in warnings:
         log.warning(warning)
-    run = Run(labelled, unlabelled, method, seed, chosen, workspace)
-    task = f"{labelled.name}->{unlabelled.name}"
-    result = execute(run, _STUDY, task)
+    run = Run(source_domain, target_domain.unlabelled(), method, seed, chosen, workspace)
+    task = f"{source_domain.name}->{target_domain.name}"
+    result = execute(run, target_domain, _STUDY, task)
     reason = [result.record.reason] if result.record.reason else []
-    doubts = diagnose(gather_evidence(result.model.network, run.training_set()), run.classes)
     for note in reason:
         log.info(note)
-    for doubt in doubts:
-        log.warning(doubt)
+    for warning in result.record.warnings:
+        log.warning(warning)
     adaptation = Adaptation(
         model=result.model,
-        predictions=predictions_of(unlabelled, result.probabilities, run.classes),
+        predictions=predictions_of(target_domain, result.decisions),
         metrics=result.metrics,
         method=result.record.chosen or method,
-        warnings=warnings + doubts,
+        warnings=warnings + result.record.warnings,
     )
     if folder:
-        _write(folder, adaptation, result, [*reason, *adaptation.warnings])
+        unadapted = replace(run, method="source")
+        baseline = Result(unadapted, train(unadapted), target_domain)
+        _write(folder, adaptation, result, baseline, [*reason, *adaptation.warnings])
     if register:
         from ida.runs import registration
 
@@ -111,14 +110,13 @@ def _claim(folder: Path) -> Path:
     return folder
 
 
-def _write(folder: Path, adaptation: Adaptation, result: Result, notes: list[str]) -> None:
+def _write(
+    folder: Path, adaptation: Adaptation, result: Result, baseline: Result, notes: list[str]
+) -> None:
     from ida.report.adaptation import write_adaptation_report
 
-    bundle_model(result.run.folder.model, folder / "model")
+    bundle_model(result.run.folder.model, folder / "model", [result.run.workspace.backbones])
     write_predictions(folder / "predictions.csv", adaptation.predictions)
     summary = {"format": METRICS_FORMAT, "method": adaptation.method, **adaptation.metrics}
     write_json(folder / "metrics.json", {**summary, "warnings": adaptation.warnings})
-    unadapted = replace(result.run, method="source")
-    write_adaptation_report(
-        folder / "report.html", result, Result(unadapted, train(unadapted)), notes
-    )
+    write_adaptation_report(folder / "report.html", result, baseline, notes)

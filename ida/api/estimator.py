@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ida.data.inputs import from_arrays, match_domains
 from ida.errors import DataError
-from ida.models.saved import load_model
 from ida.runs.run import Run
 from ida.runs.settings import checked_settings
 from ida.runs.train import train
@@ -47,7 +46,8 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
         with TemporaryDirectory() as scratch:
             run = Run(source, target, self.method, self.seed, settings, Workspace(Path(scratch)))
             record = train(run)
-            self.model_ = load_model(run.folder.model)
+            self.model_ = run.saved_model()
+            self.model_.network.cpu()
         self.method_, self.scores_ = record.chosen or self.method, record.scores
         return self
 
@@ -56,8 +56,8 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
         return self.model_.predict_proba(self._rows(X))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        probabilities = self.predict_proba(X)
+        return self.classes_[self.model_.card.decide(probabilities).classes]
 
     def _rows(self, X: ArrayLike) -> NDArray[np.float32]:
         return validate_data(self, X, dtype=np.float32, reset=False)

@@ -17,4 +17,6 @@ def load(model: str | Path, device: str = "cpu") -> Model:
         folder = Path(model).expanduser()
         if (folder / "model" / "model.json").is_file():
             folder /= "model"
-    return load_model(folder, find_device(device))
+    # A run's own folder is not bundled: its backbone is in its project's store, or in this one's.
+    stores = [Workspace(root).backbones for root in (*folder.resolve().parents[3:4], Path.cwd())]
+    return load_model(folder, find_device(device), stores)

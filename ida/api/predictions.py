@@ -5,15 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain
 from ida.data.inputs import read_images
 from ida.data.spreadsheet import write_csv
 from ida.errors import DataError
-from ida.models.saved import Model
+from ida.models.saved import Decisions, Model
 from ida.workspace import Workspace
 
 
@@ -23,14 +20,9 @@ class Prediction(NamedTuple):
     confidence: float
 
 
-def predictions_of(
-    domain: Domain, probabilities: NDArray[np.float32], classes: Sequence[str]
-) -> list[Prediction]:
-    best = zip(probabilities.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True)
-    return [
-        Prediction(sample.path, classes[number], round(confidence, 4))
-        for sample, (number, confidence) in zip(domain.samples, best, strict=True)
-    ]
+def predictions_of(domain: Domain, decisions: Decisions) -> list[Prediction]:
+    rows = zip(domain.samples, decisions.labels, decisions.confidence.tolist(), strict=True)
+    return [Prediction(s.path, label, round(confidence, 4)) for s, label, confidence in rows]
 
 
 def predict_files(
@@ -40,7 +32,7 @@ def predict_files(
     with TemporaryDirectory() as scratch:
         images = read_images(paths, root=root)
         images = drop_or_refuse_unreadable(images, Workspace(Path(scratch)), skip=skip_unreadable)
-    return predictions_of(images, model.predict_proba(images), model.classes)
+    return predictions_of(images, model.card.decide(model.predict_proba(images)))
 
 
 def require_replaceable(path: Path) -> None:

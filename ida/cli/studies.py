@@ -36,7 +36,8 @@ def methods(
     """List the methods with their settings, and the settings that all share."""
     from pydantic import BaseModel
 
-    from ida.methods.registry import AUTO, find_method, method_names
+    from ida.methods.registry import find_method, method_names
+    from ida.runs.selection import SHORTLISTS
     from ida.runs.settings import RunSettings, run_settings
     from ida.studies.yaml_text import read_assignments
 
@@ -48,9 +49,9 @@ def methods(
                 print(f"    {f'{prefix}{key}={default}':<32} {meaning}".rstrip())
 
     plugins = run_settings(read_assignments(assignments or ())).plugins
-    for listed in [name] if name else [AUTO, *method_names(plugins)]:
-        if listed == AUTO:
-            print(f"{AUTO}: trains a few candidates, and keeps one without using target labels")
+    for listed in [name] if name else [*SHORTLISTS, *method_names(plugins)]:
+        if listed in SHORTLISTS:
+            print(f"{listed}: {SHORTLISTS[listed].description}")
             continue
         method, _ = find_method(listed, plugins)
         print(f"{method.name}: {method.citation}")

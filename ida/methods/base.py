@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
+from ida.labelling import label_target
 from ida.models.inference import encodings
 from ida.models.names import Cut
 from ida.models.network import Network
@@ -40,11 +41,19 @@ class TrainingSet:
     """Set where the rows are image canvases, which must be cropped."""
     pretrained: bool = True
     """False where the backbone starts from scratch."""
+    pseudo_labels: Tensor | None = None
+    """The target's class probabilities, where the backbone is frozen and they cannot change."""
 
     def encode(self, network: Network) -> tuple[Tensor, Tensor]:
         """x = E(input) of the whole source and the whole target, without augmentation."""
         source, target = (encodings(network, x, self.pixels) for x in (self.source, self.target))
         return source, target
+
+    def pseudo_labels_from(self, source: Tensor, target: Tensor, seed: int = 0) -> Tensor:
+        """The pseudo-labels that both domains' encodings give."""
+        if self.pseudo_labels is not None:
+            return self.pseudo_labels
+        return label_target(source, self.source_labels, target, seed)
 
 
 class Phase(NamedTuple):

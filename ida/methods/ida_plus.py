@@ -13,7 +13,6 @@ from torch import Tensor
 
 from ida.methods.base import Batch, Losses, MethodSettings, TrainingSet
 from ida.methods.ida import Ida, IdaSettings
-from ida.methods.labelling import label_target
 
 
 class IdaPlusSettings(IdaSettings):
@@ -27,7 +26,7 @@ class IdaPlusSettings(IdaSettings):
 
 class IdaPlus(Ida):
     name = "ida-plus"
-    version = 2
+    version = 3
     citation = "IDA, with labels after Wang and Breckon, AAAI 2020"
     settings_type: ClassVar[type[MethodSettings]] = IdaPlusSettings
     variants: ClassVar[dict[str, dict[str, Any]]] = {
@@ -54,7 +53,7 @@ class IdaPlus(Ida):
         if self._warm and self.labelled < due:
             source, target = data.encode(self.network)
             seed = int(torch.randint(2**31, ()))
-            self.labels.copy_(label_target(source, data.source_labels, target, seed))
+            self.labels.copy_(data.pseudo_labels_from(source, target, seed).argmax(1))
             self.labelled.fill_(due)
 
     def target_labels(self, batch: Batch, target_logits: Tensor) -> Tensor:
@@ -68,5 +67,5 @@ class IdaPlus(Ida):
         else:
             _, logits = self.network(batch.inputs)
             terms = {"class": F.cross_entropy(logits[: batch.size], batch.source_labels)}
-        guessed = F.cross_entropy(logits[batch.size :], self.labels[batch.target_rows])
-        return {**terms, "target_class": guessed * self._warm}
+        pseudo_labelled = F.cross_entropy(logits[batch.size :], self.labels[batch.target_rows])
+        return {**terms, "target_class": pseudo_labelled * self._warm}

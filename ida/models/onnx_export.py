@@ -118,6 +118,7 @@ def _metadata(model: Model) -> dict[str, str]:
     return {
         "format": str(ONNX_FORMAT),
         "classes": json.dumps(card.classes, ensure_ascii=False),
+        "decision": json.dumps(card.rule),
         "preprocessing": json.dumps(resizing),
         "backbone": "+".join(spec.name for spec in card.backbones),
         "method": card.method,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,12 +29,18 @@ from ida.models.names import Cut
 from ida.models.network import Bottleneck, Network
 from ida.models.preprocessing import Preprocessing
 from ida.models.stages import read_weights, split
-from ida.workspace import Workspace
 
 MODEL_FORMAT = 1
 _PREDICTION_BATCH = 64
 
 Inputs = ImageSource | Sequence[ImageSource] | NDArray[Any] | Domain
+
+
+class Decisions(NamedTuple):
+    classes: NDArray[np.intp]
+    """Positions in the model's classes."""
+    labels: list[str]
+    confidence: NDArray[np.float32]
 
 
 class Card(BaseModel):
@@ -55,6 +61,19 @@ class Card(BaseModel):
     def frozen_files(self) -> list[str]:
         frozen = self.backbones if self.cut != "pixels" else ()
         return [f"{spec.digest}.safetensors" for spec in frozen]
+
+    @property
+    def rule(self) -> dict[str, Any]:
+        """`decide`, for a caller that has only an exported graph."""
+        return {"label": "argmax"}
+
+    def probabilities(self, logits: Tensor) -> NDArray[np.float32]:
+        return (logits / self.temperature).softmax(1).numpy()
+
+    def decide(self, probabilities: NDArray[np.float32]) -> Decisions:
+        """The one rule that turns probabilities into labels, for every caller."""
+        best = probabilities.argmax(1)
+        return Decisions(best, [self.classes[n] for n in best.tolist()], probabilities.max(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +100,7 @@ class Model:
 
     def predict(self, images: Inputs) -> list[str]:
         """The class name of each image: paths or PIL images, or rows of features."""
-        return [self.classes[number] for number in self.predict_proba(images).argmax(1)]
+        return self.card.decide(self.predict_proba(images)).labels
 
     def predict_proba(self, images: Inputs) -> NDArray[np.float32]:
         """Calibrated probabilities: a row for each image, a column for each of `classes`."""
@@ -109,8 +128,7 @@ class Model:
 
     def probabilities(self, inputs: Tensor) -> NDArray[np.float32]:
         """The same, from the frozen prefix's output."""
-        logits = outputs(self.network, inputs, self.pixels).logits
-        return (logits / self.card.temperature).softmax(1).numpy()
+        return self.card.probabilities(outputs(self.network, inputs, self.pixels).logits)
 
     def _checked(self, vectors: NDArray[Any]) -> Tensor:
         width = self.card.width
@@ -158,17 +176,20 @@ def read_card(folder: Path) -> Card:
         raise ModelError(f"'{folder}/model.json' is damaged. Copy the model again.") from error
 
 
-def bundle_model(folder: Path, destination: Path) -> None:
+def bundle_model(folder: Path, destination: Path, stores: Sequence[Path] = ()) -> None:
     """Copy a saved model with its frozen backbone, so that it needs nothing else."""
     with atomic(destination) as draft:
         shutil.copytree(folder, draft)
         for name in read_card(folder).frozen_files:
-            shutil.copyfile(_frozen_file(folder, name), draft / name)
+            shutil.copyfile(_frozen_file(folder, name, stores), draft / name)
 
 
-def load_model(folder: Path, device: torch.device | str = "cpu") -> Model:
+def load_model(
+    folder: Path, device: torch.device | str = "cpu", stores: Sequence[Path] = ()
+) -> Model:
+    """`stores` are the folders that may hold a frozen backbone which is not bundled."""
     card = read_card(folder)
-    files = [_frozen_file(folder, name) for name in card.frozen_files]
+    files = [_frozen_file(folder, name, stores) for name in card.frozen_files]
     backbones = tuple(starmap(Backbone, zip_longest(card.backbones, files)))
     with torch.random.fork_rng(devices=[]):
         suffix = trainable_suffix(backbones, card.cut)
@@ -188,10 +209,8 @@ def trainable_suffix(backbones: Sequence[Backbone], cut: Cut) -> nn.Sequential:
     return split(backbones[0], cut)[1]
 
 
-def _frozen_file(folder: Path, name: str) -> Path:
-    # Bundled; or in the store of the project that holds this run; or in the current project's.
-    places = folder, folder.resolve() / "../../../backbones", Workspace().backbones
-    for place in places:
+def _frozen_file(folder: Path, name: str, stores: Sequence[Path]) -> Path:
+    for place in (folder, *stores):
         if (place / name).is_file():
             return place / name
     raise ModelError(

@@ -41,8 +41,8 @@ def write_adaptation_report(
     run = result.run
     adapted = (result.record.chosen or run.method) != baseline.run.method
     compared = {"source only": baseline, run.method: result} if adapted else {run.method: result}
-    predicted, confidence = result.probabilities.argmax(1), result.probabilities.max(1)
-    before, labels = baseline.probabilities.argmax(1), run.target.class_numbers(run.classes)
+    predicted, confidence = result.decisions.classes, result.decisions.confidence
+    before, labels = baseline.decisions.classes, result.labels
     confusion = Confusion(labels, predicted, run.classes) if (labels >= 0).any() else None
     counts = np.bincount(predicted, minlength=len(run.classes))
     source_counts = np.bincount(run.source.class_numbers(run.classes), minlength=len(counts))
@@ -124,7 +124,7 @@ def _galleries(
 
 
 def _tile(result: Result, row: int) -> Tile:
-    target, confidence = result.run.target, float(result.probabilities[row].max())
+    target, confidence = result.run.target, float(result.decisions.confidence[row])
     path, picture = target.samples[row].path, None
     if target.vectors is not None:
         return Tile(path, f"row {path.rpartition('#')[2]}", None, confidence)

@@ -41,8 +41,8 @@ class Confusion:
     @classmethod
     def of(cls, results: Sequence[Result]) -> "Confusion":
         """True against predicted class, summed over the runs."""
-        labels = [r.run.target.class_numbers(r.run.classes) for r in results]
-        predicted = [r.probabilities.argmax(1) for r in results]
+        labels = [r.labels for r in results]
+        predicted = [r.decisions.classes for r in results]
         return cls(np.concatenate(labels), np.concatenate(predicted), results[0].run.classes)
 
     def accuracy(self, number: int) -> float | None:

@@ -12,8 +12,6 @@ from ida.report.page import write_page, write_report_text
 from ida.report.study_figures import Finished, by_task, colour_sweeps, study_figures
 from ida.report.table_text import as_latex, as_markdown
 from ida.report.tables import result_tables, seconds_table
-from ida.runs.evaluate import Result
-from ida.runs.train import train
 from ida.studies.analyses import ANALYSIS_VERSION
 from ida.studies.plan import Plan
 from ida.studies.results import Row
@@ -32,15 +30,15 @@ def write_study_report(plan: Plan, rows: Sequence[Row]) -> Path:
     """Write the report of a finished plan, unless the one there was made from the same runs."""
     folder = plan.workspace.reports(plan.name)
     page = folder / "report.html"
-    runs = [(p.name, p.run.key, p.run.target.digest, sorted(p.analyses)) for p in plan.runs]
+    runs = [(p.name, p.run.key, p.target.digest, sorted(p.analyses)) for p in plan.runs]
     digest = digest_of([REPORT_VERSION, ANALYSIS_VERSION, plan.description, runs, rows])
     files = "report.html", "tables.md", "tables.tex", *_PLOTS
     if all((folder / name).exists() for name in files) and digest.encode() in page.read_bytes():
         return page
 
+    finished = [(planned, planned.result()) for planned in plan.runs]
     # The page vouches for the other files, so it goes first and comes back last.
     page.unlink(missing_ok=True)
-    finished = [(planned, Result(planned.run, train(planned.run))) for planned in plan.runs]
     grids = grids_of(plan, rows)
     seconds = ((p.experiment, p.method, result.record.seconds) for p, result in finished)
     tables = [*result_tables(grids), seconds_table(seconds)]

@@ -68,9 +68,9 @@ def _coloured(grids: Sequence[Grid], finished: Finished) -> Iterator[Figure]:
         for pair, sweeps in colour_sweeps(grid).items():
             rate = max(rate for cells in sweeps.values() for rate in cells)
             task = grid.tasks[f"{pair} P={rate}"]
-            run = next(result.run for planned, result in finished if planned.task == task)
+            shown = next(result for planned, result in finished if planned.task == task)
             with tempfile.TemporaryDirectory() as folder:
-                write_colored(run.source, run.target, Path(folder))
+                write_colored(shown.run.source, shown.target, Path(folder))
                 sheet = inline(Path(folder) / "contact-sheet.png")
             chart = charts.colour_chart(sweeps, pair.replace("->", " → "))
             yield {"chart": chart, "sheet": sheet, "rate": rate}
@@ -103,7 +103,7 @@ def _explanations(finished: Finished) -> Iterator[Figure]:
 
 
 def _classes(finished: Finished) -> Iterator[Figure]:
-    labelled = by_task([run for run in finished if run[1].run.target.classes])
+    labelled = by_task([run for run in finished if run[1].target.classes])
     for place, (title, methods) in enumerate(labelled.items()):
         confusions = {method: Confusion.of(results) for method, results in methods.items()}
         first = next(iter(confusions.values()))

@@ -1,4 +1,4 @@
-"""Scoring a finished run. This is the first code that reads the target's labels."""
+"""Scoring a finished run. The target's labels travel beside the run, and are first read here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,20 +8,23 @@ from numpy.typing import NDArray
 
 from ida.analysis.calibration import calibration_error
 from ida.data.domain import Domain
-from ida.models.saved import Model, load_model
+from ida.errors import TrainingError
+from ida.models.saved import Decisions, Model, read_card
 from ida.runs.record import Record
 from ida.runs.run import Run
-from ida.training.devices import find_device
+from ida.runs.train import finished
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     run: Run
     record: Record
+    target: Domain
+    """The run's target, with whatever evaluation labels it has."""
 
     @cached_property
     def model(self) -> Model:
-        return load_model(self.run.folder.model, find_device(self.run.settings.device))
+        return self.run.saved_model()
 
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
@@ -29,14 +32,22 @@ class Result:
         return self.run.folder.probabilities()[np.argsort(self.run.target_order)]
 
     @cached_property
+    def decisions(self) -> Decisions:
+        return read_card(self.run.folder.model).decide(self.probabilities)
+
+    @cached_property
+    def labels(self) -> NDArray[np.int64]:
+        """Each target sample's true class, or -1 where it is not scored."""
+        return self.target.class_numbers(self.run.classes)
+
+    @cached_property
     def metrics(self) -> dict[str, float | None]:
         """Accuracies in percent, None where there are no labels; then the label-free scores."""
-        labels = self.run.target.class_numbers(self.run.classes)
-        probabilities, accuracy, error = self.probabilities[labels >= 0], None, None
-        if len(probabilities):
-            correct = probabilities.argmax(1) == labels[labels >= 0]
+        scored, accuracy, error = self.labels >= 0, None, None
+        if scored.any():
+            correct = (self.decisions.classes == self.labels)[scored]
             accuracy = 100 * float(correct.mean())
-            error = calibration_error(probabilities.max(1), correct)
+            error = calibration_error(self.decisions.confidence[scored], correct)
         return {
             "source_accuracy": self.record.source_accuracy,
             "holdout_accuracy": self.record.holdout_accuracy,
@@ -50,7 +61,17 @@ class Result:
 
         def measure() -> float:
             labels = domain.class_numbers(self.run.classes)
-            predicted = self.model.probabilities(self.run.inputs(domain)).argmax(1)
-            return 100 * float((predicted == labels)[labels >= 0].mean())
+            decided = self.model.card.decide(self.model.probabilities(self.run.inputs(domain)))
+            return 100 * float((decided.classes == labels)[labels >= 0].mean())
 
         return self.run.folder.remember("accuracy", domain.digest, measure)
+
+
+def load_result(run: Run, target: Domain) -> Result:
+    """For those who only read: it never trains."""
+    if record := finished(run):
+        return Result(run, record, target)
+    raise TrainingError(
+        f"There is no result of {run.method} on {run.source.name}->{run.target.name}, seed "
+        f"{run.seed}. Train it first, with `ida study`, or `dvc repro --force` under DVC."
+    )

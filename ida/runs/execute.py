@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 
+from ida.data.domain import Domain
 from ida.runs.evaluate import Result
 from ida.runs.run import Run
 from ida.runs.train import finished, train
 from ida.tracking.entries import Entry
 
 
-def entry_of(run: Run, study: str, task: str) -> Entry:
+def entry_of(run: Run, target: Domain, study: str, task: str) -> Entry:
     """The run's place in MLflow. Two studies that share a run each list it."""
-    identity = [run.key, run.method, run.target.digest, task]
+    identity = [run.key, run.method, target.digest, task]
     return Entry(run.workspace, study, identity)
 
 
-def is_done(run: Run, study: str, task: str) -> bool:
-    return finished(run) is not None and entry_of(run, study, task).is_finished()
+def is_done(run: Run, target: Domain, study: str, task: str) -> bool:
+    return finished(run) is not None and entry_of(run, target, study, task).is_finished()
 
 
 def lineage(run: Run, study: str, task: str) -> dict[str, str]:
@@ -31,12 +32,14 @@ def lineage(run: Run, study: str, task: str) -> dict[str, str]:
     }
 
 
-def execute(run: Run, study: str, task: str, tags: Mapping[str, str] | None = None) -> Result:
-    """Train unless the key is finished, evaluate, and track."""
-    entry = entry_of(run, study, task)
+def execute(
+    run: Run, target: Domain, study: str, task: str, tags: Mapping[str, str] | None = None
+) -> Result:
+    """Train unless the key is finished, evaluate, and track. `target` has the evaluation labels."""
+    entry = entry_of(run, target, study, task)
     with entry.lock():
         if entry.is_finished():
-            result = Result(run, train(run))
+            result = Result(run, train(run), target)
             entry.log_metrics(result.metrics)
             # Held tags win, so that a run keeps its link to the flow that trained it.
             entry.set_tags({**(tags or {}), **entry.receipt.tags})
@@ -46,7 +49,9 @@ def execute(run: Run, study: str, task: str, tags: Mapping[str, str] | None = No
         described = {**lineage(run, study, task), "reused": reused, **(tags or {})}
         settings = {**run.resolved, "method": run.method, "seed": run.seed}
         with entry.running(f"{task} {run.method} seed {run.seed}", described, settings) as live:
-            result = Result(run, train(run, lambda history: live.log_losses(history.losses)))
+            result = Result(
+                run, train(run, lambda history: live.log_losses(history.losses)), target
+            )
             live.log_losses(result.record.history.losses, now=True)
             entry.log_metrics({**result.metrics, "seconds": result.record.seconds})
             if result.record.chosen:

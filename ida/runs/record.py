@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
 
 from ida.errors import ModelError
 from ida.files import atomic, digest_of, write_json
@@ -32,8 +35,9 @@ class Record(BaseModel):
     holdout_accuracy: float | None
     scoring_version: int
     scores: dict[str, float]
+    warnings: list[str] = []
     chosen: str | None = None
-    """For `auto`: the candidate that it kept."""
+    """The candidate that was kept, where there were several."""
     reason: str | None = None
 
 
@@ -80,3 +84,14 @@ class RunFolder:
         if not path.exists():
             write_json(path, measure())
         return json.loads(path.read_text(encoding="utf-8"))
+
+
+def remembered_tensors(path: Path, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Computed once, and again only if the file is lost or damaged."""
+    try:
+        return load(path.read_bytes())
+    except (FileNotFoundError, SafetensorError):
+        tensors = compute()
+    with atomic(path) as draft:
+        draft.write_bytes(save({name: value.contiguous() for name, value in tensors.items()}))
+    return tensors

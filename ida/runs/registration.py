@@ -18,9 +18,9 @@ def register(result: Result, study: str, task: str, name: str | None = None) -> 
     The model is named SOURCE-to-TARGET, unless `name` is given.
     """
     run, record = result.run, result.record
-    entry = entry_of(run, study, task)
+    entry = entry_of(run, result.target, study, task)
     entry.forget_if_deleted()
-    execute(run, study, task)
+    execute(run, result.target, study, task)
     tags = {
         **lineage(run, study, task),
         **commit_tags(run.workspace.root),

@@ -13,13 +13,15 @@ from ida.analysis.scores import SCORING_VERSION
 from ida.data.domain import Domain
 from ida.errors import SettingsError
 from ida.files import digest_of
+from ida.labelling import label_target
 from ida.methods.base import TrainingSet
-from ida.methods.registry import AUTO, find_method, method_version
+from ida.methods.registry import find_method, method_version
 from ida.models.backbones import Backbone
 from ida.models.extractor import Extractor
-from ida.runs import auto
+from ida.models.saved import Model, load_model
 from ida.runs.features import extractors, inputs_of
-from ida.runs.record import RunFolder
+from ida.runs.record import RunFolder, remembered_tensors
+from ida.runs.selection import SELECTION_VERSION
 from ida.runs.settings import RunSettings
 from ida.training.devices import find_device, uses_bfloat16
 from ida.training.trainer import trainer_version
@@ -33,12 +35,15 @@ _NOT_IN_KEY = {"device", "checkpoint_seconds", "skip_unreadable", "plugins", "we
 class Run:
     source: Domain
     target: Domain
+    """Without labels: those for evaluation travel beside the run."""
     method: str
     seed: int
     settings: RunSettings
     workspace: Workspace
 
     def __post_init__(self) -> None:
+        if self.target.classes:
+            raise ValueError("A run's target holds no labels. Pass target.unlabelled().")
         if self.source.vectors is not None and self.settings.frozen_to != "fc7":
             raise SettingsError(
                 "Feature files have no backbone to train. Leave 'cut' and 'backbone' unset."
@@ -56,7 +61,11 @@ class Run:
     def resolved(self) -> dict[str, Any]:
         """Every setting that bears on the result, with nothing left to a default."""
         settings = self.settings
-        own = settings.of_method(self.method).model_dump(mode="json")
+        own = {
+            f"{label.partition('/')[0]}.{key}": value
+            for label, values in settings.of_candidates(self.method).items()
+            for key, value in values.model_dump(mode="json").items()
+        }
         pretrained = bool(self.backbones) and not settings.from_scratch
         bfloat16 = pretrained and uses_bfloat16(settings.precision, find_device(settings.device))
         return {
@@ -64,27 +73,29 @@ class Run:
             "backbone": settings.backbone if self.backbones else None,
             "cut": settings.frozen_to,
             "precision": "bfloat16" if bfloat16 else "float32",
-            **{f"{self.method.partition('/')[0]}.{key}": value for key, value in own.items()},
+            **own,
         }
 
     @cached_property
     def candidates(self) -> dict[str, "Run"]:
-        """The runs that `auto` chooses among; none for any other method."""
-        names = auto.candidates(self.settings) if self.method == AUTO else ()
-        return {name: replace(self, method=name) for name in names}
+        """The runs to select among. A named method is its own only candidate."""
+        names = self.settings.of_candidates(self.method)
+        return {name: self if name == self.method else replace(self, method=name) for name in names}
 
     @cached_property
     def key(self) -> str:
-        """The target counts by its content alone: its labels cannot change what is trained."""
-        if self.candidates:
+        if len(self.candidates) > 1:
             keys = [candidate.key for candidate in self.candidates.values()]
-            return digest_of([AUTO, auto.AUTO_VERSION, SCORING_VERSION, keys])
+            return digest_of([self.method, SELECTION_VERSION, SCORING_VERSION, keys])
         method, _ = find_method(self.method, self.settings.plugins)
-        frozen = [(e.key, e.backbone.spec.digest) for e in self._extractors]
-        data = [self.source.digest, self.target.content_digest]
         trainer = trainer_version(fine_tunes=self.settings.frozen_to != "fc7")
         versions = [trainer, method.name, method_version(method)]
-        return digest_of([data, frozen, self.resolved, self.seed, versions])
+        return digest_of([*self._data_key, self.resolved, self.seed, versions])
+
+    @property
+    def _data_key(self) -> list[object]:
+        frozen = [(e.key, e.backbone.spec.digest) for e in self._extractors]
+        return [[self.source.digest, self.target.content_digest], frozen]
 
     @property
     def folder(self) -> RunFolder:
@@ -98,6 +109,10 @@ class Run:
     def target_order(self) -> NDArray[np.intp]:
         """The target's rows by content digest. Their order on disk would tell their classes."""
         return np.argsort([sample.key for sample in self.target.samples], kind="stable")
+
+    def saved_model(self) -> Model:
+        device = find_device(self.settings.device)
+        return load_model(self.folder.model, device, [self.workspace.backbones])
 
     def inputs(self, domain: Domain) -> Tensor:
         return inputs_of(domain, self.settings, self.workspace)
@@ -118,10 +133,19 @@ class Run:
     def training_set(self) -> TrainingSet:
         source, _ = self.split_source()
         reads_pixels = self.settings.frozen_to == "pixels"
-        return TrainingSet(
+        data = TrainingSet(
             source=self.inputs(source),
             source_labels=torch.from_numpy(source.class_numbers(self.classes)),
             target=self.inputs(self.target.take(self.target_order)),
             pixels=self.backbones[0].spec.preprocessing if reads_pixels else None,
             pretrained=not self.settings.from_scratch,
         )
+        if self.settings.frozen_to != "fc7":
+            return data
+        # Frozen features give every method the same pseudo-labels, so they are made once.
+        key = digest_of([*self._data_key, self.settings.holdout, self.seed, SCORING_VERSION])
+        pseudo_labels = remembered_tensors(
+            self.workspace.runs / "pseudo-labels" / f"{key[:24]}.safetensors",
+            lambda: {"p": label_target(data.source, data.source_labels, data.target, self.seed)},
+        )
+        return replace(data, pseudo_labels=pseudo_labels["p"])

@@ -10,9 +10,10 @@ from pydantic import BeforeValidator, Field
 from ida.errors import SettingsError, unknown_name
 from ida.methods.base import MethodSettings
 from ida.methods.ida import IdaSettings
-from ida.methods.registry import AUTO, find_method, method_names
+from ida.methods.registry import find_method, method_names
 from ida.models.names import Cut, backbone_parts
 from ida.models.network import Bottleneck
+from ida.runs.selection import candidate_methods
 from ida.training.devices import find_device
 from ida.training.settings import TrainingSettings
 from ida.validation import Strict, validated
@@ -56,13 +57,14 @@ class RunSettings(TrainingSettings):
 
     def of_method(self, label: str) -> MethodSettings:
         """A method's settings: its defaults, then the user's, then its variant's."""
-        if label == AUTO:
-            return MethodSettings()
         method, variant = find_method(label, self.plugins)
         values = {**self.by_method.get(method.name, {}), **variant}
         settings = validated(method.settings_type, values, prefix=f"{method.name}.")
         settings.check(self.frozen_to)
         return settings
+
+    def of_candidates(self, name: str) -> dict[str, MethodSettings]:
+        return {label: self.of_method(label) for label in candidate_methods(name, self.frozen_to)}
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,5 +116,5 @@ def checked_settings(values: Mapping[str, Any], method: str, seed: int) -> RunSe
     settings = run_settings(
         {k: os.fspath(v) if isinstance(v, Path) else v for k, v in values.items()}
     )
-    settings.of_method(method)
+    settings.of_candidates(method)
     return settings

@@ -15,8 +15,7 @@ from ida.analysis.grad_cam import grad_cam
 from ida.data.domain import Domain
 from ida.files import atomic
 from ida.models.inference import Outputs, outputs
-from ida.runs.evaluate import Result
-from ida.runs.train import train
+from ida.runs.evaluate import Result, load_result
 from ida.studies.plan import PlannedRun
 
 ANALYSIS_VERSION = 2
@@ -43,7 +42,7 @@ def is_analysed(planned: PlannedRun) -> bool:
 
 def analyse(planned: PlannedRun) -> dict[str, float]:
     """The A-distance and the joint error, where they are asked for and can be measured."""
-    result, entry = _kept(planned.execute()), planned.entry
+    result, entry = _kept(planned.result()), planned.entry
     found = {kind: _remembered(result, kind) for kind in sorted(planned.analyses)}
     metrics: dict[str, float] = found.get("bound", {})
 
@@ -74,16 +73,14 @@ def explanations_of(result: Result) -> list[Explained]:
 
 
 def _kept(result: Result) -> Result:
-    """`auto` has the network of the candidate that it kept, and shares its analyses."""
-    if not result.record.chosen:
-        return result
-    run = result.run.candidates[result.record.chosen]
-    return Result(run, train(run))
+    """A selection has the network of the candidate that it kept, and shares its analyses."""
+    kept = result.run.candidates[result.record.chosen or result.run.method]
+    return load_result(kept, result.target)
 
 
 def _about(result: Result) -> list[object]:
     # The run's key leaves the target's labels out, and the analyses read them.
-    return [ANALYSIS_VERSION, result.run.target.digest]
+    return [ANALYSIS_VERSION, result.target.digest]
 
 
 def _logged(planned: PlannedRun) -> list[object]:
@@ -114,7 +111,7 @@ def _outputs(result: Result, domain: Domain) -> Outputs:
 
 def _bound(result: Result) -> dict[str, float]:
     run = result.run
-    source, target = _sample(run.source, MOST_SAMPLES), _sample(run.target, MOST_SAMPLES)
+    source, target = _sample(run.source, MOST_SAMPLES), _sample(result.target, MOST_SAMPLES)
     if len(target) < FEWEST_SAMPLES:
         return {}
     source_f, target_f = (_outputs(result, domain).features.numpy() for domain in (source, target))
@@ -128,11 +125,12 @@ def _bound(result: Result) -> dict[str, float]:
 
 
 def _embed(result: Result) -> dict[str, Any]:
-    run, features, classes = result.run, [], []
-    for domain in _sample(run.source, POINTS_A_DOMAIN), _sample(run.target, POINTS_A_DOMAIN):
+    run, card, features, classes = result.run, result.model.card, [], []
+    for domain in _sample(run.source, POINTS_A_DOMAIN), _sample(result.target, POINTS_A_DOMAIN):
         found, labels = _outputs(result, domain), domain.class_numbers(run.classes)
         features.append(found.features.numpy())
-        classes += np.where(labels >= 0, labels, found.logits.argmax(1).numpy()).tolist()
+        predicted = card.decide(card.probabilities(found.logits)).classes
+        classes += np.where(labels >= 0, labels, predicted).tolist()
     points = project(np.concatenate(features), run.seed)
     embedding = Embedding(points=points, source_count=len(features[0]), classes=classes)
     _save(embedding.by_class(), _pictures(result, "embed") / "by-class.png")
@@ -142,7 +140,7 @@ def _embed(result: Result) -> dict[str, Any]:
 
 def _explain(result: Result) -> list[list[str | None]]:
     run, folder, explained = result.run, _pictures(result, "explain"), []
-    for side, domain in {"source": run.source, "target": run.target}.items():
+    for side, domain in {"source": run.source, "target": result.target}.items():
         samples = _sample(domain, 100).samples if domain.vectors is None else ()
         one_a_class = list({sample.label or sample.key: sample for sample in samples}.values())
         for number, sample in enumerate(one_a_class[: _EXPLAINED[side]], 1):

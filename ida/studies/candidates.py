@@ -6,7 +6,6 @@ from dataclasses import replace
 from statistics import mean
 
 from ida.analysis.scores import SELECTION_SCORE
-from ida.methods.registry import AUTO
 from ida.runs.registration import HOLDOUT, register
 from ida.studies.plan import PlannedRun
 from ida.tracking.registry import model_name
@@ -34,10 +33,10 @@ def _name(planned: PlannedRun) -> str:
     return model_name("+".join(planned.task.sources), "+".join(planned.task.targets))
 
 
-def _merit(seeds: list[PlannedRun]) -> tuple[float, bool]:
+def _merit(seeds: list[PlannedRun]) -> tuple[float, int]:
     # `auto` loses a tie with the method that it chose, which costs one training and not several.
-    score = mean(planned.execute().record.scores[SELECTION_SCORE] for planned in seeds)
-    return score, seeds[0].method != AUTO
+    score = mean(planned.result().record.scores[SELECTION_SCORE] for planned in seeds)
+    return score, -len(seeds[0].run.candidates)
 
 
 def _with_holdout(planned: PlannedRun) -> PlannedRun:

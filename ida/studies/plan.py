@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ida.data.domain import Domain
 from ida.errors import SettingsError, unknown_name
-from ida.runs.evaluate import Result
+from ida.runs.evaluate import Result, load_result
 from ida.runs.execute import entry_of, execute, is_done
 from ida.runs.run import Run
 from ida.runs.settings import RunSettings, merged, run_settings
@@ -38,18 +39,27 @@ class PlannedRun:
     @cached_property
     def run(self) -> Run:
         source, target = self.task.domains(self.seed)
+        target = target.unlabelled()
         return Run(source, target, self.method, self.seed, self.settings, self.task.shelf.workspace)
 
     @property
+    def target(self) -> Domain:
+        """With its labels, which go to evaluation alone."""
+        return self.task.domains(self.seed)[1]
+
+    def result(self) -> Result:
+        return load_result(self.run, self.target)
+
+    @property
     def entry(self) -> Entry:
-        return entry_of(self.run, self.study, self.task.name)
+        return entry_of(self.run, self.target, self.study, self.task.name)
 
     def is_done(self) -> bool:
-        return is_done(self.run, self.study, self.task.name)
+        return is_done(self.run, self.target, self.study, self.task.name)
 
     def execute(self, tags: Mapping[str, str] | None = None) -> Result:
         described = {"experiment": self.experiment, **(tags or {})}
-        return execute(self.run, self.study, self.task.name, described)
+        return execute(self.run, self.target, self.study, self.task.name, described)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "run"}
@@ -97,7 +107,7 @@ def plan_study(
             f"No run of '{name}' has those experiments, tasks and methods together. Name fewer."
         )
     for method in dict.fromkeys(planned.method for planned in runs.values()):
-        settings.of_method(method)
+        settings.of_candidates(method)
     return Plan(
         name, study.description, settings, tuple(runs.values()), selection.workers, workspace
     )

@@ -41,7 +41,7 @@ def analyse_all(plan: Plan) -> None:
 
 def evaluate(planned: PlannedRun) -> dict[str, float | None]:
     """A run's accuracies and label-free scores, with its accuracy on any unseen domains."""
-    result = planned.execute()
+    result = planned.result()
     metrics = dict(result.metrics)
     if planned.task.unseen:
         metrics["unseen_accuracy"] = result.accuracy_on(planned.task.unseen_domain())
@@ -50,8 +50,8 @@ def evaluate(planned: PlannedRun) -> dict[str, float | None]:
 
 
 def rows_of(planned: PlannedRun) -> list[Row]:
-    """Trains and analyses the run where that is not done. No time is among the metrics, so
-    the same study always gives the same table."""
+    """The run must be finished. No time is among the metrics, so the same study always gives
+    the same table."""
     metrics = {**evaluate(planned), **(analyse(planned) if planned.analyses else {})}
     head = planned.experiment, planned.task.name, planned.method, planned.seed
     return [Row(*head, name, round(v, 4)) for name, v in metrics.items() if v is not None]

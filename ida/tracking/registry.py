@@ -62,7 +62,7 @@ def add_candidate(
         else:
             with tempfile.TemporaryDirectory(prefix=".", dir=workspace.mlruns) as scratch:
                 servable = Path(scratch) / _ARTIFACT
-                write_servable(folder, servable, dict(tags))
+                write_servable(folder, servable, dict(tags), workspace.backbones)
                 write_json(servable / _SEEN, {"format": 1, "digests": sorted(shortened(seen))})
                 entry.log_folder(servable, _ARTIFACT)
             run_id = entry.receipt.run_id

@@ -21,14 +21,14 @@ MODEL_FOLDER = "data/model"
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
 
 
-def write_servable(folder: Path, destination: Path, about: dict[str, str]) -> None:
+def write_servable(folder: Path, destination: Path, about: dict[str, str], store: Path) -> None:
     """The saved model with its backbone, its signature, and the code that runs it."""
     import mlflow.pyfunc
 
     card = read_card(folder)
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")
-        bundle_model(folder, Path(scratch) / "model")
+        bundle_model(folder, Path(scratch) / "model", [store])
         mlflow.pyfunc.save_model(
             destination,
             loader_module=__name__,
@@ -69,14 +69,14 @@ class Served:
         from mlflow import MlflowException
 
         try:
-            rows = self.model.predict_proba(self._inputs(request)).astype(float)
+            rows = self.model.predict_proba(self._inputs(request))
         except IdaError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        classes = self.model.classes
+        classes, decided = self.model.classes, self.model.card.decide(rows)
         return pd.DataFrame(
             {
-                "label": [classes[number] for number in rows.argmax(1)],
-                "confidence": rows.max(1),
+                "label": decided.labels,
+                "confidence": decided.confidence.astype(float),
                 "probabilities": [dict(zip(classes, row.tolist(), strict=True)) for row in rows],
             }
         )

@@ -8,10 +8,10 @@ CHUNK = 1024
 _SMOOTHING = 0.6
 
 
-def nearest(queries: Tensor, anchors: Tensor, count: int) -> Tensor:
-    """The rows of each query's nearest anchors, nearest first."""
-    count = min(count, len(anchors))
-    return torch.cat([(chunk @ anchors.T).topk(count).indices for chunk in queries.split(CHUNK)])
+def nearest(queries: Tensor, subsample: Tensor, count: int) -> Tensor:
+    """The rows of each query's nearest subsample, nearest first."""
+    count = min(count, len(subsample))
+    return torch.cat([(chunk @ subsample.T).topk(count).indices for chunk in queries.split(CHUNK)])
 
 
 def nearest_others(x: Tensor, count: int) -> Tensor:
@@ -19,9 +19,9 @@ def nearest_others(x: Tensor, count: int) -> Tensor:
     return nearest(x, x, count + 1)[:, min(1, len(x) - 1) :]
 
 
-def class_similarities(queries: Tensor, anchors: Tensor, labels: Tensor) -> Tensor:
+def class_similarities(queries: Tensor, subsample: Tensor, labels: Tensor) -> Tensor:
     """Each query's cosine to the nearest anchor of each class."""
-    members = anchors[labels.argsort(stable=True)].split(torch.bincount(labels).tolist())
+    members = subsample[labels.argsort(stable=True)].split(torch.bincount(labels).tolist())
     return torch.cat(
         [
             torch.stack([(rows @ chunk.T).amax(0) for rows in members], dim=1)

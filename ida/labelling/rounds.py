@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.methods.labelling.geometry import (
+from ida.labelling.geometry import (
     best_of_each_class,
     class_means,
     span,
     whitening,
     within_scatter,
 )
-from ida.methods.labelling.neighbours import class_similarities, nearest_others, smooth
+from ida.labelling.neighbours import class_similarities, nearest_others, smooth
 
 _FIRST_RIDGE, _LAST_RIDGE = 0.4, 1.6
 """The ridge grows, or the late rounds would only learn their own mistakes by heart."""
@@ -44,14 +44,14 @@ def self_label(
     neighbours = _neighbour_count(len(target) // count)
     metric = _first_metric(within_scatter(source, labels, count), target)
     smoothed = _smoothed(target, metric, neighbours)
-    admitted, guesses, log_prior = target[:0], labels[:0], torch.zeros(count)
+    selected, predicted, log_prior = target[:0], labels[:0], torch.zeros(count)
     for done in range(rounds + 1):
-        target_means, target_sizes = class_means(admitted, guesses, count)
+        target_means, target_sizes = class_means(selected, predicted, count)
         sizes = (source_sizes + target_sizes)[:, None]
         sums = source_sizes[:, None] * source_means + target_sizes[:, None] * target_means
         means = sums / sizes
         ridge = _FIRST_RIDGE * (_LAST_RIDGE / _FIRST_RIDGE) ** (done / rounds)
-        scatter = source_moment + admitted.T @ admitted - sums.T @ means
+        scatter = source_moment + selected.T @ selected - sums.T @ means
         white = whitening(scatter, ridge, floor=1e-5 * float(sizes.sum()))
         if done == rounds // 2:
             smoothed = _smoothed(target, white, neighbours)
@@ -66,7 +66,7 @@ def self_label(
         log_prior, best = (p.sum(0) + 0.1).log(), p.argmax(1)
         quotas = torch.bincount(best, minlength=count) * (done + 1) / rounds
         rows = best_of_each_class(cosines.gather(1, best[:, None])[:, 0], best, quotas)
-        admitted, guesses = smoothed[rows], best[rows]
+        selected, predicted = smoothed[rows], best[rows]
     return p
 
 

@@ -4,11 +4,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ida.methods.labelling import label_target
-from ida.methods.labelling.geometry import best_of_each_class, centred, whitening
-from ida.methods.labelling.modes import are_coarse
-from ida.methods.labelling.neighbours import class_similarities, smooth
-from ida.methods.labelling.presence import present_classes
+from ida.labelling import label_target
+from ida.labelling.geometry import best_of_each_class, centred, whitening
+from ida.labelling.modes import are_coarse
+from ida.labelling.neighbours import class_similarities, smooth
+from ida.labelling.presence import present_classes
 from tests.clusters import clusters
 
 
@@ -34,14 +34,14 @@ def test_only_mutual_neighbours_pull():
 
 
 def test_a_class_is_as_near_as_its_nearest_row():
-    anchors, labels = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.8]]), torch.tensor([1, 0, 0])
-    assert class_similarities(anchors[:1], anchors, labels)[0].tolist() == pytest.approx([0.6, 1])
+    subsample, labels = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.8]]), torch.tensor([1, 0, 0])
+    assert class_similarities(subsample[:1], subsample, labels)[0].tolist() == pytest.approx([0.6, 1])
 
 
 def test_a_rare_class_stays_if_it_is_clear():
-    guesses = torch.repeat_interleave(torch.tensor([20, 20, 2, 2, 0, 0]))
-    margins = torch.tensor([1.0, 1, 1, 0])[guesses]
-    assert present_classes(margins, guesses, 6).tolist() == [True] * 3 + [False] * 3
+    predicted = torch.repeat_interleave(torch.tensor([20, 20, 2, 2, 0, 0]))
+    margins = torch.tensor([1.0, 1, 1, 0])[predicted]
+    assert present_classes(margins, predicted, 6).tolist() == [True] * 3 + [False] * 3
 
 
 def test_an_offset_that_misleads_the_nearest_mean_is_removed():
@@ -75,7 +75,7 @@ def test_two_plain_classes_are_not_split():
 
 
 def test_rows_beyond_the_anchors_follow_them():
-    assert accuracy(*clusters([200] * 5, [500] * 5, width=300), anchor_count=100) == 1
+    assert accuracy(*clusters([200] * 5, [500] * 5, width=300), sample_size=100) == 1
 
 
 def test_the_seed_alone_fixes_the_labels():
@@ -97,8 +97,8 @@ def test_the_seed_alone_fixes_the_labels():
 def test_any_shape_gets_labels_that_the_source_has(count, each, rows, width, varying):
     source, labels, target, _ = clusters([each] * count, [rows] + [0] * (count - 1), width)
     source[:, varying:] = target[:, varying:] = 1
-    guesses = label_target(source, 2 * labels, target)
-    assert len(guesses) == rows and torch.isin(guesses, 2 * labels).all()
+    predicted = label_target(source, 2 * labels, target)
+    assert len(predicted) == rows and torch.isin(predicted, 2 * labels).all()
 
 
 def test_real_alexnet_features_are_labelled_rightly(shared_data):

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.methods.labelling.geometry import (
+from ida.labelling.geometry import (
     best_of_each_class,
     centred,
     class_means,
@@ -12,8 +12,8 @@ from ida.methods.labelling.geometry import (
     whitening,
     within_scatter,
 )
-from ida.methods.labelling.neighbours import class_similarities
-from ida.methods.labelling.rounds import self_label
+from ida.labelling.neighbours import class_similarities
+from ida.labelling.rounds import self_label
 
 _ROUNDS = 10
 _FLATTENINGS = (0.0, 0.15, 0.3)
@@ -54,15 +54,15 @@ class SourceFrame:
         )
         return bool(own > shared)
 
-    def margins(self, rows: Tensor, guesses: Tensor) -> Tensor:
-        """How much nearer each row is to its guessed class than to any other: by the classes'
+    def margins(self, rows: Tensor, predicted: Tensor) -> Tensor:
+        """How much nearer each row is to its is_predicted class than to any other: by the classes'
         means, plus by their nearest rows."""
         placed = self._place(rows)
         cosines = torch.stack(
             [placed @ self._prototypes.T, class_similarities(placed, self._source, self.labels)]
         )
-        guessed = F.one_hot(guesses, len(self.means)).bool()
-        return (cosines[:, guessed] - cosines.masked_fill(guessed, -1).amax(2)).sum(0)
+        is_predicted = F.one_hot(predicted, len(self.means)).bool()
+        return (cosines[:, is_predicted] - cosines.masked_fill(is_predicted, -1).amax(2)).sum(0)
 
 
 def label_present_classes(source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
@@ -87,22 +87,25 @@ def label_present_classes(source: Tensor, labels: Tensor, target: Tensor) -> Ten
     present = torch.ones(count, dtype=torch.bool)
     for _ in range(_TRIALS):
         p, moved = label(present, _TRIAL_ROUNDS, _PRIOR_WEIGHT, 0.0)
-        guesses = p.argmax(1)
-        before, present = present, present_classes(frame.margins(moved, guesses), guesses, count)
+        predicted = p.argmax(1)
+        before, present = (
+            present,
+            present_classes(frame.margins(moved, predicted), predicted, count),
+        )
         if present.equal(before):
             break
     return torch.stack([label(present, _ROUNDS, 0.0, power)[0] for power in _FLATTENINGS]).mean(0)
 
 
-def present_classes(margins: Tensor, guesses: Tensor, count: int) -> Tensor:
+def present_classes(margins: Tensor, predicted: Tensor, count: int) -> Tensor:
     """A class is present when it draws many rows, or a few that are clearly its own.
 
     One weak class may be merely hard or rare, so the bar rises with the share of classes that
     draw next to nothing.
     """
-    witnesses = best_of_each_class(margins, guesses, torch.full((count,), _WITNESSES))
-    clarity = class_means(margins[witnesses, None], guesses[witnesses], count)[0][:, 0].relu()
-    shares = torch.bincount(guesses, minlength=count) / len(guesses)
+    witnesses = best_of_each_class(margins, predicted, torch.full((count,), _WITNESSES))
+    clarity = class_means(margins[witnesses, None], predicted[witnesses], count)[0][:, 0].relu()
+    shares = torch.bincount(predicted, minlength=count) / len(predicted)
     # Both are relative to the class of a typical row.
     clarity = (clarity / (shares @ clarity).clamp_min(1e-12)).clamp_min(_LEAST_CLARITY)
     support = clarity * (shares / (shares @ shares)).sqrt()

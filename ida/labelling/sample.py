@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.methods.labelling.geometry import best_of_each_class, centred, leading_directions
+from ida.labelling.geometry import best_of_each_class, centred, leading_directions
 
 _DIMENSIONS = 256
 _LEAST_OF_A_CLASS = 5
 
 
-class Anchors(NamedTuple):
+class Subsample(NamedTuple):
     source: Tensor
     labels: Tensor
     """The source rows' positions in `classes`, none of which is empty."""
@@ -23,9 +23,9 @@ class Anchors(NamedTuple):
     """An anchor is its row, scaled to length 1, times this."""
 
 
-def draw_anchors(
+def draw_subsample(
     source: Tensor, labels: Tensor, target: Tensor, count: int, generator: torch.Generator
-) -> Anchors:
+) -> Subsample:
     """About `count` rows of each domain."""
     classes, labels = labels.cpu().unique(return_inverse=True)
     quotas = (torch.bincount(labels) * count / len(labels)).clamp_min(_LEAST_OF_A_CLASS)
@@ -34,7 +34,9 @@ def draw_anchors(
     source, target = unit(source[source_rows]), unit(target[target_rows])
     both = torch.cat([centred(source), centred(target)])
     basis = leading_directions(both, _DIMENSIONS, generator)
-    return Anchors(source @ basis, labels[source_rows], classes, target @ basis, target_rows, basis)
+    return Subsample(
+        source @ basis, labels[source_rows], classes, target @ basis, target_rows, basis
+    )
 
 
 def unit(x: Tensor) -> Tensor:

@@ -3,13 +3,13 @@ from types import SimpleNamespace
 import pytest
 
 from ida.analysis.scores import SELECTION_SCORE
-from ida.runs.auto import candidates, choose
-from ida.runs.settings import run_settings
+from ida.runs.selection import candidate_methods, select
 
 
 def test_ida_is_a_candidate_only_where_the_backbone_trains():
-    assert candidates(run_settings({})) == ("source", "ida-plus")
-    assert candidates(run_settings({"backbone": "small-cnn"})) == ("source", "ida", "ida-plus")
+    assert candidate_methods("auto", "fc7") == ("source", "ida-plus")
+    assert candidate_methods("auto", "pixels") == ("source", "ida", "ida-plus")
+    assert candidate_methods("ida/kl", "fc7") == ("ida/kl",)
 
 
 @pytest.mark.parametrize(
@@ -22,9 +22,9 @@ def test_ida_is_a_candidate_only_where_the_backbone_trains():
 )
 def test_the_choice_and_its_reason(source, chosen, why):
     scores = {"source": source, "ida-plus": 0.8}
-    name, reason = choose(
+    name, reason = select(
         {k: SimpleNamespace(scores={SELECTION_SCORE: v}) for k, v in scores.items()}
     )
     assert name == chosen
-    assert reason.startswith(f"auto chose {chosen}") and why in reason
+    assert reason.startswith(f"chose {chosen}") and why in reason
     assert f"source {source:.3f}, ida-plus 0.800" in reason

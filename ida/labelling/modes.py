@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.methods.labelling.geometry import class_means, k_means, span
-from ida.methods.labelling.rounds import self_label
+from ida.labelling.geometry import class_means, k_means, span
+from ida.labelling.rounds import self_label
 
 _MODES = 64
 _ROWS_A_MODE = 5

@@ -1,5 +1,5 @@
 """Labels for the target from its own structure, with no classifier trained on the source."""
 
-from ida.methods.labelling.labeller import label_target
+from ida.labelling.labeller import label_target
 
 __all__ = ["label_target"]

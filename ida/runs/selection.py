@@ -1,0 +1,50 @@
+"""What a name stands for: a list of candidates, and the rule that keeps one without labels."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ida.analysis.scores import SELECTION_SCORE
+from ida.methods.registry import AUTO
+from ida.models.names import Cut
+from ida.runs.record import Record
+
+SELECTION_VERSION = 2
+"""Raise it when the same candidates come to give another choice."""
+
+_NOISE = 0.01
+"""A lead in the score up to this tells nothing, and then the favourite is the safer bet."""
+
+
+class Shortlist(NamedTuple):
+    """Methods to choose among. The last is the favourite."""
+
+    description: str
+    frozen: tuple[str, ...]
+    fine_tuned: tuple[str, ...]
+
+
+SHORTLISTS = {
+    AUTO: Shortlist(
+        "trains a few candidates, and keeps one without using target labels",
+        # IDA is worth its time only where it can reshape the backbone.
+        frozen=("source", "ida-plus"),
+        fine_tuned=("source", "ida", "ida-plus"),
+    )
+}
+
+
+def candidate_methods(name: str, cut: Cut) -> tuple[str, ...]:
+    """A named method is a list of one."""
+    shortlist = SHORTLISTS.get(name, Shortlist("", (name,), (name,)))
+    return shortlist.frozen if cut == "fc7" else shortlist.fine_tuned
+
+
+def select(records: Mapping[str, Record]) -> tuple[str, str]:
+    """The chosen candidate, and why."""
+    scores = {name: record.scores[SELECTION_SCORE] for name, record in records.items()}
+    best, favourite = max(scores, key=scores.__getitem__), list(scores)[-1]
+    why = "its classes agree best with those of each image's nearest neighbours"
+    if best != favourite and scores[best] - scores[favourite] <= _NOISE:
+        best, why = favourite, f"it is the best as a rule, and {best} does not clearly lead it"
+    listed = ", ".join(f"{name} {score:.3f}" for name, score in scores.items())
+    return best, f"chose {best}: {why} ({SELECTION_SCORE}: {listed})."
