@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from ida.analysis.evidence import Evidence
+from ida.labelling import label_target
 from ida.models.inference import Outputs
 
 
@@ -25,5 +26,10 @@ def evidence_of(source, labels, target, predicted, sureness=10.0):
     count = int(labels.max()) + 1
     source_logits, target_logits = (sureness * F.one_hot(y, count) for y in (labels, predicted))
     return Evidence(
-        source, target, Outputs(source, source_logits), Outputs(target, target_logits), labels
+        source,
+        target,
+        Outputs(source, source_logits),
+        Outputs(target, target_logits),
+        labels,
+        label_target(source, labels, target),
     )

@@ -16,7 +16,7 @@ _VOTERS = 5
 def label_target(
     source: Tensor, labels: Tensor, target: Tensor, seed: int = 0, sample_size: int = 8192
 ) -> Tensor:
-    """The class probabilities of each target row, from the vectors of both domains and the source's labels.
+    """Each target row's class probabilities, from both domains' vectors and the source's labels.
 
     About `sample_size` rows of each domain are worked on; other target rows follow the nearest.
     """

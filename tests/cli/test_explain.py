@@ -15,7 +15,7 @@ def trained(tmp_path_factory, draw_domain):
     root = tmp_path_factory.mktemp("explain")
     domain = read_domain(str(draw_domain(root / "bars", 0)))
     settings = run_settings({"backbone": "small-cnn", "steps": 40, "batch_size": 8})
-    run = Run(domain, domain, "source", 0, settings, Workspace(root))
+    run = Run(domain, domain.unlabelled(), "source", 0, settings, Workspace(root))
     train(run)
     return str(run.folder.model), [root / "bars" / name / "0.png" for name in run.classes]
 

@@ -13,7 +13,9 @@ from tests.clusters import clusters
 
 
 def accuracy(source, labels, target, truth, **options):
-    return (label_target(source, labels, target, **options) == truth).float().mean().item()
+    return (
+        (label_target(source, labels, target, **options).argmax(1) == truth).float().mean().item()
+    )
 
 
 def test_whitening_adds_the_ridge_to_the_scaled_scatter():
@@ -35,7 +37,9 @@ def test_only_mutual_neighbours_pull():
 
 def test_a_class_is_as_near_as_its_nearest_row():
     subsample, labels = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.8]]), torch.tensor([1, 0, 0])
-    assert class_similarities(subsample[:1], subsample, labels)[0].tolist() == pytest.approx([0.6, 1])
+    assert class_similarities(subsample[:1], subsample, labels)[0].tolist() == pytest.approx(
+        [0.6, 1]
+    )
 
 
 def test_a_rare_class_stays_if_it_is_clear():
@@ -57,7 +61,7 @@ def test_an_offset_that_misleads_the_nearest_mean_is_removed():
 )
 def test_absent_classes_get_no_row_and_rare_ones_keep_theirs(sizes):
     source, labels, target, truth = clusters([30] * 9, sizes)
-    assert label_target(source, labels, target).tolist() == truth.tolist()
+    assert label_target(source, labels, target).argmax(1).tolist() == truth.tolist()
 
 
 def test_coarse_classes_are_found_and_survive_a_spurious_colour():
@@ -97,7 +101,7 @@ def test_the_seed_alone_fixes_the_labels():
 def test_any_shape_gets_labels_that_the_source_has(count, each, rows, width, varying):
     source, labels, target, _ = clusters([each] * count, [rows] + [0] * (count - 1), width)
     source[:, varying:] = target[:, varying:] = 1
-    predicted = label_target(source, 2 * labels, target)
+    predicted = label_target(source, 2 * labels, target).argmax(1)
     assert len(predicted) == rows and torch.isin(predicted, 2 * labels).all()
 
 

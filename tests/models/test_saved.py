@@ -71,10 +71,10 @@ def test_a_bundled_model_needs_nothing_else(backbone, cut, method, tmp_path, dra
         {"precision": "float32", "device": "cpu"},
     )
     source, target = (read_domain(draw_domain(tmp_path / f"{n}", n, count=2)) for n in (0, 1))
-    run = Run(source, target, method, 0, settings, Workspace(project))
-    trained = Result(run, train(run)).probabilities
+    run = Run(source, target.unlabelled(), method, 0, settings, Workspace(project))
+    trained = Result(run, train(run), target).probabilities
     assert len(list(run.workspace.backbones.glob("*"))) == (cut != "pixels")
-    bundle_model(run.folder.model, tmp_path / "model")
+    bundle_model(run.folder.model, tmp_path / "model", [run.workspace.backbones])
     shutil.rmtree(project)
     found = load_model(tmp_path / "model").predict_proba([s.path for s in target.samples])
     assert found == pytest.approx(trained, abs=1e-3)

@@ -7,7 +7,7 @@ import pytest
 
 from ida.report.grid import grids_of
 from ida.studies.plan import plan_study
-from ida.studies.results import Row, write_results
+from ida.studies.results import Row, analyse_all, train_all, write_results
 from ida.workspace import Workspace
 
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -54,12 +54,18 @@ def studies(tmp_path_factory, draw_domain, odd_classes):
     images = {
         "description": "<script>alert(1)</script>",
         "domains": {"lab": "lab", "$\\x{$": "field"},
-        "settings": {"backbone": "small-cnn", "steps": 6, "batch_size": 4, "methods": "dann,ida"},
+        "settings": {
+            "backbone": "small-cnn",
+            "steps": 6,
+            "batch_size": 4,
+            "methods": "dann,ida",
+            "workers": 1,
+        },
         "experiments": [{**analysed("lab->$\\x{$"), "seeds": [0, 1]}, {**coloured, "seeds": [0]}],
     }
     features = {
         "domains": {"a": "source.npz", "b": "target.npz"},
-        "settings": {"steps": 1},
+        "settings": {"steps": 1, "workers": 1},
         "experiments": [{**analysed("a->b"), "methods": ["source", "auto"], "seeds": [0]}],
     }
     own = {"images": images, "features": features}
@@ -68,6 +74,8 @@ def studies(tmp_path_factory, draw_domain, odd_classes):
         for name in ("MLFLOW_TRACKING_URI", "IDA_CACHE"):
             patch.delenv(name, raising=False)
         plans = {name: plan_study(name, workspace=Workspace(root)) for name in own}
+        for plan in plans.values():
+            train_all(plan), analyse_all(plan)
         return {name: (plan, write_results(plan)) for name, plan in plans.items()}
 
 

@@ -18,9 +18,10 @@ def report(tmp_path):
     def write(source, target, method, notes=(), **settings):
         settings = run_settings({"steps": 8, "batch_size": 4, **settings})
         runs = [
-            Run(source, target, m, 0, settings, Workspace(tmp_path)) for m in (method, "source")
+            Run(source, target.unlabelled(), m, 0, settings, Workspace(tmp_path))
+            for m in (method, "source")
         ]
-        result, baseline = (Result(run, train(run)) for run in runs)
+        result, baseline = (Result(run, train(run), target) for run in runs)
         write_adaptation_report(tmp_path / "report.html", result, baseline, notes)
         return tmp_path / "report.html", result, baseline
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from ida.errors import TrainingError
+from ida.runs import calibrate
 from ida.runs import train as training
-from ida.runs.evaluate import Result
+from ida.runs.evaluate import Result, load_result
 from ida.runs.execute import entry_of, execute
 from ida.runs.run import Run
 from ida.runs.settings import run_settings
@@ -19,7 +20,14 @@ QUICK = {"steps": 30, "batch_size": 16, "device": "cpu"}
 
 @pytest.fixture
 def run(blobs, tmp_path):
-    return Run(*blobs, "ida", 0, run_settings(QUICK), Workspace(tmp_path / "project"))
+    return Run(
+        blobs[0],
+        blobs[1].unlabelled(),
+        "ida",
+        0,
+        run_settings(QUICK),
+        Workspace(tmp_path / "project"),
+    )
 
 
 def changed(run, **settings):
@@ -48,7 +56,7 @@ def test_the_key_follows_all_that_bears_on_the_result(run):
 def test_the_key_ignores_the_rest(run, tmp_path):
     same = [
         replace(run, method="ida/fc7"),
-        replace(run, target=run.target.unlabelled()),
+        replace(run, target=run.target.take(range(89, -1, -1))),
         replace(run, source=run.source.take(range(89, -1, -1))),
         replace(run, workspace=Workspace(tmp_path)),
         changed(run, checkpoint_seconds=1, dann={"hidden": 3}),
@@ -57,14 +65,33 @@ def test_the_key_ignores_the_rest(run, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["ida", "auto"])
-def test_shuffling_the_targets_labels_and_order_changes_no_weight(run, tmp_path, method):
+def test_shuffling_the_target_changes_no_weight(run, blobs, tmp_path, method):
     run, order = replace(run, method=method), np.random.default_rng(0).permutation(90)
-    target = run.target.take(order).with_labels(s.label for s in run.target.samples)
+    target = run.target.take(order)
     shuffled = replace(run, target=target, workspace=Workspace(tmp_path / "other"))
     assert weights(shuffled) == weights(run)
-    true, scrambled = (Result(r, train(r)) for r in (run, shuffled))
+    true, scrambled = (Result(r, train(r), blobs[1]) for r in (run, shuffled))
     assert np.array_equal(scrambled.probabilities, true.probabilities[order])
     assert true.metrics["target_accuracy"] > 90 > 60 > scrambled.metrics["target_accuracy"]
+
+
+def test_a_run_refuses_a_target_with_labels(run, blobs):
+    with pytest.raises(ValueError, match="holds no labels"):
+        replace(run, target=blobs[1])
+
+
+def test_loading_a_result_never_trains(run):
+    with pytest.raises(TrainingError, match="no result of ida on lab->field, seed 0"):
+        load_result(run, run.target)
+    assert not run.workspace.root.exists()
+
+
+def test_frozen_features_are_pseudo_labelled_once_for_all_candidates(run):
+    train(run)
+    (file,) = (run.workspace.runs / "pseudo-labels").iterdir()
+    written = file.stat().st_ino
+    train(replace(run, method="auto"))
+    assert [path.stat().st_ino for path in file.parent.iterdir()] == [written]
 
 
 def test_another_seed_gives_other_weights(run):
@@ -94,7 +121,8 @@ def test_a_run_that_lost_its_model_is_trained_again(run):
 
 def test_new_scores_need_no_new_training(run, monkeypatch):
     before, steps = train(run), []
-    monkeypatch.setattr(training, "SCORING_VERSION", before.scoring_version + 1)
+    for module in (training, calibrate):
+        monkeypatch.setattr(module, "SCORING_VERSION", before.scoring_version + 1)
     after = train(run, steps.append)
     assert (steps, after.scoring_version) == ([], before.scoring_version + 1)
     assert after.scores == pytest.approx(before.scores)
@@ -112,13 +140,12 @@ def test_the_holdout_is_stratified_seeded_and_kept_out_of_training(run):
 
 def test_accuracy_counts_the_labelled_rows_only(run):
     labels = ["bee" if row == 0 else "bee" if row == 1 else None for row in range(90)]
-    run = replace(run, target=run.target.with_labels(labels))
-    assert Result(run, train(run)).metrics["target_accuracy"] == 50
+    assert Result(run, train(run), run.target.with_labels(labels)).metrics["target_accuracy"] == 50
 
 
-def test_mlflow_holds_the_run_once_and_a_failed_one_as_failed(run):
+def test_mlflow_holds_the_run_once_and_a_failed_one_as_failed(run, blobs):
     for _ in range(2):
-        result = execute(run, "trial", "lab->field")
+        result = execute(run, blobs[1], "trial", "lab->field")
     store = client(run.workspace)
     experiment = store.get_experiment_by_name("trial").experiment_id
     (logged,) = store.search_runs([experiment])
@@ -137,7 +164,8 @@ def test_mlflow_holds_the_run_once_and_a_failed_one_as_failed(run):
 
     wild = changed(run, learning_rate=1e30)
     with pytest.raises(TrainingError, match="The loss term"):
-        execute(wild, "trial", "lab->field")
+        execute(wild, blobs[1], "trial", "lab->field")
     assert (
-        store.get_run(entry_of(wild, "trial", "lab->field").receipt.run_id).info.status == "FAILED"
+        store.get_run(entry_of(wild, blobs[1], "trial", "lab->field").receipt.run_id).info.status
+        == "FAILED"
     )

@@ -43,9 +43,14 @@ def add(blobs, workspace, name):
     def add(settings=GOOD, holdout=None, score=None, target=blobs[1], seed=None, **changes):
         chosen = run_settings({"holdout": 0.1, **settings})
         run = Run(
-            blobs[0], target, "source", next(seeds) if seed is None else seed, chosen, workspace
+            blobs[0],
+            target.unlabelled(),
+            "source",
+            next(seeds) if seed is None else seed,
+            chosen,
+            workspace,
         )
-        result = execute(run, name, "task")
+        result = execute(run, target, name, "task")
         if holdout is not None:
             changes |= {"holdout_accuracy": holdout, "scores": {SELECTION_SCORE: score}}
         placed = replace(result, record=result.record.model_copy(update=changes))

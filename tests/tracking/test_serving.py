@@ -42,7 +42,9 @@ def shipped(tmp_path_factory, draw_domain):
 
     def offer(check=None, **settings):
         chosen = run_settings({"backbone": "small-cnn", "batch_size": 8, "holdout": 0.1}, settings)
-        result = execute(Run(studio, phone, "source", 0, chosen, workspace), "study", "task")
+        result = execute(
+            Run(studio, phone.unlabelled(), "source", 0, chosen, workspace), phone, "study", "task"
+        )
         register(result, "study", "task")
         return result.model, promote(NAME, workspace, check).outcome
 
@@ -148,8 +150,15 @@ def test_a_model_of_feature_files_takes_vectors(blobs, tmp_path):
 
     from ida.tracking.serving import _load_pyfunc
 
-    run = Run(*blobs, "source", 0, run_settings({"steps": 30}), Workspace(tmp_path))
-    result = execute(run, "study", "task")
+    run = Run(
+        blobs[0],
+        blobs[1].unlabelled(),
+        "source",
+        0,
+        run_settings({"steps": 30}),
+        Workspace(tmp_path),
+    )
+    result = execute(run, run.target, "study", "task")
     served = _load_pyfunc(model_folder(register(result, "study", "task"), run.workspace))
     assert served.predict(blobs[1].vectors)["label"].tolist() == result.model.predict(blobs[1])
     with pytest.raises(MlflowException, match="NaN"):
@@ -163,8 +172,8 @@ def test_a_model_of_cached_features_carries_its_backbone(draw_domain, tmp_path, 
     save_file(timm.create_model("test_efficientnet", num_classes=0).state_dict(), weights)
     frozen = {"backbone": "timm:test_efficientnet", "weights": str(weights), "steps": 10}
     studio, phone = read_domain(images), read_domain(draw_domain(tmp_path / "phone", 1))
-    run = Run(studio, phone, "source", 0, run_settings(frozen), Workspace(tmp_path))
-    result = execute(run, "study", "task")
+    run = Run(studio, phone.unlabelled(), "source", 0, run_settings(frozen), Workspace(tmp_path))
+    result = execute(run, run.target, "study", "task")
     expected = result.model.predict_proba(studio)
     register(result, "study", "task")
     weights.unlink()
