@@ -173,7 +173,14 @@ def _label_free_checks(candidate: Any, champion: Any, workspace: Workspace) -> l
 
 
 def _require_comparable(new: dict[str, str], old: dict[str, str]) -> None:
-    for key, what in {"classes": "classes", "target_digest": "target images"}.items():
+    # The score finds neighbours by the backbone's vectors, so each backbone has its own scale.
+    alike = {
+        "classes": "classes",
+        "target_digest": "target images",
+        "backbone": "backbones",
+        "weights_digest": "backbone weights",
+    }
+    for key, what in alike.items():
         if new[key] != old[key]:
             raise ModelError(
                 f"The candidate and the champion were trained with different {what}, so their "

@@ -17,6 +17,7 @@ from ida.runs.run import Run
 from ida.runs.settings import run_settings
 from ida.tracking.promotion import decisions, promote, roll_back
 from ida.tracking.registry import find_model, find_version, model_folder, model_name
+from ida.tracking.store import client
 from ida.workspace import Workspace
 
 pytestmark = pytest.mark.xdist_group("registry")
@@ -150,6 +151,15 @@ def test_scores_are_compared_only_like_with_like(add, blobs, name, workspace):
         promote(name, workspace)
     add(holdout=90.0, score=1.5, seed=0)
     assert "the champion's 1.5000" in promote(name, workspace).why[-1]
+
+
+def test_scores_of_different_backbones_are_not_compared(add, name, workspace):
+    add(holdout=90.0, score=1.0)
+    promote(name, workspace)
+    add(holdout=90.0, score=2.0)
+    client(workspace).set_model_version_tag(name, "1", "backbone", "resnet18")
+    with pytest.raises(ModelError, match=r"different backbones.*--check-set"):
+        promote(name, workspace)
 
 
 def test_other_target_labels_make_no_new_version(add, blobs, name, workspace):
