@@ -5,9 +5,13 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -62,3 +66,18 @@ def digest_of(value: object) -> str:
 def file_digest(path: Path | str) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def until_changed(read: Callable[[Path | str], T], files: int) -> Callable[[Path | str], T]:
+    """`read`, with its answers for the latest `files` files kept until the file changes."""
+    of_version = lru_cache(files)(lambda path, _version: read(path))
+
+    def current(path: Path | str) -> T:
+        # Copying tools restore a file's size and modification time, but not the other two.
+        stat = os.stat(path)
+        return of_version(path, (stat.st_size, stat.st_mtime_ns, stat.st_ino, stat.st_ctime_ns))
+
+    return current
+
+
+cached_digest = until_changed(file_digest, files=50_000)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from ida.console import log, progress_bar
 from ida.data.domain import Sample
-from ida.files import atomic
+from ida.files import atomic, until_changed
 
 CACHE_FORMAT = 1
 _SHARD_IMAGES = 256
@@ -71,8 +70,7 @@ class FeatureCache:
         index: dict[str, tuple[Path, int]] = {}
         for shard in sorted(self.folder.glob("*.npy")):
             try:
-                stat = shard.stat()
-                index.update(_rows_of(shard, (stat.st_size, stat.st_mtime_ns)))
+                index.update(_cached_rows(shard))
             except (ValueError, EOFError):
                 log.warning("The cache file '%s' is damaged; its images are done again.", shard)
                 shard.unlink(missing_ok=True)
@@ -86,8 +84,9 @@ class FeatureCache:
             np.save(file, table)
 
 
-@lru_cache(maxsize=1024)
-def _rows_of(shard: Path, stamp: tuple[int, int]) -> dict[str, tuple[Path, int]]:
-    """Remembered, as every run of a study asks again. `stamp` tells a file that has changed."""
-    keys = np.load(shard, mmap_mode="r")["key"].tolist()
-    return {key.decode(): (shard, row) for row, key in enumerate(keys)}
+def _rows(shard: Path | str) -> dict[str, tuple[Path, int]]:
+    path, keys = Path(shard), np.load(shard, mmap_mode="r")["key"].tolist()
+    return {key.decode(): (path, row) for row, key in enumerate(keys)}
+
+
+_cached_rows = until_changed(_rows, files=1024)  # every run of a study asks again

@@ -1,16 +1,15 @@
 """Finding the images in a folder, and the classes that its subfolders name."""
 
 import os
-import stat
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from contextlib import suppress
 from pathlib import Path
 
 from ida.console import log, progress_bar
 from ida.data.domain import Sample
 from ida.data.wording import quoted
 from ida.errors import DataError
-from ida.files import digest_of, file_digest
+from ida.files import cached_digest, digest_of
 
 # HEIC cannot be decoded. It is here so that such photos are reported and not passed over.
 IMAGE_SUFFIXES = (
@@ -82,18 +81,8 @@ def samples_of(entries: Iterable[Entry]) -> tuple[Sample, ...]:
 
 
 def _digest(path: str) -> str:
-    try:
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode):
-            version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            return _digest_of_version(path, version)
-    except (OSError, ValueError):
-        pass
+    with suppress(OSError):
+        if os.path.isfile(path):
+            return cached_digest(path)
     # It stays in the domain, so that the checks list every unreadable file at once.
     return digest_of(["unreadable", path])
-
-
-@lru_cache(maxsize=50_000)
-def _digest_of_version(path: str, version: tuple[int, ...]) -> str:
-    """A study reads the same few domains for each of its hundreds of runs."""
-    return file_digest(path)

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict
 
 from ida.errors import ModelError, SettingsError
-from ida.files import file_digest
+from ida.files import cached_digest
 from ida.models.names import Cut, backbone_parts
 from ida.models.preprocessing import Preprocessing
 
@@ -75,13 +75,8 @@ def _find(name: str, weights: Path | None) -> Backbone:
         spec, weights = _timm(name, weights)
     else:
         spec, weights = _transformers(name, weights)
-    digest = weights and _weights_digest(weights, weights.stat().st_mtime_ns)
+    digest = weights and cached_digest(weights)
     return Backbone(spec.model_copy(update={"digest": digest}), weights)
-
-
-@cache
-def _weights_digest(path: Path, _modified: int) -> str:
-    return file_digest(path)
 
 
 @cache
