@@ -124,15 +124,15 @@ def _links_to_prefect() -> dict[str, str]:
 
 
 def _page_of(planned: "PlannedRun") -> str:
-    from ida.tracking.store import experiment_id, is_served, tracking_uri
+    from ida.tracking.store import is_served, tracking_uri
 
-    workspace, run_id = planned.run.workspace, planned.entry.receipt.run_id
+    workspace, logged = planned.run.workspace, planned.entry.find()
     site = tracking_uri(workspace) if is_served(workspace) else os.environ.get(MLFLOW_UI)
-    if not site:
-        return run_id
+    if not logged or not site:
+        return logged.run_id if logged else ""
     scheme, _, rest = site.rstrip("/").partition("://")
     site = f"{scheme}://{rest.rpartition('@')[2]}"  # without any password
-    return f"{site}/#/experiments/{experiment_id(workspace, planned.study)}/runs/{run_id}"
+    return f"{site}/#/experiments/{logged.experiment_id}/runs/{logged.run_id}"
 
 
 # The runs' own keys decide what is done: Prefect's cache would not notice a deleted file.

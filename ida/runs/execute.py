@@ -41,20 +41,16 @@ def execute(
         if entry.is_finished():
             result = Result(run, train(run), target)
             entry.log_metrics(result.metrics)
-            # Held tags win, so that a run keeps its link to the flow that trained it.
-            entry.set_tags({**(tags or {}), **entry.receipt.tags})
-            if not entry.receipt.deleted:
-                return result
+            entry.add_tags(tags or {})  # a run keeps its link to the flow that trained it
+            return result
         reused = str(finished(run) is not None).lower()
         described = {**lineage(run, study, task), "reused": reused, **(tags or {})}
         settings = {**run.resolved, "method": run.method, "seed": run.seed}
-        with entry.running(f"{task} {run.method} seed {run.seed}", described, settings) as live:
-            result = Result(
-                run, train(run, lambda history: live.log_losses(history.losses)), target
-            )
-            live.log_losses(result.record.history.losses, now=True)
+        with entry.running(f"{task} {run.method} seed {run.seed}", described, settings) as losses:
+            result = Result(run, train(run, lambda history: losses.log(history.losses)), target)
+            losses.log(result.record.history.losses, now=True)
             entry.log_metrics({**result.metrics, "seconds": result.record.seconds})
             if result.record.chosen:
-                entry.set_tags({"chosen": result.record.chosen})
+                entry.log(tags={"chosen": result.record.chosen})
             entry.log_folder(run.folder.model, "model")
         return result

@@ -19,7 +19,6 @@ def register(result: Result, study: str, task: str, name: str | None = None) -> 
     """
     run, record = result.run, result.record
     entry = entry_of(run, result.target, study, task)
-    entry.forget_if_deleted()
     execute(run, result.target, study, task)
     tags = {
         **lineage(run, study, task),

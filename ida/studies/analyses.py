@@ -84,7 +84,7 @@ def _about(result: Result) -> list[object]:
 
 
 def _logged(planned: PlannedRun) -> list[object]:
-    return [ANALYSIS_VERSION, sorted(planned.analyses), planned.entry.receipt.run_id]
+    return [ANALYSIS_VERSION, sorted(planned.analyses), planned.entry.run_id]
 
 
 def _remembered(result: Result, kind: str) -> Any:

@@ -65,7 +65,7 @@ def add_candidate(
                 write_servable(folder, servable, dict(tags), workspace.backbones)
                 write_json(servable / _SEEN, {"format": 1, "digests": sorted(shortened(seen))})
                 entry.log_folder(servable, _ARTIFACT)
-            run_id = entry.receipt.run_id
+            run_id = entry.run_id
             source = f"{store.get_run(run_id).info.artifact_uri}/{_ARTIFACT}"
             number = str(store.create_model_version(name, source, run_id, dict(tags)).version)
         if str(model.aliases.get(CHAMPION)) != number:

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
@@ -18,6 +18,16 @@ from ida.tracking.relocation import database, follow_move
 from ida.workspace import Workspace
 
 _SQLITE = "sqlite:///"
+_LATEST_RUN = """SELECT run_uuid, experiment_id, status FROM tags JOIN runs USING (run_uuid)
+    WHERE key = ? AND value = ? AND lifecycle_stage = 'active' ORDER BY start_time DESC"""
+
+
+class LoggedRun(NamedTuple):
+    run_id: str
+    experiment_id: str
+    status: str
+    metrics: dict[str, float]
+    tags: dict[str, str]
 
 
 def moved_uri(workspace: Workspace) -> str | None:
@@ -101,17 +111,25 @@ def experiment_id(workspace: Workspace, name: str) -> str:
         return store.create_experiment(name, artifacts)
 
 
-def holds_run(workspace: Workspace, run_id: str) -> bool:
-    """Whether the run is there and not deleted. The project's own store needs no MLflow import."""
+def find_run(workspace: Workspace, experiment: str, tag: str, value: str) -> LoggedRun | None:
+    """The latest run that has the tag and is not deleted. No other experiment may use `value`."""
     if moved_uri(workspace):
-        run = unless_missing(client(workspace).get_run, run_id)
-        return run is not None and run.info.lifecycle_stage == "active"
-    if not database(workspace).exists():
-        return False
-    follow_move(workspace)
-    query = "SELECT 1 FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
-    with closing(sqlite3.connect(database(workspace), timeout=60)) as connection:
-        return bool(connection.execute(query, [run_id]).fetchall())
+        store, wanted = client(workspace), f"tags.{tag} = '{value}'"
+        held = store.get_experiment_by_name(experiment)
+        for run in store.search_runs([held.experiment_id], wanted) if held else ():
+            head = run.info.run_id, held.experiment_id, run.info.status
+            return LoggedRun(*head, run.data.metrics, run.data.tags)
+    elif database(workspace).exists():
+        follow_move(workspace)
+        # MLflow takes 3 s to import and 32 ms a search, against 4 ms for these queries, and a
+        # finished study asks for each of its hundreds of runs.
+        with closing(sqlite3.connect(database(workspace), timeout=60)) as connection:
+            for run_id, number, status in connection.execute(_LATEST_RUN, [tag, value]).fetchall():
+                query = "SELECT key, value FROM {} WHERE run_uuid = ?".format
+                metrics = dict(connection.execute(query("latest_metrics"), [run_id]))
+                tags = dict(connection.execute(query("tags"), [run_id]))
+                return LoggedRun(run_id, str(number), status, metrics, tags)
+    return None
 
 
 def unless_missing(get: Any, *arguments: object) -> Any:

@@ -40,7 +40,7 @@ def test_analyses_reach_the_mlflow_entry_of_each_study_that_asks(studies):
     metrics = analyse(planned)
     assert is_analysed(planned)
     assert metrics.keys() == {"a_distance", "joint_error"}
-    store, run_id = client(plan.workspace), planned.entry.receipt.run_id
+    store, run_id = client(plan.workspace), planned.entry.run_id
     assert store.get_run(run_id).data.metrics.items() >= metrics.items()
     assert len(store.list_artifacts(run_id, "figures/embed")) == 2
     assert len(store.list_artifacts(run_id, "figures/explain")) == 8

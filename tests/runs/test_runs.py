@@ -166,6 +166,6 @@ def test_mlflow_holds_the_run_once_and_a_failed_one_as_failed(run, blobs):
     with pytest.raises(TrainingError, match="The loss term"):
         execute(wild, blobs[1], "trial", "lab->field")
     assert (
-        store.get_run(entry_of(wild, blobs[1], "trial", "lab->field").receipt.run_id).info.status
+        store.get_run(entry_of(wild, blobs[1], "trial", "lab->field").run_id).info.status
         == "FAILED"
     )

@@ -19,57 +19,82 @@ WHERE = "study", "lab->field"
 
 
 @pytest.fixture
-def run(blobs, tmp_path):
-    return Run(*blobs, "source", 0, run_settings({"steps": 10}), Workspace(tmp_path / "before"))
+def target(blobs):
+    return blobs[1]
 
 
-def logged(run):
-    return client(run.workspace).get_run(entry_of(run, *WHERE).receipt.run_id)
+@pytest.fixture
+def run(blobs, target, tmp_path):
+    settings, workspace = run_settings({"steps": 10}), Workspace(tmp_path / "before")
+    return Run(blobs[0], target.unlabelled(), "source", 0, settings, workspace)
 
 
-def test_a_deleted_run_or_database_is_logged_again_without_training(run):
-    accuracy = execute(run, *WHERE).metrics["target_accuracy"]
+def logged(run, target):
+    return client(run.workspace).get_run(entry_of(run, target, *WHERE).run_id)
+
+
+def test_a_deleted_run_or_database_is_logged_again_without_training(run, target):
+    accuracy = execute(run, target, *WHERE).metrics["target_accuracy"]
     for delete in (
-        lambda: client(run.workspace).delete_run(logged(run).info.run_id),
-        lambda: client(run.workspace).delete_experiment(logged(run).info.experiment_id),
+        lambda: client(run.workspace).delete_run(logged(run, target).info.run_id),
+        lambda: client(run.workspace).delete_experiment(logged(run, target).info.experiment_id),
         (run.workspace.mlruns / "mlflow.db").unlink,
     ):
         delete()
-        assert not is_done(run, *WHERE)
-        execute(run, *WHERE)
-        assert is_done(run, *WHERE)
-        again = logged(run)
+        assert not is_done(run, target, *WHERE)
+        execute(run, target, *WHERE)
+        assert is_done(run, target, *WHERE)
+        again = logged(run, target)
         assert again.info.lifecycle_stage == "active"
         assert (again.info.status, again.data.tags["reused"]) == ("FINISHED", "true")
         assert again.data.metrics["target_accuracy"] == accuracy
 
 
-def test_deletion_in_mid_run_or_in_another_store_stops_nothing(run, tmp_path, monkeypatch):
+def test_deletion_in_mid_run_or_in_another_store_stops_nothing(run, target, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/other.db")
-    entry = entry_of(run, *WHERE)
+    entry = entry_of(run, target, *WHERE)
     with entry.lock(), entry.running("doomed", {}, {}):
-        client(run.workspace).delete_run(entry.receipt.run_id)
+        client(run.workspace).delete_run(entry.run_id)
         entry.log_metrics({"late": 1.0})
     assert not entry.is_finished()
-    execute(run, *WHERE)
-    client(run.workspace).delete_run(entry.receipt.run_id)
-    execute(run, *WHERE, {"new": "tag"})
-    assert (logged(run).info.lifecycle_stage, logged(run).data.tags["new"]) == ("active", "tag")
+    execute(run, target, *WHERE)
+    client(run.workspace).delete_run(entry.run_id)
+    execute(run, target, *WHERE, {"new": "tag"})
+    assert (logged(run, target).info.lifecycle_stage, logged(run, target).data.tags["new"]) == (
+        "active",
+        "tag",
+    )
 
 
-def test_only_a_run_whose_lock_is_free_is_closed(run):
-    entry = entry_of(run, *WHERE)
+def test_only_a_run_whose_lock_is_free_is_closed(run, target):
+    entry = entry_of(run, target, *WHERE)
     never_left = entry.running("killed", {}, {})
     with entry.lock():
         never_left.__enter__()
         close_abandoned(run.workspace)
-        assert logged(run).info.status == "RUNNING"
-    execute(replace(run, seed=1), *WHERE)
-    killed = logged(run).info
+        assert logged(run, target).info.status == "RUNNING"
+    execute(replace(run, seed=1), target, *WHERE)
+    killed = logged(run, target).info
     assert killed.status == "KILLED"
-    execute(run, *WHERE)
-    assert (logged(run).info.run_id, logged(run).info.status) == (killed.run_id, "FINISHED")
-    assert "error" not in logged(run).data.tags
+    execute(run, target, *WHERE)
+    assert (logged(run, target).info.run_id, logged(run, target).info.status) == (
+        killed.run_id,
+        "FINISHED",
+    )
+    assert "error" not in logged(run, target).data.tags
+
+
+def test_a_resumed_entry_logs_no_loss_twice_and_keeps_its_tags(run):
+    entry, curve = Entry(run.workspace, "study", "identity"), [(10, 3.0), (20, 2.0), (30, 1.0)]
+    with pytest.raises(KeyboardInterrupt), entry.running("name", {"flow": "first"}, {}) as losses:
+        losses.log({"class": curve[:2]}, now=True)
+        raise KeyboardInterrupt
+    with entry.running("name", {}, {}) as losses:
+        losses.log({"class": curve}, now=True)
+    entry.add_tags({"flow": "second", "new": "tag"})
+    points = client(run.workspace).get_metric_history(entry.run_id, "loss/class")
+    assert sorted((point.step, point.value) for point in points) == curve
+    assert entry.find().tags.items() >= {"flow": "first", "new": "tag"}.items()
 
 
 def test_a_finished_entry_answers_without_importing_mlflow(run):
@@ -79,30 +104,30 @@ def test_a_finished_entry_answers_without_importing_mlflow(run):
     script = (
         "import sys; from ida.tracking.entries import *\n"
         "entry = Entry(Workspace(), 'study', 'identity'); close_abandoned(Workspace())\n"
-        "entry.log_metrics({'accuracy': 1.0}); entry.set_tags({'a': 'b'})\n"
+        "entry.log_metrics({'accuracy': 1.0}); entry.add_tags({'a': 'b'})\n"
         "print(entry.is_finished(), 'mlflow' in sys.modules)"
     )
     said = subprocess.check_output([sys.executable, "-c", script], cwd=run.workspace.root)
     assert said.split() == [b"True", b"False"]
 
 
-def test_a_moved_or_copied_project_keeps_its_runs_and_models(run, tmp_path):
-    uri = register(execute(run, *WHERE), *WHERE)
+def test_a_moved_or_copied_project_keeps_its_runs_and_models(run, target, tmp_path):
+    uri = register(execute(run, target, *WHERE), *WHERE)
     copy = Workspace(shutil.copytree(run.workspace.root, tmp_path / "copy", symlinks=True))
     assert model_folder(uri, copy).is_relative_to(copy.root)
     assert model_folder(uri, run.workspace).is_relative_to(run.workspace.root)
 
     moved = replace(run, workspace=Workspace(run.workspace.root.rename(tmp_path / "näher #2")))
-    assert is_done(moved, *WHERE)
+    assert is_done(moved, target, *WHERE)
     assert (model_folder(uri, moved.workspace) / "network.safetensors").is_file()
-    execute(later := replace(moved, seed=1), *WHERE)
+    execute(later := replace(moved, seed=1), target, *WHERE)
     for each in (moved, later):
-        assert logged(each).info.artifact_uri.startswith(moved.workspace.root.as_uri())
+        assert logged(each, target).info.artifact_uri.startswith(moved.workspace.root.as_uri())
     assert len(list(moved.workspace.mlruns.glob("study/*/artifacts/model/model.json"))) == 2
     assert not run.workspace.root.exists()
 
 
-def test_a_store_that_cannot_be_opened_is_named(run, monkeypatch):
+def test_a_store_that_cannot_be_opened_is_named(run, target, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqllite:///typo.db")
     with pytest.raises(SettingsError, match="MLFLOW_TRACKING_URI names no store"):
-        execute(run, *WHERE)
+        execute(run, target, *WHERE)
