@@ -63,7 +63,7 @@ class Order:
 
     def __init__(self, planned: "PlannedRun", local_workers: int | None = None) -> None:
         self.name, self._packed = planned.name, pickle.dumps(planned)
-        self._root, self._host = planned.task.shelf.workspace.root, socket.gethostname()
+        self._root, self._host = planned.task.loader.workspace.root, socket.gethostname()
         self._variables = {name: os.environ.get(name) for name in _SHARED_VARIABLES}
         self._local_workers = local_workers
 

@@ -14,8 +14,9 @@ from ida.tracking.registry import model_name
 def candidate_runs(finished: Iterable[PlannedRun]) -> list[PlannedRun]:
     """For each source and target, its best method at the first seed, with a holdout.
 
-    The study's own runs keep their keys, and so stay shared with DVC. Coloured and thinned
-    targets are made from target labels, and ablations are not for use: neither is registered.
+    The study's own runs keep their keys, and so stay shared with DVC. Coloured, partial and
+    long-tailed targets are made from target labels, and ablations are not for use: none of
+    those is registered.
     """
     pairs: dict[str, dict[str, list[PlannedRun]]] = defaultdict(lambda: defaultdict(list))
     for planned in finished:

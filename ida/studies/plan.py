@@ -1,6 +1,5 @@
 """A study expanded into its runs. Planning checks every name and setting, and reads no image."""
 
-import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from ida.runs.execute import entry_of, execute, is_done
 from ida.runs.run import Run
 from ida.runs.settings import RunSettings, merged, run_settings
 from ida.studies.definition import Experiment, Selection, Study, read_params
-from ida.studies.tasks import Shelf, Task, parse_task, task_name
+from ida.studies.tasks import DomainLoader, Task, parse_task, task_name
 from ida.tracking.entries import Entry
 from ida.validation import validated
 from ida.workspace import Workspace
@@ -21,7 +20,7 @@ from ida.workspace import Workspace
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """Small enough to send to a worker, which reads the data itself."""
+    """Pickled, it takes its domains along, so a worker neither reads nor hashes them again."""
 
     study: str
     experiment: str
@@ -37,15 +36,24 @@ class PlannedRun:
         return f"{self.experiment} {self.task.name} {self.method} seed {self.seed}"
 
     @cached_property
-    def run(self) -> Run:
-        source, target = self.task.domains(self.seed)
-        target = target.unlabelled()
-        return Run(source, target, self.method, self.seed, self.settings, self.task.shelf.workspace)
+    def domains(self) -> tuple[Domain, Domain]:
+        return self.task.domains(self.seed)
+
+    @cached_property
+    def unseen(self) -> Domain | None:
+        return self.task.unseen_domain() if self.task.unseen else None
 
     @property
     def target(self) -> Domain:
         """With its labels, which go to evaluation alone."""
-        return self.task.domains(self.seed)[1]
+        return self.domains[1]
+
+    @cached_property
+    def run(self) -> Run:
+        source, target = self.domains[0], self.target.unlabelled()
+        return Run(
+            source, target, self.method, self.seed, self.settings, self.task.loader.workspace
+        )
 
     def result(self) -> Result:
         return load_result(self.run, self.target)
@@ -62,7 +70,9 @@ class PlannedRun:
         return execute(self.run, self.target, self.study, self.task.name, described)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "run"}
+        # The run itself is made anew, as it resolves its settings for the device that it finds.
+        state = {name: value for name, value in vars(self).items() if name != "run"}
+        return {**state, "domains": self.domains, "unseen": self.unseen}
 
 
 @dataclass(frozen=True)
@@ -93,14 +103,13 @@ def plan_study(
     chosen = {key: values.pop(key) for key in Selection.model_fields if key in values}
     selection = validated(Selection, chosen)
     settings = run_settings(values, also_valid=Selection.model_fields)
-    own = tuple(study.domains.items())
-    shelf = Shelf(workspace, own, study.root, settings.skip_unreadable, uuid.uuid4().hex)
+    loader = DomainLoader(workspace, study.domains, study.root, settings.skip_unreadable)
     _check_selection(selection, study)
     runs = {
         planned.name: planned
         for experiment in study.experiments
         if experiment.name in (selection.experiments or [experiment.name])
-        for planned in _expand(name, study, experiment, selection, settings, shelf)
+        for planned in _expand(name, study, experiment, selection, settings, loader)
     }
     if not runs:
         raise SettingsError(
@@ -130,14 +139,14 @@ def _expand(
     experiment: Experiment,
     selection: Selection,
     settings: RunSettings,
-    shelf: Shelf,
+    loader: DomainLoader,
 ) -> Iterator[PlannedRun]:
     methods = selection.methods or experiment.methods
     if experiment.name == "ablation":
         # An ablation is its list of variants, so `methods` narrows it and adds nothing.
         methods = tuple(method for method in experiment.methods if method in methods)
     seeds, wanted = selection.seeds or experiment.seeds, set(map(task_name, selection.tasks))
-    tasks = [parse_task(text, experiment, study, shelf) for text in experiment.tasks]
+    tasks = [parse_task(text, experiment, study, loader) for text in experiment.tasks]
     asked = {
         kind: set(map(task_name, getattr(experiment, kind)))
         for kind in ("bound", "embed", "explain")

@@ -13,7 +13,7 @@ from ida.studies.plan import Plan
 def download(plan: Plan) -> dict[str, str]:
     """Fetch or read every domain, and return its digest."""
     return {
-        reference: task.shelf.domain(reference).digest
+        reference: task.loader.domain(reference).digest
         for task, _ in plan.seeded_tasks
         for reference in (*task.sources, *task.targets, *task.unseen)
     }

@@ -43,8 +43,8 @@ def evaluate(planned: PlannedRun) -> dict[str, float | None]:
     """A run's accuracies and label-free scores, with its accuracy on any unseen domains."""
     result = planned.result()
     metrics = dict(result.metrics)
-    if planned.task.unseen:
-        metrics["unseen_accuracy"] = result.accuracy_on(planned.task.unseen_domain())
+    if planned.unseen is not None:
+        metrics["unseen_accuracy"] = result.accuracy_on(planned.unseen)
         planned.entry.log_metrics(metrics)
     return metrics
 

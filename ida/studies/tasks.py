@@ -1,9 +1,11 @@
 """A task, as its name reads: `amazon->caltech+dslr`, `amazon->webcam P=0.9`, `dslr->amazon cut`."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ida.data.catalog import DOMAINS, catalog_domain
 from ida.data.checks import drop_or_refuse_unreadable
@@ -18,47 +20,37 @@ from ida.workspace import Workspace
 _NAME = re.compile(r"(.+?)\s*(?:->|→)\s*(.+?)(?:\s+(?:P\s*=\s*(\d*\.?\d+)|(cut|long-tail)))?")
 
 
-@dataclass(frozen=True)
-class Shelf:
-    """Reads domains, each once. `token` is new for each plan, so none outlives a change."""
+class DomainLoader:
+    """Reads, matches and derives each of a plan's domains once. A new plan reads them afresh."""
 
-    workspace: Workspace
-    own: tuple[tuple[str, str], ...]
-    root: str | None
-    skip_unreadable: bool
-    token: str
+    def __init__(
+        self, workspace: Workspace, paths: Mapping[str, str], root: str | None, skip: bool
+    ) -> None:
+        self.workspace, self._paths, self._root, self._skip = workspace, paths, root, skip
+        self.domain, self.pair, self.derived = cache(self._read), cache(self._pair), cache(_derived)
 
-    def domain(self, reference: str) -> Domain:
-        return _read(self, reference)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty: a run takes only its own domains to a worker."""
+        return DomainLoader, (self.workspace, self._paths, self._root, self._skip)
 
-    def pair(self, sources: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Domain, Domain]:
-        return _pair(self, sources, targets)
+    def _read(self, reference: str) -> Domain:
+        if reference in DOMAINS:
+            return catalog_domain(reference, self.workspace)
+        path, root = self._located(self._paths[reference]), self._root and self._located(self._root)
+        domain = read_domain(path, root=root, name=reference)
+        return drop_or_refuse_unreadable(domain, self.workspace, skip=self._skip)
 
+    def _located(self, path: str) -> str:
+        return str(self.workspace.root / Path(path.replace("\\", "/")).expanduser())
 
-@lru_cache(maxsize=32)
-def _read(shelf: Shelf, reference: str) -> Domain:
-    if reference in DOMAINS:
-        return catalog_domain(reference, shelf.workspace)
-
-    def located(path: str) -> str:
-        return str(shelf.workspace.root / Path(path.replace("\\", "/")).expanduser())
-
-    path = located(dict(shelf.own)[reference])
-    domain = read_domain(path, root=shelf.root and located(shelf.root), name=reference)
-    return drop_or_refuse_unreadable(domain, shelf.workspace, skip=shelf.skip_unreadable)
-
-
-@lru_cache(maxsize=64)
-def _pair(
-    shelf: Shelf, sources: tuple[str, ...], targets: tuple[str, ...]
-) -> tuple[Domain, Domain]:
-    return match_domains([shelf.domain(r) for r in sources], [shelf.domain(r) for r in targets])
+    def _pair(self, sources: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Domain, Domain]:
+        return match_domains([self.domain(r) for r in sources], [self.domain(r) for r in targets])
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
-    shelf: Shelf
+    loader: DomainLoader
     sources: tuple[str, ...]
     targets: tuple[str, ...]
     unseen: tuple[str, ...] = ()
@@ -66,17 +58,16 @@ class Task:
     shift: str | None = None
 
     def plain_domains(self) -> tuple[Domain, Domain]:
-        """The source and the target, before any colouring or thinning."""
-        return self.shelf.pair(self.sources, self.targets)
+        """The source and the target, before any colouring or label shift."""
+        return self.loader.pair(self.sources, self.targets)
 
     def domains(self, seed: int) -> tuple[Domain, Domain]:
-        return _derived(self, seed)
+        return self.loader.derived(self, seed)
 
     def unseen_domain(self) -> Domain:
-        return _labelled(self.shelf.pair(self.sources, self.unseen)[1], self)
+        return _labelled(self.loader.pair(self.sources, self.unseen)[1], self)
 
 
-@lru_cache(maxsize=64)
 def _derived(task: Task, seed: int) -> tuple[Domain, Domain]:
     source, target = task.plain_domains()
     if task.colour_rate is not None:
@@ -116,7 +107,7 @@ def _parts(text: str) -> tuple[list[str], list[str], float | None, str | None]:
     return sources, targets, float(match[3]) if match[3] else None, match[4]
 
 
-def parse_task(text: str, experiment: Experiment, study: Study, shelf: Shelf) -> Task:
+def parse_task(text: str, experiment: Experiment, study: Study, loader: DomainLoader) -> Task:
     known = {name: name for name in study.domains}
     if experiment.data:
         known = {r.partition("/")[2]: r for r in DOMAINS if r.startswith(f"{experiment.data}/")}
@@ -133,5 +124,5 @@ def parse_task(text: str, experiment: Experiment, study: Study, shelf: Shelf) ->
             )
     references = (tuple(known[name] for name in side) for side in (sources, targets))
     return Task(
-        task_name(text), shelf, next(references), next(references), tuple(unseen), rate, shift
+        task_name(text), loader, next(references), next(references), tuple(unseen), rate, shift
     )

@@ -1,4 +1,6 @@
+import pickle
 import re
+import shutil
 from collections import Counter
 
 import pytest
@@ -137,3 +139,18 @@ def test_a_duplicate_is_named_once_however_many_tasks_hold_it(workspace, draw_do
     (workspace.root / "params.yaml").write_text(both_ways)
     assert len(validate_data(plan_study(workspace=workspace))) == 2
     assert caplog.text.count("copy.png") == 1
+
+
+def test_a_plan_reads_a_domain_once_and_a_worker_never(workspace, draw_domain):
+    for seed, name in enumerate(("studio", "street")):
+        folder = draw_domain(workspace.root / "photos" / name, seed)
+    workspace.params.write_text(OWN)
+    first, second = plan_study(workspace=workspace).runs
+    assert len(first.target) == 12
+    (folder / "flat/0.png").unlink()
+    assert second.target is first.target
+    assert len(plan_study(workspace=workspace).runs[0].target) == 11
+
+    packed = pickle.dumps(second)
+    shutil.rmtree(workspace.root / "photos")
+    assert pickle.loads(packed).target.samples == first.target.samples
