@@ -1,60 +1,49 @@
-"""Handing runs to Dask: to local workers, or to a cluster that is already there."""
+"""The executor's back end for Dask: local workers, or a cluster that is already there."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty, Queue
 from typing import Any
 
-import torch
-
 from ida.errors import SettingsError, TrainingError
-from ida.studies.plan import Plan, PlannedRun
-from ida.studies.workers import worker_count
-from ida.training.devices import find_device
+from ida.studies.plan import PlannedRun
+from ida.studies.workers import Ended, in_this_process
 from pipelines.liveness import crash_task_run
-from pipelines.tasks import Order, Outcome, run_task
+from pipelines.tasks import Outcome, RunRequest, run_here, run_task
 
 _SECONDS_TO_CONNECT = 20
 _SECONDS_BETWEEN_COUNTS = 2
-
-Finished = tuple[PlannedRun, Callable[[], Outcome]]
-"""A run, and what gives its outcome or raises its error."""
-
-
-def in_this_process(runs: Sequence[PlannedRun]) -> Iterator[Finished]:
-    return ((planned, partial(run_task, Order(planned))) for planned in runs)
-
-
-def local_workers(plan: Plan) -> int:
-    device = find_device(plan.settings.device)
-    if device.type == "cuda" and not plan.workers:
-        return torch.cuda.device_count() if device.index is None else 1
-    return worker_count(plan)
+_LOCAL_CLUSTER = {
+    "processes": True,
+    "threads_per_worker": 1,
+    "memory_limit": 0,  # Dask would count the mapped feature cache, and kill the worker
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+}
 
 
 class Cluster:
     """Starts when there is first work for it, and ends with `lifetime`."""
 
-    def __init__(self, plan: Plan, scheduler: str | None, lifetime: ExitStack) -> None:
-        self._plan, self._scheduler, self._lifetime = plan, scheduler, lifetime
+    def __init__(self, workers: int, scheduler: str | None, lifetime: ExitStack) -> None:
+        self._workers, self._scheduler, self._lifetime = workers, scheduler, lifetime
         self._runner: Any = None
         self._local: int | None = None
 
-    def outcomes(self, runs: Sequence[PlannedRun]) -> Iterator[Finished]:
-        """Each run as it ends. Where a lone worker would gain nothing, this process does them."""
-        if runs and not self._runner:
-            if self._scheduler:
-                self._connect(self._scheduler)
-            elif (count := min(local_workers(self._plan), len(runs))) > 1:
-                self._start(count)
-        return self._metered(runs) if self._runner else in_this_process(runs)
+    def run(self, runs: Sequence[PlannedRun]) -> Iterator[Ended[Outcome]]:
+        """Where a lone worker would gain nothing, this process does the runs."""
+        count = min(self._workers, len(runs))
+        if not self._runner and runs and (self._scheduler or count > 1):
+            self._start(count)
+        return self._metered(runs) if self._runner else in_this_process(run_here, runs)
 
-    def _metered(self, runs: Sequence[PlannedRun]) -> Iterator[Finished]:
+    def _metered(self, runs: Sequence[PlannedRun]) -> Iterator[Ended[Outcome]]:
         # Given all at once, Dask queues runs behind long ones while other workers stand idle.
         waiting, under_way = deque(runs), 0
-        ended: Queue[Finished] = Queue()
+        ended: Queue[Ended[Outcome]] = Queue()
         while waiting or under_way:
             while waiting and under_way < max(1, len(self._runner.client.nthreads())):
                 self._submit(waiting.popleft(), ended)
@@ -63,29 +52,18 @@ class Cluster:
                 yield ended.get(timeout=_SECONDS_BETWEEN_COUNTS)
                 under_way -= 1
 
-    def _submit(self, planned: PlannedRun, ended: "Queue[Finished]") -> None:
-        future = self._runner.submit(run_task, {"order": Order(planned, self._local)})
+    def _submit(self, planned: PlannedRun, ended: "Queue[Ended[Outcome]]") -> None:
+        future = self._runner.submit(run_task, {"request": RunRequest(planned, self._local)})
         finished = planned, partial(_outcome_of, future)
         future.wrapped_future.add_done_callback(lambda _: ended.put(finished))
 
     def _start(self, count: int) -> None:
         from prefect_dask.task_runners import DaskTaskRunner
 
-        local = {
-            "n_workers": count,
-            "processes": True,
-            "threads_per_worker": 1,
-            "memory_limit": 0,  # Dask would count the mapped feature cache, and kill the worker
-            "host": "127.0.0.1",
-            "dashboard_address": "127.0.0.1:0",
-            "worker_dashboard_address": "127.0.0.1:0",
-        }
-        self._runner = self._lifetime.enter_context(DaskTaskRunner(cluster_kwargs=local))
-        self._local = count
-
-    def _connect(self, address: str) -> None:
-        from prefect_dask.task_runners import DaskTaskRunner
-
+        if not (address := self._scheduler):
+            runner = DaskTaskRunner(cluster_kwargs={"n_workers": count, **_LOCAL_CLUSTER})
+            self._runner, self._local = self._lifetime.enter_context(runner), count
+            return
         runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _SECONDS_TO_CONNECT})
         self._runner = self._lifetime.enter_context(runner)
         try:

@@ -13,19 +13,18 @@ from prefect.cache_policies import NO_CACHE
 
 from ida.console import log, turn_telemetry_off
 from ida.data.spreadsheet import write_csv
-from ida.errors import SettingsError, TrainingError
+from ida.errors import SettingsError
 from ida.files import digest_of, write_text
-from ida.methods.registry import AUTO
-from ida.studies.analyses import is_analysed
 from ida.studies.candidates import candidate_runs, register_candidate
 from ida.studies.plan import PlannedRun, plan_study
 from ida.studies.preparation import prepare
 from ida.studies.results import Row, summary, write_results
+from ida.studies.workers import Executor, in_this_process, pending, worker_count
 from ida.studies.yaml_text import read_assignments
 from ida.tracking.entries import close_abandoned
 from ida.training.devices import find_device
-from pipelines.cluster import Cluster, in_this_process
-from pipelines.tasks import RETRIES, Outcome
+from pipelines.cluster import Cluster
+from pipelines.tasks import RETRIES, Outcome, run_here
 
 
 class Job(ExitStack):
@@ -46,9 +45,8 @@ class Job(ExitStack):
         how = {key: value for key, value in {"device": device, "workers": workers}.items() if value}
         self.plan = plan_study(study, self._changes | how)
         find_device(self.plan.settings.device)
-        self._cluster = Cluster(self.plan, scheduler, self)
-        self._outcomes: dict[str, Outcome] = {}
-        self._failures: dict[str, str] = {}
+        self._cluster = Cluster(worker_count(self.plan, runs_per_gpu=1), scheduler, self)
+        self._executor = Executor[Outcome]()
         self._registered: list[dict[str, str]] = []
         self._runs: Sequence[PlannedRun] = ()
 
@@ -82,24 +80,25 @@ class Job(ExitStack):
             prepare(replace(self.plan, runs=tuple(runs)))
 
         prepare_data()
-        self._carry_out(runs)
+        self._execute(runs)
 
     def register(self) -> None:
         """A task with a failed run gets no candidate: the choice would be among fewer methods."""
-        spoilt = {planned.task for planned in self._runs if planned.name in self._failures}
-        chosen = candidate_runs(p for p in self._runs if p.task not in spoilt)
-        self._carry_out(chosen)
-        for planned in (planned for planned in chosen if planned.name in self._outcomes):
+        outcomes, failures = self._executor.outcomes, self._executor.failures
+        failed = {planned.task for planned in self._runs if planned.name in failures}
+        chosen = candidate_runs(p for p in self._runs if p.task not in failed)
+        self._execute(chosen)
+        for planned in (planned for planned in chosen if planned.name in outcomes):
             uri = register_candidate(planned)
             log.info("Registered %s: %s.", uri, planned.method)
-            link = self._outcomes[planned.name].link
+            link = outcomes[planned.name].link
             self._registered.append({"model": uri, "method": planned.method, "mlflow": link})
 
     def report(self) -> None:
         """A study that the parameters have changed gets its own folder, beside the real one's."""
         from ida.report.study import write_study_report
 
-        if self._failures:
+        if self._executor.failures:
             return
         plan = self.plan
         if self._changes:
@@ -110,7 +109,8 @@ class Job(ExitStack):
 
     def publish(self, flow: str) -> None:
         """Show what did finish, and then fail if anything did not."""
-        done = [self._outcomes[p.name] for p in self._runs if p.name in self._outcomes]
+        outcomes = self._executor.outcomes
+        done = [outcomes[p.name] for p in self._runs if p.name in outcomes]
         if rows := [row for outcome in done for row in outcome.rows]:
             path = self.plan.workspace.reports(self.plan.name) / "flows" / f"{flow}.csv"
             write_csv(path, Row._fields, rows)
@@ -119,25 +119,14 @@ class Job(ExitStack):
             log.info("Results: %s\n\n%s", path, summary(rows))
         if self._registered:
             create_table_artifact(self._registered, "candidates", "The registered versions")
-        if self._failures:
-            lines = [f"{name}: {reason}" for name, reason in self._failures.items()]
-            total = len(lines) + len(self._outcomes)
-            raise TrainingError(
-                f"{len(lines)} of {total} runs failed; the others are kept.\n" + "\n".join(lines)
-            )
+        self._executor.raise_failures()
 
-    def _carry_out(self, runs: Sequence[PlannedRun]) -> None:
-        # `auto` and repeats of a key go last, so that no worker waits for another's training.
-        first = {planned.run.key: planned for planned in reversed(runs)}
-        ordered = sorted(runs, key=lambda p: (first[p.run.key] is not p, p.method == AUTO))
-        is_done = {planned.name: planned.is_done() and is_analysed(planned) for planned in runs}
-        done, todo = ([p for p in ordered if is_done[p.name] == side] for side in (True, False))
+    def _execute(self, runs: Sequence[PlannedRun]) -> None:
+        todo = {planned.name: planned for planned in pending(runs)}
+        done = [planned for planned in runs if planned.name not in todo]
         log.info("%d runs, %d of them done before.", len(runs), len(done))
-        for planned, outcome in chain(in_this_process(done), self._cluster.outcomes(todo)):
-            try:
-                self._outcomes[planned.name] = outcome()
-            except Exception as error:
-                self._failures[planned.name] = str(error) or repr(error)
+        ended = chain(in_this_process(run_here, done), self._cluster.run(list(todo.values())))
+        self._executor.run(ended, "Runs", len(runs))
 
 
 def _table_line(outcome: Outcome) -> dict[str, Any]:

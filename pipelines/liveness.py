@@ -19,19 +19,19 @@ _DIED = "Its process died. Start the flow again: it goes on from where it was."
 
 @contextmanager
 def alive(workspace: Workspace) -> Iterator[None]:
-    """Leaves its sign behind unless the flow returns, so that its tasks get closed too."""
-    sign = _signs(workspace) / f"{runtime.flow_run.id}.started"
-    sign.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(sign.with_suffix(".lock")):
-        sign.touch()
+    """Leaves its marker behind unless the flow returns, so that its tasks get closed too."""
+    marker = _markers(workspace) / f"{runtime.flow_run.id}.started"
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(marker.with_suffix(".lock")):
+        marker.touch()
         yield
-        sign.unlink(missing_ok=True)
-    sign.with_suffix(".lock").unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
+    marker.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def crash_dead_flow_runs(workspace: Workspace, runner_is_up: bool = True) -> None:
-    """With no runner up, that includes those that died before they could leave a sign."""
-    suspects = {UUID(sign.stem) for sign in _signs(workspace).glob("*.started")}
+    """With no runner up, that includes those that died before they could leave a marker."""
+    suspects = {UUID(marker.stem) for marker in _markers(workspace).glob("*.started")}
     if not runner_is_up:
         with get_client(sync_client=True) as client:
             under_way = client.read_flow_runs(
@@ -40,13 +40,13 @@ def crash_dead_flow_runs(workspace: Workspace, runner_is_up: bool = True) -> Non
             )
         suspects |= {flow_run.id for flow_run in under_way}
     for suspect in suspects:
-        sign = _signs(workspace) / f"{suspect}.started"
+        marker = _markers(workspace) / f"{suspect}.started"
         with suppress(Timeout):
-            with FileLock(sign.with_suffix(".lock"), blocking=False):
-                if sign.exists() or not runner_is_up:
+            with FileLock(marker.with_suffix(".lock"), blocking=False):
+                if marker.exists() or not runner_is_up:
                     _crash(suspect)
-                sign.unlink(missing_ok=True)
-            sign.with_suffix(".lock").unlink(missing_ok=True)
+                marker.unlink(missing_ok=True)
+            marker.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def crash_task_run(task_run_id: UUID, reason: str) -> None:
@@ -67,5 +67,5 @@ def _crash(flow_run_id: UUID) -> None:
             client.set_task_run_state(task_run.id, Crashed(message=_DIED), force=True)
 
 
-def _signs(workspace: Workspace) -> Path:
+def _markers(workspace: Workspace) -> Path:
     return workspace.root / ".prefect" / "running"

@@ -1,6 +1,6 @@
 """The DVC stages: `python -m pipelines.stages STAGE`.
 
-Each stage leaves a small receipt, and DVC skips the next when that has not changed. What is
+Each stage leaves a small JSON file, and DVC skips the next when that has not changed. What is
 computed again within a stage is for the feature cache and the runs' keys to decide, not DVC.
 """
 
@@ -73,8 +73,8 @@ def run_stage(name: str) -> None:
     # DVC wants each declared folder to exist, even where a study puts nothing in it.
     for folder in (workspace.raw, workspace.colored, workspace.root / "data/features"):
         folder.mkdir(parents=True, exist_ok=True)
-    if (receipt := STAGES[name](plan)) is not None:
-        write_json(workspace.reports(plan.name) / "stages" / f"{name}.json", receipt)
+    if (output := STAGES[name](plan)) is not None:
+        write_json(workspace.reports(plan.name) / "stages" / f"{name}.json", output)
 
 
 if __name__ == "__main__":

@@ -23,29 +23,25 @@ MLFLOW_UI = "IDA_MLFLOW_UI"
 """The variable through which `make up` tells the flows where to link to."""
 
 _SHARED_VARIABLES = ("MLFLOW_TRACKING_URI", "IDA_CACHE", "IDA_DATA_MIRROR", MLFLOW_UI)
-_PASSING_ERRNOS = (errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE)
-_PASSING_CODES = ("TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "INTERNAL_ERROR")
+_TRANSIENT_ERRNOS = (errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE)
+_TRANSIENT_CODES = ("TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "INTERNAL_ERROR")
 # Torch's generator is global, so a worker with several threads still takes one run at a time.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """A network, a busy store or a shared disk may recover. Bad data and bugs do not."""
     return (
         isinstance(error, ConnectionError | TimeoutError)
-        or (isinstance(error, OSError) and error.errno in _PASSING_ERRNOS)
-        or getattr(error, "error_code", None) in _PASSING_CODES
+        or (isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS)
+        or getattr(error, "error_code", None) in _TRANSIENT_CODES
     )
-
-
-def _worth_retrying(_task: Any, _task_run: Any, state: Any) -> bool:
-    return is_passing(state.data)
 
 
 RETRIES: dict[str, Any] = {
     "retries": 3,
     "retry_delay_seconds": [2, 20, 60],
-    "retry_condition_fn": _worth_retrying,
+    "retry_condition_fn": lambda _task, _task_run, state: is_transient(state.data),
 }
 
 
@@ -55,7 +51,7 @@ class Outcome(NamedTuple):
     """The run's page in MLflow, or its id where no address is known."""
 
 
-class Order:
+class RunRequest:
     """A run, and all that a worker must take over from the flow to do it alike.
 
     The run is packed, so that Prefect and Dask's scheduler pass it on without loading torch.
@@ -67,9 +63,9 @@ class Order:
         self._variables = {name: os.environ.get(name) for name in _SHARED_VARIABLES}
         self._local_workers = local_workers
 
-    def carry_out(self) -> Outcome:
+    def execute(self) -> Outcome:
         with _ONE_AT_A_TIME:
-            self._settle_in()
+            self._adopt_environment()
             from ida.studies.results import rows_of
 
             planned = pickle.loads(self._packed)
@@ -80,7 +76,7 @@ class Order:
             create_link_artifact(link, "The run in MLflow")
         return Outcome(rows, link)
 
-    def _settle_in(self) -> None:
+    def _adopt_environment(self) -> None:
         turn_telemetry_off()
         for name, value in self._variables.items():
             if value is None:
@@ -97,19 +93,12 @@ class Order:
             raise SettingsError(f"A worker on '{host}' has no '{self._root}'. Mount it there.")
         os.chdir(self._root)
         if self._local_workers:
-            _take_share_of_machine(self._local_workers)
+            from distributed import get_worker
 
+            from ida.studies.workers import share_machine
 
-def _take_share_of_machine(workers: int) -> None:
-    import torch
-    from distributed import get_worker
-
-    from ida.studies.workers import cores
-
-    torch.set_num_threads(max(1, cores() // workers))
-    if torch.cuda.is_available():
-        # Local workers are named 0, 1, ..., and one that is restarted keeps its name.
-        torch.cuda.set_device(int(get_worker().name) % torch.cuda.device_count())
+            # Local workers are named 0, 1, ..., and one that is restarted keeps its name.
+            share_machine(int(get_worker().name), self._local_workers)
 
 
 def _links_to_prefect() -> dict[str, str]:
@@ -136,6 +125,10 @@ def _page_of(planned: "PlannedRun") -> str:
 
 
 # The runs' own keys decide what is done: Prefect's cache would not notice a deleted file.
-@task(name="run", task_run_name="{order.name}", cache_policy=NO_CACHE, **RETRIES)
-def run_task(order: Order) -> Outcome:
-    return order.carry_out()
+@task(name="run", task_run_name="{request.name}", cache_policy=NO_CACHE, **RETRIES)
+def run_task(request: RunRequest) -> Outcome:
+    return request.execute()
+
+
+def run_here(planned: "PlannedRun") -> Outcome:
+    return run_task(RunRequest(planned))

@@ -51,9 +51,8 @@ class PlannedRun:
     @cached_property
     def run(self) -> Run:
         source, target = self.domains[0], self.target.unlabelled()
-        return Run(
-            source, target, self.method, self.seed, self.settings, self.task.loader.workspace
-        )
+        workspace = self.task.loader.workspace
+        return Run(source, target, self.method, self.seed, self.settings, workspace)
 
     def result(self) -> Result:
         return load_result(self.run, self.target)

@@ -1,16 +1,16 @@
 """Training a plan's runs, and the table of their results."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import mean, stdev
 from typing import NamedTuple
 
 from ida.analysis.scores import SELECTION_SCORE
 from ida.data.spreadsheet import write_csv
 from ida.files import write_json
-from ida.studies.analyses import analyse, is_analysed
+from ida.studies.analyses import analyse
 from ida.studies.plan import Plan, PlannedRun
-from ida.studies.workers import for_each, worker_count
+from ida.studies.workers import Executor, in_pool, pending, worker_count
 
 
 class Row(NamedTuple):
@@ -24,19 +24,30 @@ class Row(NamedTuple):
 
 def train_all(plan: Plan) -> int:
     """Return how many runs were not done yet."""
-    todo: dict[tuple[str, str, str], PlannedRun] = {}
-    for planned in plan.runs:
-        if not planned.is_done():
-            # Two experiments may share a run; the first one tracks it.
-            todo.setdefault((planned.run.key, planned.task.name, planned.method), planned)
-    for_each(PlannedRun.execute, list(todo.values()), worker_count(plan), "Runs")
+    # Two experiments may share a run; the first one tracks it.
+    todo = pending(plan.runs, analyses=False)
+    first = {planned.entry.key: planned for planned in reversed(todo)}
+    todo = [planned for planned in todo if first[planned.entry.key] is planned]
+    _for_each(_train, todo, worker_count(plan), "Runs")
     return len(todo)
 
 
 def analyse_all(plan: Plan) -> None:
-    todo = [planned for planned in plan.runs if planned.analyses and not is_analysed(planned)]
+    todo = pending(planned for planned in plan.runs if planned.analyses)
     # Starting a worker takes as long as several analyses.
-    for_each(analyse, todo, min(worker_count(plan), len(todo) // 6), "Analyses")
+    _for_each(analyse, todo, min(worker_count(plan), len(todo) // 6), "Analyses")
+
+
+def _train(planned: PlannedRun) -> None:
+    planned.execute()  # a worker sends no result back: it is on disk
+
+
+def _for_each(
+    work: Callable[[PlannedRun], object], runs: Sequence[PlannedRun], workers: int, label: str
+) -> None:
+    executor = Executor[object]()
+    executor.run(in_pool(work, runs, workers), label, len(runs))
+    executor.raise_failures()
 
 
 def evaluate(planned: PlannedRun) -> dict[str, float | None]:

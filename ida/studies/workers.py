@@ -1,31 +1,72 @@
-"""Doing something for many runs, in as many processes as the machine has room for."""
+"""Doing a study's runs: which are left, in what order, on how many workers, and what failed.
+
+A back end only says where the work happens: it yields each run as it ends. Two are here, and
+`pipelines` has one for Dask.
+"""
 
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 
 from ida.console import log, progress_bar
 from ida.errors import IdaError, TrainingError
-from ida.methods.registry import AUTO
+from ida.studies.analyses import is_analysed
 from ida.studies.plan import Plan, PlannedRun
 from ida.training.devices import find_device
 
-_RUNS_ON_A_CARD = 4
+T = TypeVar("T")
+Ended = tuple[PlannedRun, Callable[[], T]]
+"""A run, and what gives its outcome or raises its error."""
+
 _MOST_WORKERS = 8
+
+
+class Executor(Generic[T]):
+    """Gathers outcomes and failures by the run's name. One failure stops no other run."""
+
+    def __init__(self) -> None:
+        self.outcomes: dict[str, T] = {}
+        self.failures: dict[str, str] = {}
+
+    def run(self, ended: Iterable[Ended[T]], label: str, count: int) -> None:
+        with progress_bar(label, count, "run") as bar:
+            for planned, outcome in ended:
+                try:
+                    self.outcomes[planned.name] = outcome()
+                except Exception as error:
+                    if not isinstance(error, IdaError):
+                        log.exception("%s failed", planned.name)
+                    self.failures[planned.name] = str(error) or repr(error)
+                bar.update()
+
+    def raise_failures(self) -> None:
+        if lines := [f"{name}: {reason}" for name, reason in self.failures.items()]:
+            total = len(lines) + len(self.outcomes)
+            raise TrainingError(
+                f"{len(lines)} of {total} runs failed; the others are kept.\n" + "\n".join(lines)
+            )
+
+
+def pending(runs: Iterable[PlannedRun], analyses: bool = True) -> list[PlannedRun]:
+    """The runs not done yet. Selections and repeats of a key go last, when what they need is
+    trained, so that no worker waits for another."""
+    todo = [p for p in runs if not p.is_done() or (analyses and not is_analysed(p))]
+    first = {planned.run.key: planned for planned in reversed(todo)}
+    return sorted(todo, key=lambda p: (first[p.run.key] is not p, len(p.run.candidates)))
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def worker_count(plan: Plan) -> int:
+def worker_count(plan: Plan, runs_per_gpu: int = 4) -> int:
     """One for each core on a CPU. A GPU takes several runs on cached features, or one that
     fine-tunes; on a CPU, fine-tuning gets all the cores, as each worker would hold the images."""
     if plan.workers:
@@ -33,74 +74,59 @@ def worker_count(plan: Plan) -> int:
     settings, device = plan.settings, find_device(plan.settings.device)
     light = settings.frozen_to == "fc7" or settings.from_scratch
     if device.type == "cuda":
-        cards = torch.cuda.device_count() if device.index is None else 1
-        return min(cores(), cards * (_RUNS_ON_A_CARD if light else 1))
+        gpus = torch.cuda.device_count() if device.index is None else 1
+        return min(cores(), gpus * (runs_per_gpu if light else 1))
     return min(cores(), _MOST_WORKERS) if light and device.type == "cpu" else 1
 
 
-def for_each(
-    work: Callable[[PlannedRun], object], runs: Sequence[PlannedRun], workers: int, label: str
-) -> None:
-    """One failure stops no other run; all are named at the end. `work` stores its own result."""
-    # `auto` goes last: its candidates are then finished, and no worker waits for another.
-    ordered = sorted(runs, key=lambda planned: planned.method == AUTO)
-    failures = []
-    with progress_bar(label, len(runs), "run") as bar:
-        for planned, outcome in _outcomes(work, ordered, min(workers, len(runs))):
-            try:
-                outcome()
-            except BrokenProcessPool:
-                raise TrainingError(
-                    "A worker process died, most often for lack of memory. Finished runs are "
-                    "kept: start the study again, with workers=1 if it happens again."
-                ) from None
-            except Exception as error:
-                if not isinstance(error, IdaError):
-                    log.exception("%s failed", planned.name)
-                failures.append(f"{planned.name}: {error}")
-            bar.update()
-    if failures:
-        raise TrainingError(
-            f"{len(failures)} of {len(runs)} runs failed; the others are kept.\n"
-            + "\n".join(failures)
-        )
+def share_machine(index: int, workers: int) -> None:
+    """Give this process, one of `workers`, an even share of the cores and of the GPUs."""
+    from threadpoolctl import threadpool_limits
+
+    threads = max(1, cores() // workers)
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    threadpool_limits(threads)
+    torch.set_num_threads(threads)
+    if torch.cuda.is_available():
+        torch.cuda.set_device(index % torch.cuda.device_count())
 
 
-def _outcomes(
-    work: Callable[[PlannedRun], object], runs: Sequence[PlannedRun], workers: int
-) -> Iterator[tuple[PlannedRun, Callable[[], object]]]:
-    if workers <= 1:
-        yield from ((planned, partial(work, planned)) for planned in runs)
+def in_this_process(
+    work: Callable[[PlannedRun], T], runs: Iterable[PlannedRun]
+) -> Iterator[Ended[T]]:
+    return ((planned, partial(work, planned)) for planned in runs)
+
+
+def in_pool(
+    work: Callable[[PlannedRun], T], runs: Sequence[PlannedRun], workers: int
+) -> Iterator[Ended[T]]:
+    if (workers := min(workers, len(runs))) <= 1:
+        yield from in_this_process(work, runs)
         return
     pool = worker_pool(workers)
     try:
-        futures = {pool.submit(_without_result, work, planned): planned for planned in runs}
-        yield from ((futures[future], future.result) for future in as_completed(futures))
+        futures = {pool.submit(work, planned): planned for planned in runs}
+        for future in as_completed(futures):
+            if isinstance(future.exception(), BrokenProcessPool):
+                raise TrainingError(
+                    "A worker process died, most often for lack of memory. Finished runs are "
+                    "kept: start the study again, with workers=1 if it happens again."
+                )
+            yield futures[future], future.result
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def worker_pool(workers: int) -> ProcessPoolExecutor:
-    """Processes that share the cores and the GPUs evenly, and end when their parent does."""
+    """Processes that share the machine, and end when their parent does."""
     context = multiprocessing.get_context("spawn")
-    arguments = context.Value("i", 0), max(1, cores() // workers)
-    return ProcessPoolExecutor(workers, context, _start_worker, arguments)
+    return ProcessPoolExecutor(workers, context, _start_worker, (context.Value("i", 0), workers))
 
 
-def _without_result(work: Callable[[PlannedRun], object], planned: PlannedRun) -> None:
-    work(planned)
-
-
-def _start_worker(started: Any, threads: int) -> None:
-    from threadpoolctl import threadpool_limits
-
+def _start_worker(started: Any, workers: int) -> None:
     log.setLevel("ERROR")  # the parent has already given each notice once
-    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
-    threadpool_limits(threads)
-    torch.set_num_threads(threads)
     with started.get_lock():
-        if torch.cuda.is_available():
-            torch.cuda.set_device(started.value % torch.cuda.device_count())
+        share_machine(started.value, workers)
         started.value += 1
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -221,7 +221,8 @@ def unbroken(new_project):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(root := new_project())
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        results.write_results(plan_study(overrides=INTERRUPTED))
+        results.train_all(plan := plan_study(overrides=INTERRUPTED))
+        results.write_results(plan)
     return (root / "reports/bars/results.csv").read_text()
 
 
@@ -347,7 +348,7 @@ def test_a_flow_that_dies_with_its_runner_is_marked_as_crashed(up):
     assert up.ending(run_id)["message"].startswith("Its process died")
 
 
-def test_one_failure_stops_no_other_run_and_only_passing_faults_are_retried(
+def test_one_failure_stops_no_other_run_and_only_transient_faults_are_retried(
     up, new_project, monkeypatch
 ):
     from pipelines.flows import train
@@ -421,7 +422,8 @@ def test_two_studies_at_once_share_their_work(new_project, unbroken):
     (root / "both.py").write_text(
         "from ida.studies import plan, preparation, results\n"
         f"both = plan.plan_study(overrides={INTERRUPTED})\n"
-        "preparation.fill_feature_cache(both); results.write_results(both)\n"
+        "preparation.fill_feature_cache(both)\n"
+        "results.train_all(both); results.write_results(both)\n"
     )
     with started(root, "first.log", "both") as first, started(root, "second.log", "both") as second:
         codes = first.wait(600), second.wait(600)

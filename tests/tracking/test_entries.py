@@ -111,6 +111,14 @@ def test_a_finished_entry_answers_without_importing_mlflow(run):
     assert said.split() == [b"True", b"False"]
 
 
+def test_a_run_of_a_released_store_is_found_by_its_tag(run):
+    entry, store = Entry(run.workspace, "study", "identity"), client(run.workspace)
+    tags = {"receipt": "6654256821838e074eb6591b"}
+    run_id = store.create_run(store.create_experiment("study"), tags=tags).info.run_id
+    store.set_terminated(run_id)
+    assert (entry.run_id, entry.is_finished()) == (run_id, True)
+
+
 def test_a_moved_or_copied_project_keeps_its_runs_and_models(run, target, tmp_path):
     uri = register(execute(run, target, *WHERE), *WHERE)
     copy = Workspace(shutil.copytree(run.workspace.root, tmp_path / "copy", symlinks=True))
