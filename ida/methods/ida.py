@@ -129,6 +129,7 @@ def intervention_loss(distances: Tensor, weights: Tensor, exists: Tensor) -> Ten
 
 class Ida(Method[IdaSettings]):
     name = "ida"
+    version = 2
     citation = '"Interventional Domain Adaptation", arXiv 2011.03737'
     settings_type: ClassVar[type[MethodSettings]] = IdaSettings
     variants: ClassVar[dict[str, dict[str, Any]]] = {
@@ -146,8 +147,19 @@ class Ida(Method[IdaSettings]):
         self.gate: Gate | None = None
         stages = list(network.encoder)
         at = len(stages) - (len(CUTS) - 1 - CUTS.index(settings.layer))
+        # A backbone whose blocks are unknown lies whole in its first stage.
+        if any(isinstance(stage, nn.Sequential) and not len(stage) for stage in stages[at:]):
+            raise SettingsError(
+                f"IDA cannot intervene at {settings.layer}: this backbone has no known blocks to "
+                "split there. Intervene at fc7, or use a built-in backbone such as resnet18."
+            )
         # Plain lists: the network owns these modules.
         self._below, self._above = stages[:at], [*stages[at:], network.bottleneck]
+        self._norms = [
+            layer
+            for layer in nn.ModuleList(self._above).modules()
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.track_running_stats
+        ]
 
     def prepare(self, data: TrainingSet) -> None:
         if self.settings.learn_gate:
@@ -159,6 +171,15 @@ class Ida(Method[IdaSettings]):
     def target_labels(self, batch: Batch, target_logits: Tensor) -> Tensor:
         """The classes that the target rows are taken to have."""
         return target_logits.argmax(1)
+
+    def _counterfactual_features(self, x: Tensor) -> Tensor:
+        """F of mixed samples, which stay out of the running statistics that predictions use."""
+        for norm in self._norms:
+            norm.track_running_stats = False
+        features = _through(self._above, x)
+        for norm in self._norms:
+            norm.track_running_stats = True
+        return features
 
     def losses(self, batch: Batch, progress: float) -> Losses:
         return self.terms(batch, progress)[0]
@@ -179,7 +200,7 @@ class Ida(Method[IdaSettings]):
         else:
             a = x.new_full((2, *[1] * x.ndim), 0.5)
         counterfactuals = intervene(x, x_partner, a)
-        mixed = _through(self._above, counterfactuals.flatten(0, 1)).unflatten(0, (2, -1))
+        mixed = self._counterfactual_features(counterfactuals.flatten(0, 1)).unflatten(0, (2, -1))
         if self.settings.consistency == "features":
             distances = feature_distances(features, mixed, labels, exists, self.settings.margin)
         else:
@@ -188,16 +209,16 @@ class Ida(Method[IdaSettings]):
 
         # SS and TT again, now with the gate held still: it plays in the intervention loss only.
         if x.requires_grad:
-            within = _through(self._above, intervene(x, x_partner[0], a.detach()[0]))
+            within = self._counterfactual_features(intervene(x, x_partner[0], a.detach()[0]))
         else:
-            within = _through(self._above, counterfactuals.detach()[0])
+            within = self._counterfactual_features(counterfactuals.detach()[0])
         judged = self.discriminator(reverse_gradient(within, self.settings.reversal * gamma))
         intervention = intervention_loss(distances, weights, exists)
         return {
             "class": F.cross_entropy(logits[:size], batch.source_labels),
             "counterfactual_class": F.cross_entropy(classifier(within[:size]), batch.source_labels),
             "intervention": self.settings.beta * gamma * intervention,
-            "domain": domain_losses(judged).mean(),  # Eq. 5
+            "domain": domain_losses(judged).mean(),  # Half of Eq. 5, as for DANN here
         }, logits
 
 

@@ -1,4 +1,5 @@
 import math
+from copy import deepcopy
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from ida.errors import SettingsError
 from ida.methods import Batch, TrainingSet, ramp
 from ida.methods import ida as module
 from ida.methods.ida import (
@@ -20,7 +22,9 @@ from ida.methods.ida import (
     probability_distances,
 )
 from ida.methods.parts import domain_losses
+from ida.models.backbones import Backbone, BackboneSpec
 from ida.models.network import Network
+from ida.models.stages import split
 
 T = torch.tensor
 
@@ -175,3 +179,31 @@ def test_the_intervention_is_weighted_by_a_tenth_of_gamma():
     assert term(*build(), "intervention").item() == pytest.approx(0.1 * whole.item())
     method, batch = build()
     assert method.losses(batch, 0.0)["intervention"] == 0
+
+
+@pytest.mark.parametrize(("layer", "cut"), [("fc7", "fc7"), ("fc7", "conv5"), ("conv5", "conv5")])
+def test_only_real_samples_update_the_running_statistics(layer, cut):
+    torch.manual_seed(0)
+    encoder = split(Backbone(BackboneSpec(name="", family="small-cnn")), cut)[1]
+    inputs = torch.randn(16, 128) if cut == "fc7" else torch.randn(16, 16, 8, 8)
+    batch = Batch(inputs, torch.arange(8) % 2, torch.arange(8))
+    method = Ida(IdaSettings(layer=layer), Network(encoder, 128, 2))
+    method.prepare(TrainingSet(inputs[:8], batch.source_labels, inputs[8:]))
+    plain = deepcopy(method.network)
+    for _ in range(2):
+        sum(method.losses(batch, 0.5).values()).backward()
+        plain(inputs)
+    torch.testing.assert_close(method.network.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("layer", ["conv5", "fc6"])
+def test_a_layer_that_the_backbone_lacks_is_refused(layer):
+    def network(name):
+        spec = BackboneSpec(name=name, family="timm", architecture={"model_name": name})
+        return Network(split(Backbone(spec), "pixels")[1], 8, 2)
+
+    whole = network("test_efficientnet")
+    with pytest.raises(SettingsError, match=f"cannot intervene at {layer}.*Intervene at fc7"):
+        Ida(IdaSettings(layer=layer), whole)
+    Ida(IdaSettings(layer="fc7"), whole)
+    Ida(IdaSettings(layer=layer), network("test_resnet"))
