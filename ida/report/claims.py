@@ -11,12 +11,12 @@ from typing import Literal, NamedTuple
 
 from ida.report.grid import ACCURACY, UNSEEN, BySeed, Grid, averaged
 
-Verdict = Literal["failed", "not run", "too few pairs", "held"]
+Verdict = Literal["failed", "not run", "too few pairs", "not shown", "held"]
 
 SAME_JOINT_ERROR = 1.0
 """IDA's joint error counts as the same while it is less than this many points above DANN's."""
 
-_WORST_FIRST: tuple[Verdict, ...] = ("failed", "not run", "too few pairs", "held")
+_WORST_FIRST: tuple[Verdict, ...] = ("failed", "not run", "too few pairs", "not shown", "held")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class Comparison:
     def verdict(self) -> Verdict:
         if not self.interval:
             return "too few pairs" if self.pairs else "not run"
-        return "held" if self.interval[0] > self.floor else "failed"
+        low, high = self.interval
+        return "held" if low > self.floor else "failed" if high < self.floor else "not shown"
 
 
 class Claim(NamedTuple):
@@ -57,6 +58,10 @@ class Claim(NamedTuple):
     needs: str
     """What a study must hold to test it."""
     comparisons: Sequence[Comparison]
+
+    @property
+    def tested(self) -> bool:
+        return any(comparison.pairs for comparison in self.comparisons)
 
     @property
     def verdict(self) -> Verdict:

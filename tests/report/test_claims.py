@@ -1,6 +1,6 @@
 import pytest
 
-from ida.report.claims import Comparison, judge_claims
+from ida.report.claims import Claim, Comparison, judge_claims
 
 LEAD = {"ida": 5, "ida/fc7": 5, "ida/fc6": 3}
 
@@ -26,9 +26,28 @@ def test_the_interval_is_students_on_the_paired_differences():
     # Differences 1, 2, 3: mean 2, standard error 1 / sqrt(3), and t(0.975, 2) = 4.303.
     wide = Comparison("", [(11, 10), (52, 50), (93, 90)])
     assert wide.interval == pytest.approx((2 - 2.484, 2 + 2.484), abs=1e-3)
-    assert wide.verdict == "failed"
-    assert Comparison("", [(12, 10), (53, 50), (94, 90)]).verdict == "held"
-    assert Comparison("", [(1, 1), (2, 2)]).verdict == "failed"
+
+
+@pytest.mark.parametrize(
+    ("differences", "floor", "verdict"),
+    [
+        ((2, 3, 4), 0, "held"),
+        ((1, 2, 3), 0, "not shown"),
+        ((0, 0, 0), 0, "not shown"),
+        ((-1, -2, -3), 0, "not shown"),
+        ((-2, -3, -4), 0, "failed"),
+        ((1, 2, 3), -1, "held"),
+        ((-2, -3, -4), -1, "not shown"),
+    ],
+)
+def test_only_an_interval_wholly_on_one_side_decides(differences, floor, verdict):
+    assert Comparison("", [(d, 0) for d in differences], floor).verdict == verdict
+
+
+def test_a_claim_is_as_weak_as_its_weakest_comparison():
+    held, level, failed = (Comparison("", [(d, 0)] * 2) for d in (1, 0, -1))
+    assert Claim("", "", [held, level]).verdict == "not shown"
+    assert Claim("", "", [level, failed]).verdict == "failed"
 
 
 def test_each_claim_holds_on_results_like_the_papers(made_up_grids):

@@ -1,6 +1,7 @@
 """Finished studies, from their analyses to their pages."""
 
 import csv
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -52,10 +53,13 @@ def test_the_page_shows_its_tables_and_figures_and_names_stay_text(studies, open
         table = page.locator("table.results").first
         assert table.is_visible()
         assert f"ida\t{mean(accuracies(rows, 'ida')):.1f} ±" in table.inner_text()
-        assert "Table 3. Domain-agnostic adaptation. Not run" in page.inner_text("#tables")
         assert page.locator(".published").count() == 0
-        verdicts = page.locator(".verdict").all_inner_texts()
-        assert (len(verdicts), verdicts[1], verdicts[3]) == (7, "not run", "too few pairs")
+        parts = page.locator("main > *").evaluate_all("parts => parts.map(part => part.id)")
+        figures = "figure-1", "figure-3", "figure-4", "classes", "curves"
+        assert parts == ["tables", *figures, "claims", "not-run"]
+        assert page.locator(".verdict").all_inner_texts()[1] == "too few pairs"
+        for absent in ("Table 3. Domain-agnostic adaptation", "IDA beats DANN in the agnostic"):
+            assert absent in page.text_content("#not-run") and absent not in page.inner_text("main")
         pictures = {"figure-1": 2, "figure-3": 2 + 4, "figure-4": 3 * 4, "curves": 2}
         for section, count in pictures.items():
             assert page.locator(f"#{section} img:visible").count() == count
@@ -84,6 +88,9 @@ def test_an_unlabelled_study_of_feature_files_gets_what_can_be_had(studies):
     text = page.read_text(encoding="utf-8")
     assert "No target labels, so no accuracy" in text and "t-SNE of source by class" in text
     assert "t-SNE of auto by class" in text and "Grad-CAM of" not in text
+    assert re.findall(r'<section id="(.+?)"', text) == ["tables", "figure-3", "curves"]
+    assert re.findall(r'href="#(.+?)"', text) == ["tables", "figure-3", "curves"]
+    assert "<li>Grad-CAM: needs a task of images" in text
     assert plotted(page, "colored.csv") == [["P", "method", "accuracy"]]
 
 
