@@ -1,29 +1,24 @@
 """Both domains' features in one plane, by t-SNE, and its pictures."""
 
-import colorsys
 from collections.abc import Sequence
+from colorsys import hls_to_rgb
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw
+from PIL import Image
 from pydantic import BaseModel
 
 POINTS_A_DOMAIN = 300
 DOMAIN_COLOURS = {"source": "#2f6fba", "target": "#e8833a"}
 
-_CLASS_COLOURS = (
-    *("#4e79a7", "#f28e2b", "#e15759", "#59c1c4", "#59a14f"),
-    *("#edc948", "#b07aa1", "#ff9da7", "#9c755f", "#79706e"),
-)
-_SIDE, _OVERSAMPLING = 440, 3
-
 
 def class_colour(number: int) -> str:
-    if number < len(_CLASS_COLOURS):
-        return _CLASS_COLOURS[number]
+    from matplotlib import colormaps, colors
+
+    if number < 10:
+        return colors.to_hex(colormaps["tab10"](number))
     # Steps of the golden ratio keep any number of hues apart.
-    channels = colorsys.hls_to_rgb(number * 0.618034 % 1, 0.35 + 0.15 * (number % 3), 0.65)
-    return "#" + bytes(round(255 * channel) for channel in channels).hex()
+    return colors.to_hex(hls_to_rgb(number * 0.618034 % 1, 0.35 + 0.15 * (number % 3), 0.65))
 
 
 def project(features: ArrayLike, seed: int = 0) -> list[tuple[float, float]]:
@@ -58,14 +53,16 @@ class Embedding(BaseModel):
 
     def _picture(self, colours: Sequence[str]) -> Image.Image:
         """Rings for the source, and dots for the target."""
-        side = _SIDE * _OVERSAMPLING
-        picture, radius = Image.new("RGB", (side, side), "white"), side / 110
-        draw = ImageDraw.Draw(picture)
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+        from matplotlib.figure import Figure
+
+        canvas = FigureCanvasAgg(Figure(figsize=(4.4, 4.4), dpi=100, facecolor="white"))
+        axes = canvas.figure.add_axes((0.04, 0.04, 0.92, 0.92), xlim=(0, 1), ylim=(1, 0))
         # In a mixed order, so that neither domain hides the other.
-        for row in np.random.default_rng(0).permutation(len(self.points)):
-            centre = [side * (0.04 + 0.92 * value) for value in self.points[row]]
-            if row < self.source_count:
-                draw.circle(centre, radius, outline=colours[row], width=4)
-            else:
-                draw.circle(centre, radius, colours[row], "white", width=2)
-        return picture.reduce(_OVERSAMPLING)
+        rows = np.random.default_rng(0).permutation(len(self.points))
+        (x, y), edges = np.array(self.points)[rows].T, np.array(colours)[rows]
+        faces = np.where(rows < self.source_count, "none", edges)
+        axes.scatter(x, y, s=24, facecolors=faces, edgecolors=edges, linewidths=1, clip_on=False)
+        axes.set_axis_off()
+        canvas.draw()
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

@@ -121,6 +121,8 @@ def _as_grid(batch: Tensor) -> Tensor | None:
 
 
 def _map(logit: Tensor, trace: list[Tensor]) -> NDArray[np.float32]:
+    # Captum's LayerGradCam gives the same map on a ResNet, but must be told the layer, and on a
+    # transformer it sums over the patches and leaves no map.
     for tensor in reversed(trace):
         (gradient,) = torch.autograd.grad(logit, tensor, retain_graph=True, materialize_grads=True)
         slopes, activations = _as_grid(gradient), _as_grid(tensor.detach())
