@@ -25,12 +25,16 @@ def find_device(name: str) -> torch.device:
     return device
 
 
+def _cpu_has(feature: str) -> bool:
+    return torch.cpu.get_capabilities().get(feature, False)
+
+
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
     if precision != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and _cpu_has("avx512_bf16")
 
 
 def resident(values: Tensor, device: torch.device) -> Tensor:
@@ -59,7 +63,7 @@ def fast_products() -> Iterator[None]:
     """
     products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = products.fp32_precision
-    if torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported():
+    if _cpu_has("avx512_bf16") and not _cpu_has("amx_tile"):
         products.fp32_precision = "bf16"
     try:
         yield

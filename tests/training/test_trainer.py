@@ -13,7 +13,13 @@ from ida.methods import Method, MethodSettings, TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
 from ida.models.network import Network
 from ida.training.batches import shuffled_rows
-from ida.training.devices import explaining_out_of_memory, fast_products, find_device, seeded
+from ida.training.devices import (
+    explaining_out_of_memory,
+    fast_products,
+    find_device,
+    seeded,
+    uses_bfloat16,
+)
 from ida.training.optimisers import Optimisers
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
@@ -113,6 +119,18 @@ def test_fast_products_keep_float32_accuracy_and_the_callers_setting():
     # Rounding the factors to bfloat16 would give errors of about 0.1.
     assert (product - first.double() @ second.double()).abs().max() < 1e-3
     assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+@pytest.mark.parametrize(
+    ("features", "bfloat16", "one_dnn"),
+    [("neon", False, False), ("avx512_bf16", True, True), ("avx512_bf16 amx_tile", True, False)],
+)
+def test_the_processor_decides_precision_and_kernel(monkeypatch, features, bfloat16, one_dnn):
+    capabilities = dict.fromkeys(features.split(), True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert uses_bfloat16("auto", CPU) == bfloat16
+    with fast_products():
+        assert (torch.backends.mkldnn.matmul.fp32_precision == "bf16") == one_dnn
 
 
 @pytest.mark.parametrize(("name", "message"), [("gpu", "Unknown device"), ("cuda:99", "has no")])
