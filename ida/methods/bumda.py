@@ -28,12 +28,12 @@ class BumdaSettings(DannSettings):
     """The weight of the gap between the domains' mean uncertainties, as a share of the ramp."""
 
 
-def adaptive_weights(doubt: Tensor, threshold: float) -> Tensor:
-    return (-doubt).exp() * (doubt <= threshold)
+def adaptive_weights(entropies: Tensor, threshold: float) -> Tensor:
+    return (-entropies).exp() * (entropies <= threshold)
 
 
-def uncertainty_gap(doubt: Tensor) -> Tensor:
-    source, target = doubt.view(2, -1).mean(1)
+def uncertainty_gap(entropies: Tensor) -> Tensor:
+    source, target = entropies.view(2, -1).mean(1)
     return (source - target).square()
 
 
@@ -57,12 +57,14 @@ class Bumda(Method[BumdaSettings]):
         predicted = log_mean_probabilities(source / settings.class_temperature)
         # With the classifier held still, which could otherwise close the gap by growing unsure.
         held = sampled_logits(features, weight.detach(), bias.detach(), masks)
-        doubt = uncertainty(held / settings.uncertainty_temperature)
+        entropies = uncertainty(held / settings.uncertainty_temperature)
 
         opposed = reverse_gradient(features, settings.reversal * strength)
-        rows = domain_losses(self.discriminator(torch.cat([opposed, doubt.detach()[:, None]], 1)))
+        rows = domain_losses(
+            self.discriminator(torch.cat([opposed, entropies.detach()[:, None]], 1))
+        )
         return {
             "class": F.nll_loss(predicted, batch.source_labels),
-            "domain": domain_mean(rows, adaptive_weights(doubt.detach(), settings.threshold)),
-            "uncertainty": settings.matching * strength * uncertainty_gap(doubt),
+            "domain": domain_mean(rows, adaptive_weights(entropies.detach(), settings.threshold)),
+            "uncertainty": settings.matching * strength * uncertainty_gap(entropies),
         }

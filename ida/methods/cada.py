@@ -31,11 +31,11 @@ def aleatoric_loss(logits: Tensor, variance: Tensor, labels: Tensor, passes: int
     return F.nll_loss(log_mean_probabilities(samples), labels)
 
 
-def attention(features: Tensor, doubt: Tensor, slope: Tensor) -> Tensor:
+def attention(features: Tensor, uncertainties: Tensor, slope: Tensor) -> Tensor:
     """(1 - U) times a softmax over the units that lower U; `slope` is dU/df."""
     relevance = -features * slope
     shares = relevance.masked_fill(relevance <= 0, -1000).softmax(1)
-    return ((1 - doubt[:, None]) * shares).clamp(0, 1)
+    return ((1 - uncertainties[:, None]) * shares).clamp(0, 1)
 
 
 class Cada(Method[CadaSettings]):
@@ -60,9 +60,9 @@ class Cada(Method[CadaSettings]):
         hidden = self.discriminator(probe)
         masks = dropout_masks(self.settings.passes, hidden)
         samples = sampled_logits(hidden, head.weight, head.bias, masks)
-        doubt = uncertainty(with_noise(samples, self.domain_variance(hidden)))
-        (slope,) = torch.autograd.grad(doubt.sum(), probe)
-        return features * (1 + attention(probe.detach(), doubt.detach(), slope))
+        uncertainties = uncertainty(with_noise(samples, self.domain_variance(hidden)))
+        (slope,) = torch.autograd.grad(uncertainties.sum(), probe)
+        return features * (1 + attention(probe.detach(), uncertainties.detach(), slope))
 
     def losses(self, batch: Batch, progress: float) -> Losses:
         weight, passes = self.settings.aleatoric, self.settings.passes

@@ -16,5 +16,5 @@ def domain_mean(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def entropy_weights(logits: Tensor) -> Tensor:
-    """1 + exp(-H(p)): 2 for a certain row, and towards 1 for a doubtful one. No gradient."""
+    """1 + exp(-H(p)): 2 for a certain row, and towards 1 for an uncertain one. No gradient."""
     return 1 + (-entropy(logits.detach().float())).exp()
