@@ -26,14 +26,9 @@ DOMAINS: tuple[str, ...] = (
 )
 
 
-def fetch(reference: str, workspace: Workspace) -> Path:
-    """The folder of a built-in domain under `workspace.raw`, complete and verified."""
-    return _fetched(reference, workspace)[0]
-
-
 def catalog_domain(reference: str, workspace: Workspace) -> Domain:
     dataset, _, name = reference.partition("/")
-    files = _fetched(reference, workspace)[1]
+    files = _fetched(reference, workspace)
     entries = [(path, relative.partition("/")[0]) for relative, path in files.items()]
     if dataset == "office-caltech10":
         entries = [(path, label.replace("backpack", "back_pack")) for path, label in entries]
@@ -41,8 +36,8 @@ def catalog_domain(reference: str, workspace: Workspace) -> Domain:
     return Domain(name, samples_of(entries))
 
 
-def _fetched(reference: str, workspace: Workspace) -> tuple[Path, dict[str, str]]:
-    """The domain's folder, and its files by `<class>/<file>`."""
+def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
+    """The domain's files by `<class>/<file>`, complete and verified."""
     if reference not in DOMAINS:
         raise DataError(unknown_name("built-in domain", reference, DOMAINS))
     name = reference.partition("/")[2]
@@ -65,7 +60,7 @@ def _fetched(reference: str, workspace: Workspace) -> tuple[Path, dict[str, str]
             f"'{folder}' should hold the {count:,} images of {reference}, but has {fault}. "
             "Delete that folder, and it is fetched again."
         )
-    return folder, files
+    return files
 
 
 def _holds_anything(folder: Path) -> bool:

@@ -16,14 +16,6 @@ def published_rows(experiment: str, data: str | None) -> dict[str, Cells]:
     return _tables().get((experiment, data), {})
 
 
-def published_average(method: str, experiment: str = "one-to-one") -> float | None:
-    """A method's mean target accuracy: on Office-31, or on Office-Caltech10 for `agnostic` and
-    `generalization`. None where the paper does not list it."""
-    data = "office31" if experiment == "one-to-one" else "office-caltech10"
-    row = published_rows(experiment, data).get("ida" if method == "ida/fc7" else method)
-    return float(row[AVERAGE, "target_accuracy"]) if row else None
-
-
 @cache
 def _tables() -> dict[tuple[str, str | None], dict[str, Cells]]:
     tables = {}

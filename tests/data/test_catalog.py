@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from ida.data import downloads
-from ida.data.catalog import catalog_domain, fetch
+from ida.data.catalog import catalog_domain
 from ida.data.checks import validate
 from ida.data.digits import write_digits
 from ida.data.domain import pool
@@ -63,7 +63,8 @@ def write_files(folder, files):
 
 
 def fetched(workspace):
-    folder = fetch(DSLR, workspace) / "images"
+    catalog_domain(DSLR, workspace)
+    folder = workspace.raw / DSLR / "images"
     return {f.relative_to(folder).as_posix(): f.read_bytes() for f in folder.glob("*/*")}
 
 
@@ -123,7 +124,7 @@ def test_a_cut_transfer_resumes_or_starts_afresh(site, workspace, ranges):
     site.offer(tar_of(FILES))
     site.cut, site.ranges = True, ranges
     with pytest.raises(DataError, match="incomplete"):
-        fetch(DSLR, workspace)
+        catalog_domain(DSLR, workspace)
     assert not (workspace.raw / DSLR).exists()
     site.cut = False
     assert fetched(workspace) == FILES
@@ -134,7 +135,7 @@ def test_when_all_fail_each_cause_and_the_place_for_the_files_are_named(site, wo
     site.offer(None, b" <!DOCTYPE html>", tar_of(FILES)[:9000], tar_of(FILES | {"pen/b.jpg": b"x"}))
     causes = r"(?s)/0: 404.*/1: it is a web page.*/2: it is damaged.*/3: it does not hold"
     with pytest.raises(DataError, match=causes) as refusal:
-        fetch(DSLR, workspace)
+        catalog_domain(DSLR, workspace)
     assert f"class folders in '{workspace.raw / DSLR}'" in str(refusal.value)
     assert not list(workspace.raw.iterdir())
 
@@ -144,7 +145,7 @@ def test_when_all_fail_each_cause_and_the_place_for_the_files_are_named(site, wo
 def test_unsafe_names_are_refused(site, workspace, tmp_path, pack, name):
     site.offer(pack({name.format(tmp_path): b"x"} | FILES))
     with pytest.raises(DataError, match="unsafe name"):
-        fetch(DSLR, workspace)
+        catalog_domain(DSLR, workspace)
     assert not list(tmp_path.rglob("out.jpg"))
 
 
@@ -174,7 +175,8 @@ def test_local_copies_come_before_downloads(
 
 def test_a_changed_copy_is_refused_and_kept(site, workspace):
     site.offer(tar_of(FILES))
-    file = fetch(DSLR, workspace) / "images/pen/b.jpg"
+    catalog_domain(DSLR, workspace)
+    file = workspace.raw / DSLR / "images/pen/b.jpg"
     file.write_bytes(b"edited")
     with pytest.raises(DataError, match="other names or content"):
         catalog_domain(DSLR, workspace)
@@ -188,7 +190,7 @@ def test_a_changed_copy_is_refused_and_kept(site, workspace):
 def test_two_processes_download_once(site, workspace):
     site.offer(tar_of(FILES))
     context = multiprocessing.get_context("fork")
-    workers = [context.Process(target=fetch, args=(DSLR, workspace)) for _ in range(2)]
+    workers = [context.Process(target=catalog_domain, args=(DSLR, workspace)) for _ in range(2)]
     for worker in workers:
         worker.start()
     for worker in workers:
@@ -199,7 +201,7 @@ def test_two_processes_download_once(site, workspace):
 
 def test_an_unknown_reference_gets_the_nearest(workspace):
     with pytest.raises(DataError, match="Did you mean 'office31/webcam'"):
-        fetch("office31/webcams", workspace)
+        catalog_domain("office31/webcams", workspace)
 
 
 def test_digits_are_seeded_and_fill_the_frame_alike(workspace, tmp_path):
@@ -234,7 +236,8 @@ def test_caltech_is_found_under_caltech_256s_folder_names(shared_data, workspace
         number = next(folder.iterdir()).name[:3]
         shutil.copytree(folder, workspace.raw / "256_ObjectCategories" / f"{number}.other-name")
     write_files(workspace.raw / "256_ObjectCategories", {"001.ak47/001_0001.jpg": b""})
-    assert len(list(fetch("office-caltech10/caltech", workspace).glob("mug/*"))) == 87
+    samples = catalog_domain("office-caltech10/caltech", workspace).samples
+    assert sum(sample.label == "mug" for sample in samples) == 87
 
 
 @pytest.mark.parametrize(
@@ -250,4 +253,4 @@ def test_office_home_is_known_by_its_real_names(shared_data, workspace, name, co
     folder = workspace.raw / "office-home" / name / "Drill"
     next(folder.iterdir()).rename(folder / "renamed.jpg")
     with pytest.raises(DataError, match="other names"):
-        fetch(f"office-home/{name.lower()}", workspace)
+        catalog_domain(f"office-home/{name.lower()}", workspace)

@@ -2,7 +2,7 @@ from statistics import mean
 
 import pytest
 
-from ida.report.published import AVERAGE, published_average, published_rows
+from ida.report.published import AVERAGE, published_rows
 from ida.report.table_text import as_latex, as_markdown
 from ida.report.tables import Line, Table, result_tables, seconds_table
 
@@ -61,8 +61,6 @@ def test_the_published_cells_add_up_to_the_published_averages():
         own = {task: float(c.split()[0]) for (task, m), c in row.items() if m == "target_accuracy"}
         # The paper's own averages are off by up to a quarter of a point.
         assert own.pop(AVERAGE) == pytest.approx(mean(own.values()), abs=0.25)
-    assert published_average("ida") == published_average("ida/fc7") == 82.6
-    assert (published_average("dada", "agnostic"), published_average("dada")) == (89.8, None)
 
 
 def test_seconds_are_averaged_for_each_method_and_experiment():
