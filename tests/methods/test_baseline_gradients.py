@@ -171,3 +171,17 @@ def test_gcan_exports_the_graph_of_one_node():
     expected = logits + method.graph_classifier(method.convolution(features))
     method.export()  # folding must not touch the method's own classifier
     torch.testing.assert_close(method.export()(INPUTS)[1], expected)
+
+
+def test_without_batch_norm_or_reversal_dann_has_the_gradient_of_source_only():
+    def gradient(name, **settings):
+        torch.manual_seed(0)
+        network = Network(nn.Sequential(nn.Linear(6, 6)), 6, 2, "linear")
+        batch = Batch(torch.randn(16, 6).double(), torch.arange(8) % 2, torch.arange(8))
+        method, _ = find_method(name)
+        losses = method(method.settings_type(**settings), network).double().losses(batch, 0.5)
+        gradients = torch.autograd.grad(sum(losses.values()), list(network.parameters()))
+        return torch.cat([part.flatten() for part in gradients])
+
+    torch.testing.assert_close(gradient("dann", reversal=0), gradient("source"), atol=1e-12, rtol=0)
+    assert (gradient("dann") - gradient("source")).abs().max() > 1e-4

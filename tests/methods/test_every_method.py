@@ -1,6 +1,7 @@
 """What every built-in method owes its users, through the real trainer."""
 
 from dataclasses import fields
+from functools import cache
 
 import numpy as np
 import pytest
@@ -31,10 +32,12 @@ def shifted_problem(class_count=3, rows=60):
     return TrainingSet(source, labels, target), target_labels
 
 
-def trainer(name, data, *, seed=0, encoder=nn.Sequential, width=WIDTH, **settings):
+def trainer(
+    name, data, *, seed=0, encoder=nn.Sequential, width=WIDTH, bottleneck="batch-norm", **settings
+):
     method, _ = find_method(name)
     torch.manual_seed(seed)
-    network = Network(encoder(), width, int(data.source_labels.max()) + 1)
+    network = Network(encoder(), width, int(data.source_labels.max()) + 1, bottleneck)
     training = TrainingSettings(**{"steps": 10, "batch_size": 8, **settings})
     return Trainer(method(method.settings_type(), network), data, training, seed)
 
@@ -50,11 +53,36 @@ def same(first, second):
     return all(value.equal(theirs[key]) for key, value in first.state_dict().items())
 
 
+@cache
+def accuracy_across_the_boundary(name, shift, learning_rate):
+    """Two classes at -2 and 2 on one axis. The target moves along it, and far along another."""
+    torch.manual_seed(0)
+    labels = torch.arange(200) % 2
+    source, target = 0.3 * torch.randn(2, 200, WIDTH)
+    source[:, 0] += 4 * labels - 2
+    target[:, 0] += 4 * labels - 2 + shift
+    target[:, 1] += 4
+    # BatchNorm over both domains would undo this shift with no help from the method.
+    settings = {"steps": 100, "batch_size": 16, "learning_rate": learning_rate}
+    method = trained(name, TrainingSet(source, labels, target), bottleneck="linear", **settings)
+    return (outputs(method.export(), target).logits.argmax(1) == labels).float().mean().item()
+
+
 @every_method
-def test_learns_a_shifted_problem(name):
+def test_learns_the_classes(name):
     data, target_labels = shifted_problem()
     logits = outputs(trained(name, data, steps=40, batch_size=16).export(), data.target).logits
     assert (logits.argmax(1) == target_labels).float().mean() >= 0.95
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "source"])
+def test_beats_source_only_on_a_shift_that_crosses_its_boundary(name):
+    # No one rate suits every method's default weights.
+    assert any(
+        accuracy_across_the_boundary(name, *case)
+        > accuracy_across_the_boundary("source", *case) + 0.035
+        for case in ((1.8, 0.02), (2.0, 0.01))
+    )
 
 
 @every_method
@@ -96,7 +124,10 @@ def test_training_has_no_place_for_a_target_label():
 def test_every_method_but_source_only_learns_from_the_target(name):
     data, _ = shifted_problem()
     moved = TrainingSet(data.source, data.source_labels, data.target.flip(1))
-    first, second = (trained(name, d, steps=4).network.bottleneck[0] for d in (data, moved))
+    # Without BatchNorm, the target can reach the weights only through the method's losses.
+    # Some methods read only confident target samples, so the classifier needs time to get there.
+    settings = {"steps": 40, "learning_rate": 0.04, "bottleneck": "linear"}
+    first, second = (trained(name, d, **settings).export() for d in (data, moved))
     assert same(first, second) == (name == "source")
 
 
