@@ -43,10 +43,11 @@ def _through_auto(source: Labelled, target: Labelled) -> Measured:
 def _office(copies: int) -> Measured:
     """amazon to dslr and webcam pooled, which is all of Office-31; copies get a little noise."""
     runs = plan_study("office", {"experiments": "one-to-one", "device": "cpu"}).runs
-    run = next(planned.run for planned in runs if planned.task.name == "amazon->webcam")
-    dslr = next(planned.run.target for planned in runs if planned.task.name == "amazon->dslr")
+    planned = next(planned for planned in runs if planned.task.name == "amazon->webcam")
+    run, webcam = planned.run, planned.target
+    dslr = next(planned.target for planned in runs if planned.task.name == "amazon->dslr")
     generator, sides = np.random.default_rng(0), []
-    for domain in (run.source, pool([run.target, dslr])):
+    for domain in (run.source, pool([webcam, dslr])):
         x = np.tile(run.inputs(domain).numpy(), (copies, 1))
         x *= 1 + 0.1 * generator.standard_normal(x.shape, np.float32)
         sides.append((x, np.tile(domain.class_numbers(run.classes), copies)))

@@ -62,7 +62,7 @@ def overhead() -> list[Case]:
         def tracked(how_many: int) -> None:
             study = f"round-{next(names)}"
             for run in runs[:how_many]:
-                execute(run, study, "amazon->webcam")
+                execute(run, run.target, study, "amazon->webcam")
             shutil.rmtree(workspace.runs)
 
         tracked(1)  # imports MLflow and creates its database, which a study does once

@@ -16,7 +16,7 @@ from ida.studies.analyses import ANALYSIS_VERSION
 from ida.studies.plan import Plan
 from ida.studies.results import Row
 
-REPORT_VERSION = 1
+REPORT_VERSION = 2
 """Raise it when the same runs come to give another report: it is then written again."""
 
 _PLOTS = {

@@ -41,7 +41,7 @@ PINNED = json.loads(Path(__file__).with_name("pinned_losses.json").read_text())
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_pinned_losses(name):
-    """If these change, raise the method's version or TRAINER_VERSION, and pin them again."""
+    """If these change, raise the method's version or the trainer's, and pin them again."""
     history = trainer_for(find_method(name)[0]).fit()
     last = {term: points[-1][1] for term, points in history.losses.items()}
     assert last == pytest.approx(PINNED[name], rel=5e-3, abs=2e-4)
