@@ -1,4 +1,5 @@
 # `dvc repro` runs the study that params.yaml names. docs/studies.md describes each stage.
+# DVC stores and replaces only what lies in reports/${study}. Other commands share data/ and mlruns/.
 vars:
   - studies: {}
 
@@ -19,7 +20,7 @@ stages:
     deps: [pipelines/scans, ida/data, ida/models, ida/studies]
     outs:
       - data/raw: {cache: false, persist: true}
-      - reports/${study}/stages/download.json: {cache: false}
+      - reports/${study}/stages/download.json
 
   validate:
     cmd: python -m pipelines.stages validate
@@ -27,7 +28,7 @@ stages:
       - ida/data
       - reports/${study}/stages/download.json
     outs:
-      - reports/${study}/stages/validate.json: {cache: false}
+      - reports/${study}/stages/validate.json
 
   colour:
     cmd: python -m pipelines.stages colour
@@ -37,7 +38,7 @@ stages:
       - reports/${study}/stages/validate.json
     outs:
       - data/colored: {cache: false, persist: true}
-      - reports/${study}/stages/colour.json: {cache: false}
+      - reports/${study}/stages/colour.json
 
   features:
     cmd: python -m pipelines.stages features
@@ -46,7 +47,7 @@ stages:
       - reports/${study}/stages/colour.json
     outs:
       - data/features: {cache: false, persist: true}
-      - reports/${study}/stages/features.json: {cache: false}
+      - reports/${study}/stages/features.json
 
   train:
     cmd: python -m pipelines.stages train
@@ -57,7 +58,9 @@ stages:
       - reports/${study}/stages/download.json
       - reports/${study}/stages/features.json
     outs:
-      - reports/${study}/stages/train.json: {cache: false}
+      - reports/${study}/stages/train.json
+      # It persists, so that the stage finds the runs that `dvc pull` brought.
+      - reports/${study}/trained: {persist: true}
 
   analyse:
     cmd: python -m pipelines.stages analyse
@@ -65,25 +68,29 @@ stages:
       - params.yaml:
     deps:
       - ida/analysis
+      - ida/studies
       - reports/${study}/stages/download.json
       - reports/${study}/stages/train.json
+      - reports/${study}/trained
     outs:
-      - reports/${study}/results.csv: {cache: false}
+      - reports/${study}/results.csv
     metrics:
-      - reports/${study}/metrics.json: {cache: false}
+      - reports/${study}/metrics.json
 
   report:
     cmd: python -m pipelines.stages report
+    params:
+      - params.yaml:
     deps:
       - ida/report
       - reports/${study}/stages/train.json
       - reports/${study}/results.csv
     outs:
-      - reports/${study}/report.html: {cache: false}
-      - reports/${study}/summary.md: {cache: false}
-      - reports/${study}/tables.md: {cache: false}
-      - reports/${study}/tables.tex: {cache: false}
-      - reports/${study}/plots: {cache: false}
+      - reports/${study}/report.html
+      - reports/${study}/summary.md
+      - reports/${study}/tables.md
+      - reports/${study}/tables.tex
+      - reports/${study}/plots
 
 plots:
   - reports/${study}/plots/accuracy.csv:

@@ -4,8 +4,40 @@ format: 1
 # paper, or one of your own below. `make run STUDY=office` sets it.
 study: quickstart
 
-# Settings that win over the study's own, such as `steps: 1000`, `seeds: [0]` or `ida: {margin: 5}`.
-overrides: {}
+# Settings that win over the study's own, such as `steps: 1000` or `seeds: [0]`. An empty one, or
+# `inherit`, changes nothing: it is listed so that `dvc exp run -S overrides.steps=1000` finds it.
+overrides:
+  experiments:
+  tasks:
+  methods:
+  seeds:
+  workers:
+  backbone:
+  weights: inherit
+  cut: inherit
+  bottleneck:
+  holdout:
+  steps:
+  batch_size:
+  learning_rate:
+  pretrained_rate:
+  bias_rate:
+  momentum:
+  nesterov:
+  weight_decay:
+  augment:
+  precision:
+  compile:
+  device:
+  ida:
+    layer:
+    consistency:
+    beta:
+    margin:
+    reversal:
+    learn_gate:
+    certainty:
+    hidden:
 
 # Your own studies. docs/studies.md has an example.
 studies: {}

@@ -9,10 +9,12 @@ from collections.abc import Callable
 
 from ida.console import as_command, log
 from ida.files import write_json, write_text
+from ida.runs.train import finished
 from ida.studies import preparation, results
 from ida.studies.definition import read_params
 from ida.studies.plan import Plan, plan_study
 from ida.workspace import Workspace
+from pipelines.snapshot import restore_snapshot, write_snapshot
 
 
 def download(plan: Plan) -> object:
@@ -31,7 +33,11 @@ def features(plan: Plan) -> object:
 
 
 def train(plan: Plan) -> object:
-    log.info("%d runs, %d of them new.", len(plan.runs), results.train_all(plan))
+    # A run that `dvc pull` brought is not new, though MLflow has yet to list it.
+    new = {planned.run.key for planned in plan.runs if not finished(planned.run)}
+    results.train_all(plan)
+    log.info("%d runs, %d of them new.", len(plan.runs), len(new))
+    write_snapshot(plan)
     return {planned.name: planned.run.key for planned in plan.runs}
 
 
@@ -73,6 +79,7 @@ def run_stage(name: str) -> None:
     # DVC wants each declared folder to exist, even where a study puts nothing in it.
     for folder in (workspace.raw, workspace.colored, workspace.root / "data/features"):
         folder.mkdir(parents=True, exist_ok=True)
+    restore_snapshot(plan)  # any stage may be the first to run after `dvc pull`
     if (output := STAGES[name](plan)) is not None:
         write_json(workspace.reports(plan.name) / "stages" / f"{name}.json", output)
 

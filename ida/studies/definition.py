@@ -91,6 +91,16 @@ class Params(Section):
             raise ValueError(f"this release reads up to format {PARAMS_FORMAT}. Upgrade ida")
         return number
 
+    @field_validator("overrides")
+    @classmethod
+    def _given(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """`dvc exp run -S` sets only keys that the file has, so it lists some with no value."""
+        # For these two, null is a value.
+        unset = {"cut": "inherit", "weights": "inherit"}
+        if isinstance(own := values.get("ida"), dict):
+            values = {**values, "ida": {k: v for k, v in own.items() if v is not None} or None}
+        return {k: v for k, v in values.items() if "." in k or v != unset.get(k)}
+
     def find(self, name: str) -> Study:
         if name in self.studies:
             return self.studies[name]

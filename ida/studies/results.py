@@ -69,13 +69,19 @@ def rows_of(planned: PlannedRun) -> list[Row]:
 
 
 def write_results(plan: Plan) -> list[Row]:
-    """Write `results.csv`, and `metrics.json` with the means for `dvc metrics`."""
+    """Write `results.csv`, and `metrics.json` with the means for `dvc metrics`: the accuracy, and
+    the label-free score of the tasks that have none."""
     rows = [row for planned in plan.runs for row in rows_of(planned)]
     folder = plan.workspace.reports(plan.name)
     write_csv(folder / "results.csv", Row._fields, rows)
     metrics: dict[str, dict[str, float]] = defaultdict(dict)
     for (experiment, method), cells in _by_task(rows, "target_accuracy").items():
         metrics[experiment][method] = round(mean(map(mean, cells.values())), 2)
+    labelled = {(row.experiment, row.task) for row in rows if row.metric == "target_accuracy"}
+    others = (row for row in rows if (row.experiment, row.task) not in labelled)
+    for (experiment, method), cells in _by_task(others, SELECTION_SCORE).items():
+        score = round(mean(map(mean, cells.values())), 4)
+        metrics[f"{experiment}/{SELECTION_SCORE}"][method] = score
     write_json(folder / "metrics.json", metrics)
     return rows
 

@@ -7,7 +7,14 @@ import sys
 from pathlib import Path
 from statistics import mean
 
+import numpy as np
 import pytest
+
+import ida
+from ida.analysis.scores import SELECTION_SCORE
+from ida.studies.plan import plan_study
+from ida.studies.results import train_all
+from ida.workspace import Workspace
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -18,12 +25,20 @@ def project(tmp_path):
     for name in ("ida", "pipelines"):
         shutil.copytree(CHECKOUT / name, tmp_path / name)
     (tmp_path / ".dvc").mkdir()
-    for name in ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", ".dvc/config"):
+    for name in ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore"):
         shutil.copy(CHECKOUT / name, tmp_path / name)
-    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    for name in ("config", ".gitignore"):
+        shutil.copy(CHECKOUT / ".dvc" / name, tmp_path / ".dvc")
+    git(tmp_path, "init")
+    git(tmp_path, "config user.name test")
+    git(tmp_path, "config user.email test@localhost")
     yield tmp_path
     shutil.rmtree(tmp_path / "data", ignore_errors=True)
     shutil.rmtree(tmp_path / "mlruns", ignore_errors=True)
+
+
+def git(project, command):
+    return subprocess.check_output(["git", *command.split()], cwd=project, text=True)
 
 
 def dvc(project, command, succeeds=True):
@@ -67,10 +82,76 @@ def test_quickstart_shows_the_gain_and_repeats_no_work(project):
     assert stored == pytest.approx(means["ida"], abs=0.01)
     dvc(project, "plots show")
     assert "ida-plus" in (project / "dvc_plots/index.html").read_text()
+    assert "A  dvc.lock" in git(project, "status --porcelain")
 
-    (project / "params.yaml").write_text("study: quickstart\noverrides: {steps: 2, workers: 1}\n")
-    again = dvc(project, "repro train")
-    assert "Running stage 'train'" in again and "Running stage 'features'" not in again
+
+LAB = """studies:
+  lab:
+    domains: {lab: lab.npz, field: field.npz, wild: wild.npz}
+    settings: {batch_size: 16, workers: 1}
+    experiments: [{tasks: [lab->field, lab->wild], methods: [source], seeds: [0]}]
+"""
+
+
+def contents(folder, *names):
+    files = (file for name in names for file in (folder / name).rglob("*") if file.is_file())
+    return {file.relative_to(folder): file.read_bytes() for file in files}
+
+
+def test_experiments_keep_their_metrics_and_a_clone_pulls_the_models(
+    project, blobs, tmp_path_factory, monkeypatch
+):
+    source, target = blobs
+    for name, domain in (("lab", source), ("field", target)):
+        np.savez(project / name, x=domain.vectors, y=[sample.label for sample in domain.samples])
+    np.savez(project / "wild", x=target.vectors + 1)
+    params = (project / "params.yaml").read_text().replace("study: quickstart", "study: lab")
+    (project / "params.yaml").write_text(params.replace("studies: {}\n", LAB))
+    remote, clone = tmp_path_factory.mktemp("remote"), tmp_path_factory.mktemp("clone")
+    dvc(project, f"remote add --default store {remote}")
+    git(project, "add .")
+    git(project, "commit -m start")
+
+    dvc(project, "exp run --name idle -S overrides.steps=1 -S overrides.learning_rate=1e-6")
+    idle = contents(project, "reports")
+    (accuracy,) = (float(row["value"]) for row in results(project, "lab"))
+    _, score = (float(row["value"]) for row in results(project, "lab", SELECTION_SCORE))
+    second = dvc(
+        project, "exp run --name busy -S overrides.steps=40 -S overrides.learning_rate=.01"
+    )
+    assert "2 runs, 2 of them new" in second and "Running stage 'features'" not in second
+    (busy,) = (float(row["value"]) for row in results(project, "lab"))
+    assert busy > accuracy + 10
+    rows = {
+        row["Experiment"]: row for row in csv.DictReader(dvc(project, "exp show --csv").split("\n"))
+    }
+    for name, steps, expected in (("idle", "1", accuracy), ("busy", "40", busy)):
+        assert rows[name]["overrides.steps"] == steps
+        assert float(rows[name]["one-to-one.source"]) == pytest.approx(expected, abs=0.01)
+    assert float(rows["idle"][f"one-to-one/{SELECTION_SCORE}.source"]) == pytest.approx(score)
+
+    monkeypatch.chdir(project)
+    ida.adapt("lab.npz", "field.npz", method="source", steps=2, register=True)
+    shared = contents(project, "data", "mlruns")
+    dvc(project, "exp apply idle")
+    assert contents(project, "reports") == idle
+    git(project, "add .")
+    git(project, "commit -m idle")
+    dvc(project, "push")
+    dvc(project, "pull --force")
+    assert contents(project, "data", "mlruns") == shared
+
+    git(project, f"clone . {clone}")
+    dvc(clone, "pull")
+    assert contents(clone, "reports") == idle
+    models = list(clone.glob("reports/lab/trained/data/runs/*/model"))
+    assert [ida.load(model).classes for model in models] == [source.classes] * 2
+    assert "Running stage 'train'" not in dvc(clone, "repro")
+    assert not git(clone, "status --porcelain")
+    # Each run has its own time in its record, so one that was trained again would differ.
+    train_all(plan_study(workspace=Workspace(clone)))
+    pulled = contents(clone / "reports/lab/trained", "data/runs")
+    assert pulled.items() <= contents(clone, "data/runs").items()
 
 
 def test_a_users_study_notices_new_images_and_stops_on_bad_ones(project, example, draw_domain):

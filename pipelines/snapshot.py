@@ -1,0 +1,68 @@
+"""A study's finished runs, as a folder of their own for DVC to store.
+
+DVC replaces an output whole, so `data/runs`, which every command shares, cannot be one. The
+snapshot is laid out as a project is, and so `ida.load` opens its models where they lie.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ida.files import atomic
+from ida.models.saved import read_card
+from ida.runs.record import RunFolder
+from ida.studies.plan import Plan
+from ida.workspace import Workspace
+
+
+def write_snapshot(plan: Plan) -> None:
+    """The plan's runs, the candidates that they selected among, and their frozen backbones."""
+    runs = (run for p in plan.runs for run in (p.run, *p.run.candidates.values()))
+    folders = {run.folder for run in runs}
+    backbones = {name for folder in folders for name in read_card(folder.model).frozen_files}
+    with atomic(_snapshot_of(plan).root) as draft:
+        snapshot = Workspace(draft)
+        for folder in folders:
+            _link_run(folder, snapshot.runs / folder.path.name)
+        for name in backbones:
+            _link(plan.workspace.backbones / name, snapshot.backbones / name)
+
+
+def restore_snapshot(plan: Plan) -> None:
+    """Add what the project lacks. A run that is finished here, or under way, stays as it is."""
+    snapshot, workspace = _snapshot_of(plan), plan.workspace
+    for file in snapshot.backbones.glob("*.safetensors"):
+        if not (workspace.backbones / file.name).exists():
+            _link(file, workspace.backbones / file.name)
+    for record in snapshot.runs.glob("*/record.json"):
+        stored, own = RunFolder(record.parent), RunFolder(workspace.runs / record.parent.name)
+        if not own.record() and stored.record():
+            with suppress(Timeout), FileLock(own.path / ".lock", blocking=False):
+                _link_run(stored, own.path)
+                own.checkpoint.unlink(missing_ok=True)
+
+
+def _snapshot_of(plan: Plan) -> Workspace:
+    return Workspace(plan.workspace.reports(plan.name) / "trained")
+
+
+def _link_run(folder: RunFolder, destination: Path) -> None:
+    # The record marks a run as finished, so it goes last.
+    for file in sorted(folder.path.rglob("*"), key=lambda file: file.name == "record.json"):
+        relative = file.relative_to(folder.path)
+        # Notes come and go with later stages, and would change the snapshot of the same runs.
+        passing = relative.parts[0].startswith((".", "notes")) or file == folder.checkpoint
+        if file.is_file() and not passing:
+            _link(file, destination / relative)
+
+
+def _link(file: Path, destination: Path) -> None:
+    with atomic(destination) as draft:
+        try:
+            # DVC may have checked out a symbolic link, which `dvc gc` would leave dangling.
+            os.link(file.resolve(), draft)
+        except OSError:
+            shutil.copyfile(file, draft)
