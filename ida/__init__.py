@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ida.api.adaptation import Adaptation, adapt
+    from ida.api.cleaning import clean
     from ida.api.estimator import AdaptiveClassifier
     from ida.api.loading import load
     from ida.errors import IdaError
     from ida.models.saved import Model
 
-__all__ = ["Adaptation", "AdaptiveClassifier", "IdaError", "Model", "adapt", "load"]
+__all__ = ["Adaptation", "AdaptiveClassifier", "IdaError", "Model", "adapt", "clean", "load"]
 
 _HOMES = {
     "Adaptation": "ida.api.adaptation",
@@ -21,6 +22,7 @@ _HOMES = {
     "IdaError": "ida.errors",
     "Model": "ida.models.saved",
     "adapt": "ida.api.adaptation",
+    "clean": "ida.api.cleaning",
     "load": "ida.api.loading",
 }
 

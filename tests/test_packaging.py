@@ -21,6 +21,7 @@ def run(*command, cwd):
     [
         ("import ida", "torch numpy"),
         ("import ida.cli", "torch numpy mlflow pydantic"),
+        ("from ida import clean", "torch numpy mlflow pydantic"),
         ("import ida.training.trainer, ida.methods.ida_plus", "mlflow sklearn pandas transformers"),
     ],
 )

@@ -3,6 +3,7 @@
 import typer
 
 from ida.cli import own_data, studies
+from ida.cli.clean import clean
 from ida.cli.explain import explain
 from ida.cli.shipping import export, promote
 from ida.console import as_command
@@ -17,6 +18,7 @@ app = typer.Typer(
 for command in (
     *(own_data.adapt, own_data.predict, own_data.check, explain, export, promote),
     *(studies.study, studies.methods, studies.colored),
+    clean,
 ):
     app.command()(command)
 

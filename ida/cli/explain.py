@@ -24,7 +24,7 @@ def explain(
         raise SettingsError(f"--out '{out}' is a file, or lies under one. Name a folder.")
 
     from ida.analysis.grad_cam import grad_cam
-    from ida.api import load
+    from ida.api.loading import load
     from ida.data.classes import class_key
     from ida.data.images import checked_size
     from ida.files import atomic
