@@ -16,7 +16,7 @@ from ida.errors import ModelError, unknown_name
 from ida.files import atomic, digest_of, write_json
 from ida.tracking.entries import Entry
 from ida.tracking.relocation import database
-from ida.tracking.serving import MODEL_FOLDER, write_servable
+from ida.tracking.serving import MODEL_FOLDER, VERSION_FOLDER, write_servable, write_version
 from ida.tracking.store import client, moved_uri, tracking_uri, unless_missing
 from ida.workspace import Workspace
 
@@ -64,10 +64,13 @@ def add_candidate(
                 servable = Path(scratch) / _ARTIFACT
                 write_servable(folder, servable, dict(tags), workspace.backbones)
                 write_json(servable / _SEEN, {"format": 1, "digests": sorted(shortened(seen))})
-                entry.log_folder(servable, _ARTIFACT)
-            run_id = entry.run_id
-            source = f"{store.get_run(run_id).info.artifact_uri}/{_ARTIFACT}"
-            number = str(store.create_model_version(name, source, run_id, dict(tags)).version)
+                # A run may be a version of several models, and each knows its own address.
+                artifact, run_id = f"{_ARTIFACT}-{digest_of(name)[:8]}", entry.run_id
+                entry.log_folder(servable, artifact)
+                source = f"{store.get_run(run_id).info.artifact_uri}/{artifact}"
+                number = str(store.create_model_version(name, source, run_id, dict(tags)).version)
+                write_version(servable, f"models:/{name}/{number}")
+                entry.log_folder(servable / VERSION_FOLDER, f"{artifact}/{VERSION_FOLDER}")
         if str(model.aliases.get(CHAMPION)) != number:
             store.set_registered_model_alias(name, CANDIDATE, number)
     return f"models:/{name}/{number}"

@@ -261,6 +261,8 @@ def test_the_http_answer(release, version):
         request = {"dataframe_records": [{"image": cell} for cell in cells]}
     expected = ida.load(address).predict_proba(inputs)
     answers = http_answers(address, request)
+    added = [] if version == "released" else ["model_version"]
+    assert list(answers[0]) == ["label", "confidence", "probabilities", *added]
     assert [answer["label"] for answer in answers] == [CLASSES[n] for n in expected.argmax(1)]
     assert_same([answer["confidence"] for answer in answers], expected.max(1))
     assert_same([[answer["probabilities"][c] for c in CLASSES] for answer in answers], expected)

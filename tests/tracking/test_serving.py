@@ -1,5 +1,6 @@
 import base64
 import csv
+import json
 import os
 import shutil
 import signal
@@ -108,6 +109,8 @@ def test_the_champion_answers_as_the_trained_model_does(shipped):
     ):
         answers = requests.post(url, timeout=120, **request).json()["predictions"]
         assert [answer["label"] for answer in answers] == ["upright", "flat"]
+        assert list(answers[0]) == ["label", "confidence", "probabilities", "model_version"]
+        assert {answer["model_version"] for answer in answers} == {f"models:/{NAME}/1"}
         found = [[answer["probabilities"][name] for name in champion.classes] for answer in answers]
         np.testing.assert_allclose(found, champion.predict_proba(images), rtol=1e-3)
 
@@ -132,6 +135,49 @@ def test_what_is_no_image_gets_400_and_the_server_lives(shipped):
     refusal = requests.post(url, json=records(encoded(b"not an image")), timeout=120)
     assert "it is not a JPEG, PNG" in refusal.json()["message"]
     assert requests.post(url, json=records(encoded(image.read_bytes())), timeout=120).ok
+
+
+@pytest.mark.parametrize("depth", [70, 400, 950, 100_000])
+def test_deeply_nested_json_gets_400(shipped, depth):
+    nest, headers = "[" * depth + "]" * depth, {"Content-Type": "application/json"}
+    for body in (nest, f'{{"inputs": {nest}}}', f'{{"dataframe_records": [{{"image": {nest}}}]}}'):
+        assert requests.post(shipped[0], body, headers=headers, timeout=120).status_code == 400
+
+
+def test_on_request_a_bad_image_fails_alone(shipped):
+    url, _, images, _, _ = shipped
+
+    def answers(*cells, **params):
+        done = requests.post(url, json={**records(*cells), "params": params}, timeout=120)
+        return json.loads(done.text, parse_constant=pytest.fail)["predictions"]
+
+    upright, flat = (encoded(image.read_bytes()) for image in images)
+    text, cut = encoded(b"not an image"), encoded(images[0].read_bytes()[:200])
+    mixed = answers(text, upright, cut, flat, skip_unreadable=True)
+    assert mixed[1::2] == [{**answer, "error": None} for answer in answers(upright, flat)]
+    assert "it is not a JPEG" in mixed[0]["error"] and "damaged" in mixed[2]["error"]
+    assert [mixed[0][key] for key in ("label", "confidence", "probabilities")] == [None] * 3
+    assert mixed[0]["model_version"] == f"models:/{NAME}/1"
+    assert answers(text, skip_unreadable=True) == mixed[:1]
+
+
+def test_the_documented_requests_work(shipped, example, tmp_path, monkeypatch, capsys):
+    url, _, (upright, _), _, _ = shipped
+
+    def documented(name):
+        return example("docs/serving.md", name).replace("http://127.0.0.1:5001/invocations", url)
+
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    shutil.copy(upright, "photos/a.png")
+    Path("photos/b.txt").write_text("not an image")
+    exec(documented("python"), {})
+    assert capsys.readouterr().out.startswith("a.png upright\nb.txt Cannot read the image")
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    shutil.copy(upright, "photo.jpg")
+    answer = json.loads(subprocess.check_output(["sh", "-c", documented("curl")]))
+    assert answer["predictions"][0]["label"] == "upright"
 
 
 def test_the_mlflow_model_has_a_signature_and_no_pickle(shipped):
@@ -163,6 +209,15 @@ def test_a_model_of_feature_files_takes_vectors(blobs, tmp_path):
     assert served.predict(blobs[1].vectors)["label"].tolist() == result.model.predict(blobs[1])
     with pytest.raises(MlflowException, match="NaN"):
         served.predict(np.full((1, 8), np.nan))
+    mixed = served.predict([[np.inf] * 8, blobs[1].vectors[0]], {"skip_unreadable": True})
+    assert mixed["label"].tolist() == [None, result.model.predict(blobs[1])[0]]
+    assert "NaN or infinity" in mixed["error"][0]
+
+    # The same run under a second name leaves the first version its own address.
+    register(result, "study", "task", "other")
+    for address in ("models:/lab-to-field/1", "models:/other/1"):
+        served = _load_pyfunc(model_folder(address, run.workspace))
+        assert set(served.predict(blobs[1].vectors)["model_version"]) == {address}
 
 
 def test_a_model_of_cached_features_carries_its_backbone(draw_domain, tmp_path, monkeypatch):
