@@ -3,12 +3,18 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_LINE = 4000
+
 
 class IdaError(Exception):
     """A fault whose message names its cause and its fix."""
 
+    def __str__(self) -> str:
+        # Messages quote their input, which can be of any length.
+        return "\n".join(shortened(line, _LONGEST_LINE) for line in super().__str__().split("\n"))
 
-class DataError(IdaError):
+
+class DataError(IdaError, ValueError):
     """Images, lists, tables or feature files cannot be used as they are."""
 
 
@@ -24,9 +30,14 @@ class TrainingError(IdaError):
     """Training cannot go on, and would fail the same way again."""
 
 
+def shortened(text: str, most: int = 200) -> str:
+    """Without its middle, where it is too long: a path or a message says most at its ends."""
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[-(most // 2) :]}"
+
+
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> str:
     """Word the refusal of a name, with the nearest valid one."""
-    choices = sorted(valid)
+    name, choices = shortened(name), sorted(valid)
     nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.3)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(choices) or 'none'}."

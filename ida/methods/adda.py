@@ -6,12 +6,13 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from ida.methods.base import Batch, Losses, Method, MethodSettings, Phase, TrainingSet
 from ida.methods.parts import domain_losses, mlp
 from ida.models.network import Network
+from ida.validation import Width
 
 
 class AddaSettings(MethodSettings):
@@ -19,7 +20,7 @@ class AddaSettings(MethodSettings):
     """The share of the steps that train the source model; the rest adapt."""
     imitation: NonNegativeFloat = 0.1
     """The weight of the target encoder's loss. No label holds that encoder, so keep it small."""
-    hidden: PositiveInt = 256
+    hidden: Width = 256
     """Units in each of the discriminator's two hidden layers."""
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from ida.methods.base import Batch, Losses, Method
@@ -13,10 +13,11 @@ from ida.methods.dropout import dropout_masks, log_mean_probabilities, sampled_l
 from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
 from ida.methods.weighting import domain_mean
 from ida.models.network import Network
+from ida.validation import Passes
 
 
 class BumdaSettings(DannSettings):
-    passes: PositiveInt = 12
+    passes: Passes = 12
     """Dropout samples of the classifier in a step."""
     class_temperature: PositiveFloat = 1.8
     """Softens the predictions in the class loss."""

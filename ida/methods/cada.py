@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ida.methods.base import Batch, Losses, Method
@@ -10,10 +10,11 @@ from ida.methods.dann import DannSettings
 from ida.methods.dropout import dropout_masks, log_mean_probabilities, sampled_logits, uncertainty
 from ida.methods.parts import mlp, ramp, reverse_gradient
 from ida.models.network import Network
+from ida.validation import Passes
 
 
 class CadaSettings(DannSettings):
-    passes: PositiveInt = 10
+    passes: Passes = 10
     """Samples of dropout and of logit noise in a step."""
     aleatoric: NonNegativeFloat = 0.2
     """The weight of the two losses under logit noise of a learned variance."""

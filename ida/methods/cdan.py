@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ida.methods.base import Batch, Losses, Method
@@ -12,12 +11,13 @@ from ida.methods.dann import DannSettings
 from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
 from ida.methods.weighting import domain_mean, entropy_weights
 from ida.models.network import Network
+from ida.validation import Width
 
 
 class CdanSettings(DannSettings):
-    hidden: PositiveInt = 256
+    hidden: Width = 256
     """Units in the discriminator's second hidden layer."""
-    multilinear: PositiveInt = 32
+    multilinear: Width = 32
     """Units in its first, which reads the whole outer product and so sets a step's cost."""
     entropy: bool = False
     """CDAN+E: certain rows count for more in the domain loss."""

@@ -7,7 +7,7 @@ import math
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ida.methods.base import Batch, Losses, Method
@@ -15,12 +15,13 @@ from ida.methods.dann import DannSettings
 from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
 from ida.methods.vectors import standardised
 from ida.models.network import Network
+from ida.validation import Width
 
 _CRITIC_BOUND = 5.0
 
 
 class DadaSettings(DannSettings):
-    branch_width: PositiveInt = 64
+    branch_width: Width = 64
     """Units in the domain-specific part, and in the class-irrelevant one."""
     information: NonNegativeFloat = 0.01
     """How hard the invariant part and the other two shed their mutual information."""

@@ -1,17 +1,18 @@
 """DANN: learn features that do not reveal their domain."""
 
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 
 from ida.methods.base import Batch, Losses, Method, MethodSettings
 from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
 from ida.models.network import Network
+from ida.validation import Width
 
 
 class DannSettings(MethodSettings):
     reversal: NonNegativeFloat = 1.0
     """Scales the reversed gradient, not the loss, so the discriminator still learns at 0."""
-    hidden: PositiveInt = 256
+    hidden: Width = 256
     """Units in each of the discriminator's two hidden layers."""
 
 

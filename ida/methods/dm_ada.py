@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from ida.methods.base import Adam, Batch, Losses, Method, MethodSettings, Phase
 from ida.methods.parts import mlp
 from ida.methods.vectors import standardised
 from ida.models.network import Network
+from ida.validation import Width
 
 _NOISE = 16
 
@@ -28,7 +29,7 @@ class DmAdaSettings(MethodSettings):
     """The weight, for the encoder, of passing decoded target and mixed rows as source."""
     gan_rate: PositiveFloat = 5e-4
     """Adam's rate for the decoder and the discriminator."""
-    hidden: PositiveInt = 64
+    hidden: Width = 64
     """Units in each hidden layer of the decoder and of the discriminator."""
 
 

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ida.methods.base import Batch, Losses
@@ -12,12 +12,13 @@ from ida.methods.mstn import Mstn, MstnSettings
 from ida.methods.parts import ramp, squared_distances
 from ida.methods.weighting import weighted_mean
 from ida.models.network import Network
+from ida.validation import Width
 
 
 class GcanSettings(MstnSettings):
-    scores: PositiveInt = 32
+    scores: Width = 32
     """Structure scores for each image; their inner products are the graph's edges."""
-    graph_width: PositiveInt = 64
+    graph_width: Width = 64
     """Units that the graph convolution adds to the features."""
     triplet: NonNegativeFloat = 1.0
     """The weight of the triplet loss on the source's structure scores."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ida.errors import SettingsError
@@ -18,6 +18,7 @@ from ida.models.backbones import CUTS
 from ida.models.inference import evaluating
 from ida.models.names import Cut
 from ida.models.network import Network
+from ida.validation import Width
 
 Consistency = Literal["features", "l1p", "l2p", "kl"]
 
@@ -37,7 +38,7 @@ class IdaSettings(MethodSettings):
     """False fixes the gate at 0.5."""
     certainty: bool = True
     """False weights all samples alike."""
-    hidden: PositiveInt = 256
+    hidden: Width = 256
     """Units in each hidden layer of the gate and the discriminator."""
 
     def check(self, cut: Cut) -> None:

@@ -1,12 +1,13 @@
 """MDD: a second classifier agrees on the source and disagrees on the target; features resist."""
 
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from ida.methods.base import Batch, Losses, Method, MethodSettings
 from ida.methods.parts import mlp, ramp, reverse_gradient
 from ida.models.network import Network
+from ida.validation import Width
 
 
 class MddSettings(MethodSettings):
@@ -14,7 +15,7 @@ class MddSettings(MethodSettings):
     """gamma: the weight of agreeing on the source, against 1 for disagreeing on the target."""
     reversal: NonNegativeFloat = 0.1
     """The reversed gradient, as a share of the ramp."""
-    hidden: PositiveInt = 256
+    hidden: Width = 256
     """Units in the second classifier's hidden layer."""
 
 
