@@ -15,10 +15,17 @@ ImageSource = str | Path | IO[bytes] | Image.Image
 
 TINTS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0)}
 MAX_PIXELS = 120_000_000
+MAX_SIDE = 100_000
+"""Resizing takes memory by the length of a side, however few the pixels are."""
 
 # Pillow knows more, among them PostScript, which it hands to an outside program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_NOT_DECODED = {".heic": "HEIC", ".heif": "HEIC", ".dcm": "DICOM", ".dicom": "DICOM"}
 _TOO_LARGE = f"it is past the limit of {MAX_PIXELS:,} pixels; scale it down"
+
+
+class _TooLong(Exception):
+    """Its arguments are the image's width and height."""
 
 
 class UnreadableImage(DataError):
@@ -65,18 +72,30 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
                     raise Image.DecompressionBombError
                 if not image.width * image.height:
                     raise ValueError("no pixels")
+                if max(image.size) > MAX_SIDE:
+                    raise _TooLong(*image.size)
                 yield image
     # Decoders raise nearly every kind of error on damaged files.
     except Exception as error:
         name = f"'{source}'" if isinstance(source, str | Path) else "the image"
-        raise UnreadableImage(name, _reason(error)) from error
+        raise UnreadableImage(name, _reason(error, source)) from error
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: Exception, source: ImageSource) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_LARGE
+    if isinstance(error, _TooLong):
+        width, height = error.args
+        return (
+            f"it is {width:,} by {height:,} pixels, past the limit of {MAX_SIDE:,} a side; crop it"
+        )
     if isinstance(error, UnidentifiedImageError):
-        return "it is not a JPEG, PNG, WebP, TIFF, BMP, GIF, PPM or AVIF image; convert it"
+        suffix = Path(source).suffix.lower() if isinstance(source, str | Path) else ""
+        if suffix in _NOT_DECODED:
+            return f"{_NOT_DECODED[suffix]} files are not decoded; convert it to PNG or JPEG"
+        return (
+            "it is not a JPEG, PNG, WebP, TIFF, BMP, GIF, PPM, AVIF or JPEG 2000 image; convert it"
+        )
     if isinstance(error, FileNotFoundError):
         return "the file is missing"
     if isinstance(error, OSError) and error.strerror:

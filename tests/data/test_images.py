@@ -23,6 +23,7 @@ def saved(image, format, **options):
     ("mode", "value", "format", "expected"),
     [
         *[("RGB", ORANGE, format, ORANGE) for format in ("JPEG", "PNG", "WEBP", "TIFF", "BMP")],
+        ("RGB", ORANGE, "JPEG2000", ORANGE),
         ("P", ORANGE, "GIF", ORANGE),
         ("P", ORANGE, "PNG", ORANGE),
         ("1", 1, "PNG", WHITE),
@@ -68,12 +69,20 @@ def test_a_large_jpeg_decodes_at_reduced_size_but_a_callers_image_is_left_alone(
         assert mine.size == (256, 256)
 
 
-@pytest.mark.parametrize("height", [MAX_PIXELS // 10_000 + 1, 100_000])
-def test_the_pixel_limit_is_refused_from_the_header_alone(height):
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [
+        ((10_000, MAX_PIXELS // 10_000 + 1), "limit of 120,000,000 pixels"),
+        ((10_000, 100_000), "limit of 120,000,000 pixels"),
+        ((100_000_000, 1), "100,000,000 by 1 pixels, past the limit of 100,000 a side"),
+        ((1, 100_001), "limit of 100,000 a side"),
+    ],
+)
+def test_the_size_limits_are_refused_from_the_header_alone(size, message):
     png = saved(Image.new("1", (1, 1)), "PNG").getvalue()
-    header = b"IHDR" + struct.pack(">II", 10_000, height) + png[24:29]
+    header = b"IHDR" + struct.pack(">II", *size) + png[24:29]
     claimed = png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
-    with pytest.raises(DataError, match="limit of 120,000,000 pixels"):
+    with pytest.raises(DataError, match=message):
         open_image(io.BytesIO(claimed))
 
 
@@ -91,6 +100,13 @@ def test_whatever_is_not_a_readable_image_is_a_data_error(tmp_path):
     ]:
         with pytest.raises(DataError, match=reason):
             open_image(source)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.HEIC", "HEIC"), ("a.dcm", "DICOM")])
+def test_a_format_that_is_not_decoded_is_named(tmp_path, name, kind):
+    (tmp_path / name).write_bytes(bytes(200))
+    with pytest.raises(DataError, match=f"{kind} files are not decoded; convert"):
+        open_image(tmp_path / name)
 
 
 def test_a_tint_is_grey_times_the_colour():
