@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,2})?")
@@ -10,7 +11,14 @@ _SEPARATORS = re.compile(r"(?<=[^\d ]) (?=\S)|(?<=\d) (?=[^\d ])")
 
 
 def is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
+    # Python refuses to convert thousands of digits.
+    return len(text) <= 300 and _NUMBER.fullmatch(text) is not None
+
+
+def pair_off(pairs: Iterable[tuple[object, object]]) -> bool:
+    """Whether two ways to name classes agree one to one."""
+    distinct = set(pairs)
+    return len(distinct) == len({a for a, _ in distinct}) == len({b for _, b in distinct})
 
 
 def class_order(name: str) -> tuple[bool, float, str]:

@@ -1,23 +1,26 @@
 """Finding the images in a folder, and the classes that its subfolders name."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ida.console import log, progress_bar
+from ida.console import progress_bar
 from ida.data.domain import Sample
-from ida.data.wording import quoted
+from ida.data.splits import class_level
+from ida.data.wording import name_as_text
 from ida.errors import DataError
 from ida.files import cached_digest, digest_of
 
 # HEIC cannot be decoded. It is here so that such photos are reported and not passed over.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".ppm", ".pgm", ".avif", ".heic", ".heif"),
+    *(".ppm", ".pgm", ".avif", ".heic", ".heif", ".jp2", ".j2k", ".jpx", ".jpf", ".j2c", ".jpc"),
 )
+MOST_LEVELS = 32
+_MOST_VISITS = 100
 _CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 Entry = tuple[str, str | None]
 """An image's path and its class."""
@@ -39,36 +42,53 @@ def visible(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
+def files_under(
+    folder: Path, above: tuple[Path, ...] = (), levels: int | None = None
+) -> Iterator[tuple[str, ...]]:
+    """Each file's path from `folder`, in parts, at most `levels` folders down.
+
+    Links are followed, but not in circles.
+    """
+    visits: Counter[Path] = Counter()
+
+    def walk(parts: tuple[str, ...], above: tuple[Path, ...]) -> Iterator[tuple[str, ...]]:
+        place = folder.joinpath(*parts)
+        real = place.resolve()
+        if any(seen.is_relative_to(real) for seen in above):
+            return
+        visits[real] += 1
+        if len(parts) > MOST_LEVELS:
+            raise DataError(
+                f"'{folder}' nests folders more than {MOST_LEVELS} deep, under '{parts[0]}'. "
+                "Remove those, or name the folder that holds the images."
+            )
+        if visits[real] > _MOST_VISITS:
+            raise DataError(
+                f"Links under '{folder}' lead to '{real}' in more than {_MOST_VISITS} ways. "
+                "Remove the links that repeat it."
+            )
+        for entry in visible(place):
+            if not os.path.isdir(entry):
+                yield (*parts, entry.name)
+            elif levels is None or len(parts) < levels:
+                yield from walk((*parts, entry.name), (*above, real))
+
+    return walk((), above)
+
+
 def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """Each image's path from `folder`, in parts. Links are followed, but not in circles."""
-    real = folder.resolve()
-    if any(seen.is_relative_to(real) for seen in above):
-        return
-    for entry in visible(folder):
-        if os.path.isdir(entry):
-            for parts in images_under(folder / entry.name, (*above, real)):
-                yield (entry.name, *parts)
-        elif is_image_name(entry.name):
-            yield (entry.name,)
+    return (parts for parts in files_under(folder, above) if is_image_name(parts[-1]))
 
 
 def folder_entries(folder: Path) -> list[Entry]:
+    return entries_of(folder, list(images_under(folder)))
+
+
+def entries_of(folder: Path, images: Sequence[tuple[str, ...]]) -> list[Entry]:
     """Label each image by the first level of folders that is not a wrapper."""
-    images = list(images_under(folder))
-    level = 0
-    while True:
-        names = sorted({parts[level] for parts in images if len(parts) > level + 1})
-        nested = any(len(parts) > level + 2 for parts in images)
-        splits = len(names) > 1 and {name.lower() for name in names} <= _SPLITS
-        if splits:
-            log.info("'%s': %s are read as parts of one domain.", folder, quoted(names))
-        elif names != ["images"] and not (len(names) == 1 and nested):
-            break
-        level += 1
-    return [
-        (os.path.join(folder, *parts), parts[level] if len(parts) > level + 1 else None)
-        for parts in images
-    ]
+    level = class_level(folder, images)
+    labels = (name_as_text(parts[level]) if len(parts) > level + 1 else None for parts in images)
+    return [(os.path.join(folder, *p), label) for p, label in zip(images, labels, strict=True)]
 
 
 def samples_of(entries: Iterable[Entry]) -> tuple[Sample, ...]:

@@ -1,18 +1,22 @@
-"""From what a user names (a folder, list, table or feature file) to a domain."""
+"""From what a user names (a folder, archive, list, table or feature file) to a domain."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from ida.data.archives import archive_stem, unpacked
+from ida.data.contents import read_folder
 from ida.data.domain import Domain, pool
-from ida.data.folders import folder_entries, is_image_name, samples_of
+from ida.data.folders import is_image_name, samples_of
 from ida.data.matching import match_domains
+from ida.data.summary import describe
 from ida.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, listed_entries
 from ida.data.vectors import FEATURE_SUFFIXES, from_arrays, read_features
+from ida.data.wording import name_as_text
 from ida.errors import DataError
 
-__all__ = ["from_arrays", "match_domains", "read_domain", "read_images"]
+__all__ = ["describe", "from_arrays", "match_domains", "read_domain", "read_images"]
 
 _DOMAIN_SUFFIXES = LIST_SUFFIXES + TABLE_SUFFIXES + FEATURE_SUFFIXES
 
@@ -22,10 +26,12 @@ def read_domain(
 ) -> Domain:
     """Read a domain with whatever labels it has. `root` replaces the start of listed paths."""
     place = _existing(path)
-    name = name or _name_of(place)
+    name = name or name_as_text(_name_of(place))
     suffix = place.suffix.lower()
     if place.is_dir():
-        domain = Domain(name, samples_of(folder_entries(place)))
+        domain = Domain(name, samples_of(read_folder(place)))
+    elif archive_stem(place):
+        domain = Domain(name, samples_of(read_folder(unpacked(place))))
     elif suffix in FEATURE_SUFFIXES:
         domain = replace(read_features(place), name=name)
     elif suffix in _DOMAIN_SUFFIXES:
@@ -33,8 +39,9 @@ def read_domain(
         domain = Domain(name, samples_of(listed_entries(place, base)))
     else:
         raise DataError(
-            f"'{place}' is not a domain. Give a folder of images, a list (.txt), a table (.csv) "
-            "or a feature file (.npz, .mat); unpack an archive, and save a workbook as CSV."
+            f"'{place}' is not a domain. Give a folder of images, an archive (.zip, .tar.gz), "
+            "a list (.txt), a table (.csv, .jsonl) or a feature file (.npz, .mat); unpack any "
+            "other archive, and save a workbook as CSV."
         )
     if not len(domain):
         raise DataError(
@@ -51,16 +58,19 @@ def read_images(paths: Iterable[str | Path], *, root: str | Path | None = None) 
         place = Path(os.path.expanduser(path))
         # A missing image stays, to be listed with the other unreadable ones.
         if not os.path.isdir(place) and (
-            is_image_name(place.name)
-            or (os.path.isfile(place) and place.suffix.lower() not in _DOMAIN_SUFFIXES)
+            is_image_name(place.name) or (os.path.isfile(place) and not _is_domain_file(place))
         ):
-            domains.append(Domain(place.name, samples_of([(str(place), None)])))
+            domains.append(Domain(name_as_text(place.name), samples_of([(str(place), None)])))
         else:
             domains.append(read_domain(path, root=root))
     if not domains:
         raise DataError("No images were given. Name image files, folders, lists or tables.")
     name = domains[0].name if len(domains) == 1 else "images"
     return replace(pool(domains).unlabelled(), name=name)
+
+
+def _is_domain_file(place: Path) -> bool:
+    return place.suffix.lower() in _DOMAIN_SUFFIXES or archive_stem(place) is not None
 
 
 def _existing(path: str | Path) -> Path:
@@ -75,5 +85,5 @@ def _existing(path: str | Path) -> Path:
 def _name_of(place: Path) -> str:
     full = Path(os.path.abspath(place))
     if not place.is_dir():
-        return full.stem
+        return archive_stem(full) or full.stem
     return full.parent.name if full.name == "images" else full.name

@@ -3,10 +3,12 @@
 import difflib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 
 from ida.console import log
 from ida.data.classes import class_key
 from ida.data.domain import Domain, pool, require_one_kind
+from ida.data.numbering import numbering_warning
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 
@@ -37,6 +39,10 @@ def match_domains(sources: Sequence[Domain], targets: Sequence[Domain]) -> tuple
             f"The source '{source.name}' has only one class, '{source.classes[0]}', but at least "
             f"two classes are needed. {_HOW_TO_LABEL}"
         )
+    # Before matching, which may refuse the target for this very cause.
+    for one, other in permutations([*sources, *targets], 2):
+        if warning := numbering_warning(one, other):
+            log.warning("%s", warning)
     target = pool([_matched_target(domain, spelling) for domain in targets])
     _note_gaps(source, target)
     return source, target

@@ -1,6 +1,9 @@
 """Domains of feature vectors: from arrays, and from NumPy and MATLAB files."""
 
 import hashlib
+import math
+import struct
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ida.data.archives import require_modest_growth, unpacked_size
 from ida.data.classes import class_name
 from ida.data.domain import Domain, Sample
 from ida.data.wording import counted, quoted
@@ -17,6 +21,8 @@ FEATURE_SUFFIXES = (".npz", ".npy", ".mat")
 
 _FEATURE_KEYS = ("features", "feas", "fts", "fea", "x", "embeddings", "data")
 _LABEL_KEYS = ("labels", "label", "y", "gnd", "targets", "target")
+_MOST_SPARSE_VALUES = 2**29
+_MATLAB_COMPRESSED = 15
 
 
 def from_arrays(name: str, vectors: ArrayLike, labels: ArrayLike | None = None) -> Domain:
@@ -52,10 +58,20 @@ def _load(file: Path) -> dict[str, Any]:
         if file.suffix.lower() == ".mat":
             from scipy.io import loadmat
 
+            _require_modest_matlab(file)
             return {k: v for k, v in loadmat(file).items() if not k.startswith("__")}
         with file.open("rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
-            return {"features": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return {"features": loaded}
+            require_modest_growth(file, unpacked_size(loaded.zip))
+            # NumPy gives a member that is no array as bytes.
+            return {k: v for k, v in loaded.items() if isinstance(v, np.ndarray)}
+    except DataError as error:
+        raise DataError(
+            f"Cannot read the feature file '{file}': {error}. If it is sound, save it without "
+            "compression: numpy.savez, or save(..., '-v6') in MATLAB."
+        ) from error
     # Both readers raise many kinds of error on damaged files.
     except Exception as error:
         fix = (
@@ -67,7 +83,28 @@ def _load(file: Path) -> dict[str, Any]:
         raise DataError(f"Cannot read the feature file '{file}' ({cause}). {fix}") from error
 
 
+def _require_modest_matlab(file: Path) -> None:
+    """Count what the variables unpack to. SciPy lists their shapes, but not those in a cell."""
+    size = 0
+    with file.open("rb") as stream:
+        order = {b"IM": "<", b"MI": ">"}.get(stream.read(128)[126:])
+        while order and len(tag := stream.read(8)) == 8:
+            kind, length = struct.unpack(f"{order}II", tag)
+            end, unpacker = stream.tell() + length, zlib.decompressobj()
+            while kind == _MATLAB_COMPRESSED and (
+                block := stream.read(min(2**14, end - stream.tell()))
+            ):
+                size += len(unpacker.decompress(block))
+                require_modest_growth(file, size)
+            stream.seek(end)
+
+
 def _table(name: str, vectors: Any) -> NDArray[np.float32]:
+    if hasattr(vectors, "toarray") and math.prod(vectors.shape) > _MOST_SPARSE_VALUES:
+        raise DataError(
+            f"The sparse features of '{name}' have the shape {vectors.shape}, past the limit of "
+            f"{_MOST_SPARSE_VALUES:,} values. Reduce their columns, as TruncatedSVD does."
+        )
     try:
         values = np.asarray(vectors.toarray() if hasattr(vectors, "toarray") else vectors)
         if np.iscomplexobj(values):

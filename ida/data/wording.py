@@ -1,15 +1,27 @@
 """Lists of names and files, as messages show them."""
 
+import os
 from collections.abc import Sequence
+
+from ida.errors import shortened
+
+
+def name_as_text(name: str) -> str:
+    """A file's name that can be saved and printed: a byte that is not UTF-8 reads `\\xe9`."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def quoted(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(f"'{name}'" for name in names[:most]) + more
+    return ", ".join(f"'{printable(shortened(name))}'" for name in names[:most]) + more
 
 
 def indented(lines: Sequence[str], most: int | None = None) -> str:
-    shown = list(lines[:most])
+    shown = [printable(line) for line in lines[:most]]
     if len(shown) < len(lines):
         shown.append(f"and {len(lines) - len(shown)} more")
     return "".join(f"\n  {line}" for line in shown)

@@ -3,8 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.io import savemat
+from scipy.sparse import coo_array
 
-from ida.data.inputs import from_arrays, read_domain, read_images
+from ida.data import archives
+from ida.data.inputs import describe, from_arrays, read_domain, read_images
 from ida.errors import DataError
 from ida.files import file_digest
 
@@ -66,8 +68,8 @@ def test_a_changed_file_gets_a_new_digest(tree):
 
 
 def test_what_is_no_domain_is_refused(tree):
-    folder = tree("photos", "a.zip")
-    for path, message in [("gone", "does not exist"), ("a.zip", "unpack"), (".", "is empty")]:
+    folder = tree("photos", "a.rar")
+    for path, message in [("gone", "does not exist"), ("a.rar", "unpack"), (".", "is empty")]:
         with pytest.raises(DataError, match=message):
             read_domain(folder / path)
 
@@ -128,6 +130,43 @@ def test_damaged_feature_files(tmp_path, name):
     (tmp_path / name).write_text("not features")
     with pytest.raises(DataError, match="Cannot read the feature file"):
         read_domain(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.mat"])
+def test_a_feature_file_may_not_unpack_far_beyond_its_size(tmp_path, monkeypatch, name):
+    def save(features, other):
+        if name.endswith("npz"):
+            np.savez_compressed(tmp_path / name, X=features, other=other)
+        else:
+            cells = np.array([other, 0], object)
+            savemat(tmp_path / name, {"X": features, "other": cells}, do_compression=True)
+
+    monkeypatch.setattr(archives, "_ALWAYS_ALLOWED_BYTES", 1000)
+    save(VECTORS, np.random.default_rng(0).random(1000))
+    assert read_domain(tmp_path / name).vectors.tolist() == VECTORS.tolist()
+    save(VECTORS, np.zeros(2**18))
+    with pytest.raises(DataError, match=r"100 times its own size.*without compression"):
+        read_domain(tmp_path / name)
+
+
+def test_a_sparse_table_is_refused_before_it_is_made_dense():
+    with pytest.raises(DataError, match="limit of 536,870,912 values"):
+        from_arrays("words", coo_array((10**6, 10**6)))
+
+
+def test_an_error_about_data_is_a_value_error():
+    with pytest.raises(ValueError, match="NaN"):
+        from_arrays("a", [[np.nan]])
+
+
+def test_a_description_counts_each_class(tree):
+    folder = tree("photos", "mug/a.jpg", "mug/b.jpg", "pen/c.jpg", "d.jpg")
+    domain = read_domain(folder)
+    assert describe(domain) == "4 images, 2 classes: mug (2), pen (1); 1 without a label"
+    assert describe(domain.take([3])) == "1 image, 1 class: pen (1)"
+    assert describe(from_arrays("a", VECTORS)) == "3 rows, no labels"
+    many = from_arrays("a", np.zeros((72, 1)), np.arange(72))
+    assert describe(many).endswith(", 68 (1), 69 (1) and 2 more")
 
 
 def test_real_decaf_features(shared_data):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ida.data.classes import class_key
-from ida.data.domain import Domain
+from ida.data.domain import Domain, Sample
 from ida.data.inputs import from_arrays, match_domains
 from ida.errors import DataError
 
@@ -70,3 +70,37 @@ def test_sides_are_pooled_and_each_target_is_judged_alone(notices):
 def test_mismatches_name_their_cause(source, target, message):
     with pytest.raises(DataError, match=message):
         match_domains([source], [target])
+
+
+def numbered(folders, labels):
+    """Numbered class folders, and a list of images that lie elsewhere."""
+    in_folders = tuple(Sample(f"lab/{name}/a.png", "", str(name)) for name in folders)
+    listed = tuple(Sample("field/a.png", "", str(label)) for label in labels)
+    return Domain("lab", in_folders), Domain("field", listed)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_numbered_folders_beside_a_lists_numbers_get_a_warning(notices, order):
+    source, target = numbered(range(11), range(11))[::order]
+    match_domains([source], [target])
+    assert "2 means the folder '10'" in notices.text
+
+
+def test_folders_from_1_beside_numbers_from_0_get_the_warning_before_the_error(notices):
+    source, target = numbered([1, 2, 3], range(3))
+    with pytest.raises(DataError, match="lacks: '0'"):
+        match_domains([source], [target])
+    assert "0 means the folder '1'" in notices.text
+
+
+def test_numbers_that_cannot_have_moved_get_no_warning(notices):
+    folders, listed = numbered(range(11), range(11))
+    for source, target in [
+        numbered(range(10), range(10)),
+        numbered([f"{n:02}" for n in range(11)], range(11)),
+        numbered(range(1, 12), range(1, 12)),
+        (folders, folders),
+        (listed, listed),
+    ]:
+        match_domains([source], [target])
+    assert "text order" not in notices.text

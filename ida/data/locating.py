@@ -1,0 +1,147 @@
+"""Finding the files that a list or a table names."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from ida.console import log
+from ida.data.folders import files_under, is_image_name, visible
+from ida.data.wording import quoted
+from ida.errors import DataError
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_SEARCHED_LEVELS = 3
+_FILLER = re.compile(r"labels?|images?|imgs?|list|set|data|[\W_]")
+
+_Listing = Callable[[str], Mapping[str, list[str]]]
+"""Gives a folder's images by their names without the extension."""
+
+
+def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
+    """The place of each path, or id without an extension, that `file` names."""
+    listing: _Listing = cache(_images_by_stem)
+    located = _as_written(paths, file, root, listing)
+    if paths and not any(map(os.path.isfile, located.values())):
+        located = _in_folders_nearby(paths, file, root, listing)
+    if paths and not located:
+        where = f"under '{root}'" if root else "on this machine"
+        raise DataError(
+            f"None of the images that '{file}' names is {where}; the first is {quoted(paths[:1])}. "
+            "Give --root (the setting root) the folder that replaces the start of these paths."
+        )
+    return [located[path] for path in paths]
+
+
+def _as_written(
+    paths: list[str], file: Path, root: Path | None, listing: _Listing
+) -> dict[str, str]:
+    """Paths with one prefix move together, so none is taken from elsewhere."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for path in paths:
+        prefix = PurePosixPath(path).parts[:2] if _ABSOLUTE.match(path) else ()
+        groups.setdefault(prefix, []).append(path)
+    located = {}
+    for group in groups.values():
+        probes = group[:: len(group) // 40 + 1]
+        depth = min(len(PurePosixPath(path).parts) for path in group)
+        # The first wins a tie: one root serves every list, also those whose paths need none.
+        places = [(base, 0) for base in (file.parent, root, Path()) if base]
+        places += [(root, cut) for cut in range(1, depth) if root]
+        hits = [sum(os.path.isfile(_moved(s, *p, listing)) for s in probes) for p in places]
+        place = places[hits.index(max(hits))]
+        located.update({path: _moved(path, *place, listing) for path in group})
+    return located
+
+
+def _moved(path: str, base: Path, cut: int, listing: _Listing) -> str:
+    """The path under `base` without its first parts. macOS and others write accents differently."""
+    rest = "/".join(PurePosixPath(path).parts[cut:]) if cut else path
+    spellings = [rest, unicodedata.normalize("NFC", rest), unicodedata.normalize("NFD", rest)]
+    places = [_completed(str(base / spelling), listing) for spelling in dict.fromkeys(spellings)]
+    return places[0] if len(places) == 1 else next(filter(os.path.isfile, places), places[0])
+
+
+def _completed(path: str, listing: _Listing) -> str:
+    """An id with the extension that its image has."""
+    if is_image_name(path) or os.path.isfile(path):
+        return path
+    folder, stem = os.path.split(path)
+    names = listing(folder).get(stem, [stem])
+    if len(names) > 1:
+        raise DataError(
+            f"The id '{path}' could be any of {quoted(names)}. Write the extension after each id."
+        )
+    return os.path.join(folder, names[0])
+
+
+def _images_by_stem(folder: str) -> dict[str, list[str]]:
+    images: dict[str, list[str]] = {}
+    for entry in visible(Path(folder)) if os.path.isdir(folder or ".") else ():
+        if is_image_name(entry.name):
+            images.setdefault(os.path.splitext(entry.name)[0], []).append(entry.name)
+    return images
+
+
+def _in_folders_nearby(
+    paths: list[str], file: Path, root: Path | None, listing: _Listing
+) -> dict[str, str]:
+    """Tables often leave out the folder that holds their images. Empty where none does."""
+    held = (_holders(paths, root) if root else {}) or _holders(paths, file.parent)
+    if not held:
+        return {}
+    if sum(map(len, held.values())) > len(set().union(*held.values())):
+        chosen = _one_of(held, file)
+        held = {chosen: held[chosen]}
+    log.info("The images of '%s' are found in %s.", file, quoted([str(f) for f in held], 3))
+    homes = {path: folder for folder, own in held.items() for path in own}
+    fullest = max(held, key=lambda folder: len(held[folder]))
+    return {path: _moved(path, homes.get(path, fullest), 0, listing) for path in paths}
+
+
+def _holders(paths: list[str], base: Path) -> dict[Path, set[str]]:
+    """The folders under `base` from which some of the paths lead to an image."""
+    wanted: dict[tuple[str, ...], list[str]] = {}
+    for path in paths:
+        if not _ABSOLUTE.match(path) and (parts := _composed(PurePosixPath(path).parts)):
+            wanted.setdefault(parts, []).append(path)
+    lengths = sorted({len(parts) for parts in wanted})
+    held: dict[Path, set[str]] = {}
+    for parts in _images_below(base, _SEARCHED_LEVELS + lengths[-1] - 1) if wanted else ():
+        *folders, name = _composed(parts)
+        for start in (len(parts) - length for length in lengths if length < len(parts)):
+            for last in (name, os.path.splitext(name)[0]):
+                if found := wanted.get((*folders[start:], last)):
+                    held.setdefault(base.joinpath(*parts[:start]), set()).update(found)
+    return held
+
+
+def _composed(parts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(unicodedata.normalize("NFC", part) for part in parts)
+
+
+def _images_below(base: Path, levels: int) -> Iterator[tuple[str, ...]]:
+    for entry in filter(os.path.isdir, visible(base)):
+        # A table's neighbours need not be the user's own, nor readable.
+        with suppress(DataError):
+            files = files_under(Path(entry), (base.resolve(),), levels - 1)
+            yield from ((entry.name, *parts) for parts in files if is_image_name(parts[-1]))
+
+
+def _one_of(held: Mapping[Path, set[str]], file: Path) -> Path:
+    """Splits often count their ids from the same start: `train_labels.csv` means `train/`."""
+    most = max(map(len, held.values()))
+    likely = [folder for folder, own in held.items() if 2 * len(own) > most]
+    name = _FILLER.sub("", file.stem.lower())
+    named = [f for f in held if name and name in (_FILLER.sub("", p.lower()) for p in f.parts[-2:])]
+    for choice in (named, likely):
+        if len(choice) == 1:
+            return choice[0]
+    raise DataError(
+        f"The images that '{file}' names could be those in any of "
+        f"{quoted([str(folder) for folder in likely], 4)}. Give --root (the setting root) the "
+        "right folder, or write it before each name."
+    )
