@@ -13,6 +13,7 @@ from benchmarks.plain import plain_ida
 from benchmarks.timing import Case, alternate, time_case
 from ida.runs.execute import execute
 from ida.runs.train import fit
+from ida.runs.training_set import training_set
 from ida.studies.plan import Plan, PlannedRun, plan_study
 from ida.studies.preparation import fill_feature_cache
 from ida.studies.workers import cores, worker_pool
@@ -29,14 +30,14 @@ def _office(**overrides: object) -> Plan:
 
 
 def _fit(planned: PlannedRun) -> None:
-    fit(planned.run, planned.run.training_set(), _CPU)
+    fit(planned.run, training_set(planned.run), _CPU)
 
 
 def seeds() -> list[Case]:
     """Runs are cut to 50 steps to keep the case short, so starting the workers is left out."""
     steps = 50
     runs = _office(methods="ida", steps=steps).runs
-    data = {planned.task: planned.run.training_set() for planned in runs if planned.seed == 0}
+    data = {planned.task: training_set(planned.run) for planned in runs if planned.seed == 0}
 
     def reference() -> None:
         with threads(1):
@@ -51,7 +52,7 @@ def seeds() -> list[Case]:
 
 def overhead() -> list[Case]:
     plan = _office(methods="source,dann,ida", tasks="amazon->webcam", seeds=[0])
-    data, names = plan.runs[0].run.training_set(), count()
+    data, names = training_set(plan.runs[0].run), count()
     with TemporaryDirectory() as scratch, threads(1):
         workspace = Workspace(Path(scratch))
         if workspace.features != plan.workspace.features:

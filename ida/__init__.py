@@ -10,20 +10,37 @@ if TYPE_CHECKING:
     from ida.api.adaptation import Adaptation, adapt
     from ida.api.cleaning import clean
     from ida.api.estimator import AdaptiveClassifier
+    from ida.api.evaluation import evaluate
+    from ida.api.labelling import label
     from ida.api.loading import load
+    from ida.api.monitoring import monitor
     from ida.errors import IdaError
-    from ida.models.saved import Model
+    from ida.models.model import Model
 
-__all__ = ["Adaptation", "AdaptiveClassifier", "IdaError", "Model", "adapt", "clean", "load"]
+__all__ = [
+    "Adaptation",
+    "AdaptiveClassifier",
+    "IdaError",
+    "Model",
+    "adapt",
+    "clean",
+    "evaluate",
+    "label",
+    "load",
+    "monitor",
+]
 
 _HOMES = {
     "Adaptation": "ida.api.adaptation",
     "AdaptiveClassifier": "ida.api.estimator",
     "IdaError": "ida.errors",
-    "Model": "ida.models.saved",
+    "Model": "ida.models.model",
     "adapt": "ida.api.adaptation",
     "clean": "ida.api.cleaning",
+    "evaluate": "ida.api.evaluation",
+    "label": "ida.api.labelling",
     "load": "ida.api.loading",
+    "monitor": "ida.api.monitoring",
 }
 
 if not TYPE_CHECKING:

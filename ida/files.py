@@ -50,8 +50,9 @@ def link_folder(folder: Path, destination: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """A file name in the text that is not valid UTF-8 is written with escapes."""
     with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: object) -> None:

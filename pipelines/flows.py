@@ -1,10 +1,10 @@
-"""The Prefect flows. Each is served under its own name, from `ida/train` to `ida/study`."""
+"""The Prefect flows. Each is served under its own name, from `ida/train` to `ida/refresh`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from prefect import Flow, flow, serve
-from prefect.states import Failed
+from prefect.states import Completed, Failed
 from prefect.types.entrypoint import EntrypointType
 from pydantic import Field
 
@@ -97,7 +97,37 @@ def study(job: "Job") -> None:
     job.register()
 
 
-FLOWS = (train, evaluate, analyse, generalize, study)
+@flow(name="ida")
+def refresh(
+    name: str,
+    images: str,
+    check_set: str | None = None,
+    labels: str | None = None,
+    min_accuracy: float | None = None,
+    settings: Names = None,
+) -> Any:
+    """Monitor a folder; on drift adapt the champion to it, register that, and run the gate.
+
+    Args:
+        name: The registered model.
+        images: Today's images: a folder, a list, a table or a feature file.
+        check_set: Labelled images for the gate. Without them, nothing is promoted.
+        labels: Target labels to train on.
+        min_accuracy: Your own floor on the check set, in percent.
+        settings: Any settings of `ida adapt`, each as KEY=VALUE.
+    """
+    with alive(Workspace()):
+        from pipelines.refresh import run_refresh  # imports torch, as `Job` does
+
+        try:
+            return Completed(
+                message=run_refresh(name, images, check_set, labels, min_accuracy, settings)
+            )
+        except IdaError as error:
+            return Failed(message=str(error))
+
+
+FLOWS: tuple[Flow[Any, Any], ...] = (train, evaluate, analyse, generalize, study, refresh)
 
 
 def serve_all() -> None:

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -80,3 +81,44 @@ def example():
         return re.search(rf"<!-- tested: {name} -->\n```\w+\n(.*?)```", text, re.DOTALL)[1]
 
     return find
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    """A SigLIP folder with both towers and a tokenizer, random and small."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import SiglipConfig, SiglipModel
+
+    folder = tmp_path_factory.mktemp("siglip")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
+    sizes["num_attention_heads"] = 2
+    words = ["?", "a", "photo", "of", "flat", "upright", "bar", "bars", "lying"]
+    ids = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], 0)
+    text = {**sizes, **ids, "vocab_size": len(words), "max_position_embeddings": 12}
+    vision = {**sizes, "image_size": 32, "patch_size": 16}
+    torch.manual_seed(0)
+    SiglipModel(SiglipConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    processor = {"size": 32, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def write_features():
+    """Writes a feature file of clusters in 32 values. `sizes` gives each class's rows."""
+    centres = np.random.default_rng(0).normal(size=(26, 32))
+
+    def write(path, seed, sizes, offset=0.0, named=None):
+        generator = np.random.default_rng(seed)
+        labels = np.repeat(np.arange(len(sizes)), sizes)
+        shift = offset * np.random.default_rng(99).normal(size=32)
+        rows = centres[labels] + 0.4 * generator.normal(size=(len(labels), 32)) + shift
+        names = np.array(list(named or "abcdefghijklmnopqrstuvwxyz"))
+        np.savez(path, features=rows, labels=names[labels])
+        return path
+
+    return write

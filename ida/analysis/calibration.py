@@ -6,22 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ida.analysis.neighbourhood import Neighbourhood
-
-_COLDEST, _HOTTEST = 0.25, 16.0
-
-
-def fit_temperature(near: Neighbourhood) -> float:
-    """The divisor of the logits, chosen without target labels."""
-    return temperature_for(near.logits, estimated_accuracy(near))
-
-
-def estimated_accuracy(near: Neighbourhood) -> float:
-    """A prediction tends to be right when a source neighbour has its class, and the nearest
-    target image is given the same one. This is the product of the two shares."""
-    supported = (near.source_classes == near.predicted).any(1).float().mean()
-    steady = (near.target_classes[:, :1] == near.predicted).all(1).float().mean()
-    return float(supported * steady)
+_COLDEST, _HOTTEST = 0.1, 64.0
 
 
 def temperature_for(logits: Tensor, accuracy: float) -> float:

@@ -1,4 +1,4 @@
-"""Warnings for a user who has no target labels. docs/ida-plus.md says what each can see."""
+"""Warnings for a user who has no target labels. docs/auto.md says what each can see."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from ida.labelling.sample import Subsample, draw_subsample
 _SAMPLE = 1024
 _NAMED = 8
 _FAR_OFFSET, _FAR_COSINE = 0.4, 0.5
-_STRANGE, _MANY_STRANGERS = 0.6, 0.15
+_UNFAMILIAR, _MANY_UNKNOWN = 0.6, 0.15
 _ENOUGH_IMAGES = 30
 
 
@@ -22,7 +22,7 @@ def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
     domains = evidence.source_x, evidence.source_labels, evidence.target_x
     warnings = []
     # Not the network's own predictions: most methods force every class on the target.
-    found = set(evidence.pseudo_labels.argmax(1).tolist())
+    found = set(evidence.pseudo_labels.probabilities.argmax(1).tolist())
     if absent := [name for number, name in enumerate(classes) if number not in found]:
         rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
         warnings.append(
@@ -33,18 +33,14 @@ def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
     subsample = draw_subsample(*domains, _SAMPLE, torch.Generator().manual_seed(0))
     target = F.normalize(subsample.target - subsample.source.mean(0))
     to_source = (target @ centred(subsample.source).T).amax(1)
-    if _offset(subsample) > _FAR_OFFSET and to_source.median() < _FAR_COSINE:
-        warnings.append(
-            "The target is far from the source, so many predictions may be wrong. "
-            "Check some by eye, and try a stronger backbone or a source more like the target."
-        )
-    elif (
-        len(target) >= _ENOUGH_IMAGES and (share := _strangers(target, to_source)) > _MANY_STRANGERS
-    ):
+    is_near = _offset(subsample) < _FAR_OFFSET or to_source.median() > _FAR_COSINE
+    # In a far target every group is unlike the source, and the verdict speaks of that.
+    share = _unknown_share(target, to_source) if is_near and len(target) >= _ENOUGH_IMAGES else 0
+    if share > _MANY_UNKNOWN:
         warnings.append(
             f"The target seems to hold images of no known class: {share:.0%} of it resembles "
-            "nothing in the source, and is given a known class all the same. "
-            "Look at the least confident predictions, and add any new class to the source."
+            "nothing in the source. Look at the report's unfamiliar images. Add any new class "
+            "with --labels, or set such images apart with --unknown."
         )
     return warnings
 
@@ -60,7 +56,7 @@ def _offset(subsample: Subsample) -> float:
     return float(shift.square().sum() / subsample.source.var(0).sum().clamp_min(1e-12))
 
 
-def _strangers(target: Tensor, to_source: Tensor) -> float:
+def _unknown_share(target: Tensor, to_source: Tensor) -> float:
     """The share of the target in groups that are close to each other but not to the source.
 
     An odd image of a known class is far from everything, and so does not count.
@@ -69,4 +65,4 @@ def _strangers(target: Tensor, to_source: Tensor) -> float:
     to_target = (target[:, None] * target[neighbours]).sum(2).mean(1)
     outer, inner = (x + x[neighbours].sum(1) for x in (to_source, to_target))
     familiarity = outer / inner.clamp_min(1e-6)
-    return float((familiarity < _STRANGE * familiarity.quantile(0.9)).float().mean())
+    return float((familiarity < _UNFAMILIAR * familiarity.quantile(0.9)).float().mean())

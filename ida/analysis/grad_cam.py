@@ -21,8 +21,8 @@ from ida.data.images import ImageSource, open_image, tinted
 from ida.errors import ModelError
 from ida.models.extractor import join
 from ida.models.inference import evaluating
+from ida.models.model import Model
 from ida.models.preprocessing import Preprocessing
-from ida.models.saved import Model
 
 _MOST_EXTRA_TOKENS = 8
 """The class token and any registers, which come before the patches."""

@@ -6,14 +6,12 @@ A frozen backbone gives every method the same neighbours, so they can judge betw
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ida.analysis.evidence import Evidence
-from ida.labelling.geometry import centred
 from ida.labelling.neighbours import nearest, nearest_others
-from ida.labelling.presence import SourceFrame
 from ida.labelling.sample import draw_subsample
+from ida.labelling.shift import Shift
 
 _SAMPLE = 2048
 _TARGET_NEIGHBOURS = 5
@@ -37,15 +35,13 @@ class Neighbourhood(NamedTuple):
 def neighbourhood(evidence: Evidence) -> Neighbourhood:
     domains = evidence.source_x, evidence.source_labels, evidence.target_x
     subsample = draw_subsample(*domains, _SAMPLE, torch.Generator().manual_seed(0))
-    frame = SourceFrame(subsample.source, subsample.labels)
-    own_centre = frame.has_own_centre(subsample.target, frame.origin)
-    target = F.normalize(
-        subsample.target - (subsample.target.mean(0) if own_centre else frame.origin)
-    )
+    shift = Shift(subsample)
+    mix = evidence.pseudo_labels.probabilities.mean(0)[subsample.classes]
+    target = shift.target(mix / mix.sum().clamp_min(1e-12))
     logits = evidence.target.logits[subsample.target_rows]
     count = _TARGET_NEIGHBOURS if len(target) > _TARGET_NEIGHBOURS * len(subsample.classes) else 0
     in_target = nearest_others(target, _TARGET_NEIGHBOURS)[:, :count]
-    in_source = nearest(target, centred(subsample.source), _SOURCE_NEIGHBOURS)
+    in_source = nearest(target, shift.source, _SOURCE_NEIGHBOURS)
     return Neighbourhood(
         logits, logits.argmax(1)[in_target], subsample.classes[subsample.labels[in_source]]
     )

@@ -8,7 +8,7 @@ from ida.analysis.neighbourhood import Neighbourhood
 from ida.labelling.geometry import class_means, k_means
 from ida.methods.parts import entropy
 
-SCORING_VERSION = 3
+SCORING_VERSION = 4
 """Raise it when a score or the temperature changes: finished runs are then scored again."""
 
 SCORES = ("entropy", "information_maximisation", "bnm", "class_ami", "neighbour_agreement")

@@ -1,28 +1,25 @@
 """Adapting a classifier from a user's labelled images to their unlabelled ones."""
 
-import os
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ida.api.predictions import Prediction, predictions_of, write_predictions
-from ida.api.reading import Places, read_checked
+from ida.api.loading import is_model, load
+from ida.api.outputs import claim, next_step, write_outputs
+from ida.api.predictions import Prediction, predictions_of
+from ida.api.reading import Labels, Places, listed, read_checked
 from ida.console import log
-from ida.errors import DataError
-from ida.files import write_json
-from ida.models.saved import Model, bundle_model
+from ida.data.inputs import describe
+from ida.errors import SettingsError
+from ida.models.model import Model
 from ida.runs.evaluate import Result
 from ida.runs.execute import execute
 from ida.runs.run import Run
-from ida.runs.settings import checked_settings
-from ida.runs.train import train
+from ida.runs.settings import RunSettings, checked_settings
 from ida.workspace import Workspace
 
-METRICS_FORMAT = 1
 _STUDY = "adapt"
-_OUTPUTS = ("model", "predictions.csv", "metrics.json", "report.html")
-_MODEL_FILE = re.compile(r"model\.json|(network|[0-9a-f]{64})\.safetensors|\.DS_Store")
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,11 @@ class Adaptation:
     warnings: list[str]
     registered: str | None = None
     """The model's address in the registry, if it was registered."""
+    verdict: str = "unsure"
+    """likely-good, unsure or likely-bad, judged without the target's labels."""
+    estimated_accuracy: float | None = None
+    reasons: list[str] = field(default_factory=list)
+    next_step: str = ""
 
 
 def adapt(
@@ -48,75 +50,101 @@ def adapt(
     seed: int = 0,
     root: str | Path | None = None,
     register: bool = False,
+    labels: Labels | None = None,
+    name: str | None = None,
     **settings: Any,
 ) -> Adaptation:
     """Train on `source` for use on `target`: each a folder, list, table or feature file, or a
-    list of those. `out` gets the model, predictions, metrics and a report.
+    list of those. `source` may also be a saved model. `out` gets the model, predictions, metrics
+    and a report. `labels` are target labels to train on, and `name` is the registered model's.
 
-    Any other keyword is a setting, such as `backbone="resnet18"` or `ida={"margin": 5}`.
+    Any other keyword is a setting, such as `about="fruit"`, `unknown=True` or `ida={"margin": 5}`.
     """
-    workspace = Workspace()
+    workspace, address = Workspace(), _model_among(source)
+    if name is not None and not register:
+        raise SettingsError("--name chooses the registered model. Add --register, or leave it out.")
+    parent = load(address) if address else None
     # A saved model predicts in float32. Features cached in bfloat16 would give it other labels.
     defaults = {"precision": "auto" if settings.get("cut") == "pixels" else "float32"}
-    chosen = checked_settings({**defaults, "holdout": 0.1 * register, **settings}, method, seed)
-    folder = None if out is None else _claim(Path(out).expanduser())
-    source_domain, target_domain, warnings = read_checked(
-        source, target, root, chosen.skip_unreadable, workspace
+    values = {**defaults, "holdout": 0.1 * register, **settings, **_inherited(parent, settings)}
+    chosen = checked_settings(values, method, seed)
+    folder = None if out is None else claim(Path(out).expanduser())
+    read = read_checked(
+        parent or source, target, root, chosen.skip_unreadable, workspace, labels, chosen.unknown
     )
-    for warning in warnings:
-        log.warning(warning)
-    run = Run(source_domain, target_domain.unlabelled(), method, seed, chosen, workspace)
-    task = f"{source_domain.name}->{target_domain.name}"
-    result = execute(run, target_domain, _STUDY, task)
-    reason = [result.record.reason] if result.record.reason else []
-    for note in reason:
-        log.info(note)
-    for warning in result.record.warnings:
-        log.warning(warning)
-    adaptation = Adaptation(
-        model=result.model,
-        predictions=predictions_of(target_domain, result.decisions),
-        metrics=result.metrics,
-        method=result.record.chosen or method,
-        warnings=warnings + result.record.warnings,
-    )
-    if folder:
-        unadapted = replace(run, method="source")
-        baseline = Result(unadapted, train(unadapted), target_domain)
-        _write(folder, adaptation, result, baseline, [*reason, *adaptation.warnings])
+    for role, domain in (("Source", read.source), ("Target", read.target)):
+        log.info("%s '%s': %s", role, domain.name, describe(domain))
     if register:
         from ida.runs import registration
 
-        return replace(adaptation, registered=registration.register(result, _STUDY, task))
+        name = registration.name_for(name, address, read.source, read.target, workspace)
+        if not values.keys() & {"backbone", "weights", "cut"}:
+            kept = registration.champions_backbone(name, workspace)
+            chosen = checked_settings({**values, **kept}, method, seed)
+    run = Run(
+        read.source, read.target.unlabelled(), method, seed, chosen, workspace, read.labels, parent
+    )
+    warnings = read.warnings + _ignored(run, chosen)
+    for warning in warnings:
+        log.warning(warning)
+    task = f"{run.source.name}->{run.target.name}"
+    result = execute(run, read.target, _STUDY, task)
+    if result.record.reason:
+        log.info(result.record.reason)
+    for warning in result.record.warnings:
+        log.warning(warning)
+    adaptation = _adaptation(result, warnings, folder)
+    if folder:
+        write_outputs(folder, result, adaptation.predictions, adaptation.warnings)
+    if register:
+        uri = registration.register(result, _STUDY, task, name, address)
+        return replace(adaptation, registered=uri)
     return adaptation
 
 
-def _claim(folder: Path) -> Path:
-    """Other files in the folder stay. Only an earlier adaptation's outputs are replaced."""
-    if folder.exists() and not folder.is_dir():
-        raise DataError(f"'{folder}' is a file. Name a folder for the results.")
-    if (folder / "model" / "network.safetensors").exists():
-        in_the_way = [p for p in (folder / "model").iterdir() if not _MODEL_FILE.fullmatch(p.name)]
-    else:
-        in_the_way = [folder / name for name in _OUTPUTS if (folder / name).exists()]
-    if in_the_way:
-        raise DataError(
-            f"'{in_the_way[0]}' would be replaced, and `ida adapt` did not write it. "
-            "Move it, or name another folder for the results."
+def _model_among(source: Places) -> str | None:
+    models = [str(place) for place in listed(source) if is_model(place)]
+    if models and len(listed(source)) > 1:
+        raise SettingsError(
+            f"The model '{models[0]}' cannot be pooled. Give it as the only source."
         )
-    existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise DataError(f"'{existing}' cannot be written to. Name another folder for the results.")
-    return folder
+    return models[0] if models else None
 
 
-def _write(
-    folder: Path, adaptation: Adaptation, result: Result, baseline: Result, notes: list[str]
-) -> None:
-    from ida.report.adaptation import write_adaptation_report
+def _inherited(parent: Model | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    if parent is None or not parent.backbones or parent.card.cut != "fc7":
+        return {}
+    backbone = "+".join(spec.name for spec in parent.card.backbones)
+    own = {"backbone": backbone, "weights": None, "cut": "fc7"}
+    for key in (key for key in own if settings.get(key) not in (None, own[key])):
+        raise SettingsError(
+            f"A saved model brings its own frozen backbone, {backbone}. Leave '{key}' unset, or "
+            "adapt from the source's images."
+        )
+    return own
 
-    bundle_model(result.run.folder.model, folder / "model", [result.run.workspace.backbones])
-    write_predictions(folder / "predictions.csv", adaptation.predictions)
-    summary = {"format": METRICS_FORMAT, "method": adaptation.method, **adaptation.metrics}
-    write_json(folder / "metrics.json", {**summary, "warnings": adaptation.warnings})
-    write_adaptation_report(folder / "report.html", result, baseline, notes)
+
+def _ignored(run: Run, settings: RunSettings) -> list[str]:
+    if run.reads_names or not (settings.about or settings.names):
+        return []
+    why = "A saved model keeps its names, and" if run.parent else "This backbone"
+    return [
+        f"{why} has no text tower to use, so --about and --names are ignored. "
+        "They need source images and the frozen backbone siglip2."
+    ]
+
+
+def _adaptation(result: Result, warnings: list[str], folder: Path | None) -> Adaptation:
+    verdict = result.record.verdict
+    assert verdict
+    return Adaptation(
+        model=result.shipped_model,
+        predictions=predictions_of(result.target, result.decisions),
+        metrics=result.metrics,
+        method=result.method,
+        warnings=warnings + result.record.warnings,
+        verdict=verdict.name,
+        estimated_accuracy=verdict.estimated_accuracy,
+        reasons=verdict.reasons,
+        next_step=next_step(verdict, folder),
+    )

@@ -4,7 +4,7 @@ import numpy as np
 
 from ida.analysis.bound import a_distance
 from ida.data.domain import Domain
-from ida.runs.features import inputs_of
+from ida.runs.features import extractors, inputs_of
 from ida.runs.settings import RunSettings
 from ida.workspace import Workspace
 
@@ -20,7 +20,8 @@ def describe_distance(
     features = []
     for domain in (source, target):
         some = domain.take(np.random.default_rng(0).permutation(len(domain))[:_MOST_IMAGES])
-        features.append(inputs_of(some, settings, workspace).flatten(1).float())
+        parts = extractors(settings) if some.vectors is None else []
+        features.append(inputs_of(some, parts, workspace).flatten(1).float())
     distance = a_distance(features[0], features[1], 0)
     verdict = (
         "a classifier can hardly tell them apart, so adapting may gain little"

@@ -1,29 +1,72 @@
-"""A user's sources and targets, read, matched and checked before anything is trained."""
+"""A user's sources, targets and labels, read, matched and checked before anything is trained."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from ida.data.checks import drop_or_refuse_unreadable, validate
-from ida.data.domain import Domain
-from ida.data.inputs import match_domains, read_domain
+from ida.console import log
+from ida.data.checks import drop_or_refuse_unreadable, of_source_classes, validate
+from ida.data.classes import class_name
+from ida.data.domain import Domain, pool
+from ida.data.folders import samples_of
+from ida.data.inputs import from_arrays, match_domains, read_domain
 from ida.data.shortcuts import colour_shortcut
-from ida.errors import DataError
+from ida.data.target_labels import TargetLabels, is_unknown, target_labels
+from ida.data.vectors import feature_rows
+from ida.data.wording import counted
+from ida.errors import DataError, ModelError
+from ida.models.model import Model
 from ida.workspace import Workspace
 
 Places = str | Path | Sequence[str | Path]
+Labels = Places | Mapping[str, str] | Mapping[Path, str]
+"""Labelled images in any form that a source may have, or a class for each path."""
+
+
+class Inputs(NamedTuple):
+    source: Domain
+    target: Domain
+    """With any labels that it has, which only score the result."""
+    labels: TargetLabels
+    warnings: list[str]
+
+
+def listed(places: Places) -> list[str | Path]:
+    return [places] if isinstance(places, str | Path) else list(places)
 
 
 def read_checked(
-    source: Places, target: Places, root: str | Path | None, skip: bool, workspace: Workspace
-) -> tuple[Domain, Domain, list[str]]:
-    """The pooled source and target, and the warnings about them."""
-
-    def read(places: Places) -> list[Domain]:
-        listed = [places] if isinstance(places, str | Path) else places
-        return [read_domain(place, root=root) for place in listed]
+    source: Places | Model,
+    target: Places,
+    root: str | Path | None,
+    skip: bool,
+    workspace: Workspace,
+    labels: Labels | None = None,
+    open_set: bool = False,
+) -> Inputs:
+    """The pooled source and target. A saved model gives its reference as the source."""
+    targets = [read_domain(place, root=root) for place in listed(target)]
+    if isinstance(source, Model):
+        remembered = _remembered_source(source, pool(targets))
+        # Matched by its classes alone: its rows are vectors, also where the target holds images.
+        sources = [replace(remembered, vectors=None) if source.backbones else remembered]
+    else:
+        sources = [read_domain(place, root=root) for place in listed(source)]
+    handed_over = read_labelled(labels, root) if labels else None
+    added = (
+        [name for name in handed_over.classes if not is_unknown(name, ())] if handed_over else []
+    )
+    source_domain, target_domain = match_domains(sources, targets, added, open_set)
+    given = TargetLabels()
+    if handed_over:
+        given = target_labels(handed_over, source_domain.classes)
+        target_domain = _with(target_domain, handed_over)
+    if isinstance(source, Model):
+        source_domain = remembered
 
     readable, faults = [], []
-    for domain in match_domains(read(source), read(target)):
+    for domain in (source_domain, target_domain):
         # Both sides are checked before either is refused, so one message lists every file.
         try:
             readable.append(drop_or_refuse_unreadable(domain, workspace, skip=skip))
@@ -31,8 +74,50 @@ def read_checked(
             faults.append(str(error))
     if faults:
         raise DataError("\n".join(faults))
-    labelled, unlabelled = readable
-    warnings = validate(labelled, unlabelled, workspace)
-    if shortcut := colour_shortcut(labelled, unlabelled):
+    source_domain, target_domain = readable
+    kept = {sample.key for sample in target_domain.samples}
+    given = TargetLabels({key: name for key, name in given.classes.items() if key in kept})
+    checked = of_source_classes(target_domain, source_domain)
+    warnings = validate(source_domain, checked, workspace, isinstance(source, Model))
+    if shortcut := colour_shortcut(source_domain, checked):
         warnings.append(shortcut)
-    return labelled, unlabelled, warnings
+    return Inputs(source_domain, target_domain, given, warnings)
+
+
+def read_labelled(labels: Labels, root: str | Path | None) -> Domain:
+    """The samples that have a label. Rows left empty are passed over."""
+    if isinstance(labels, Mapping):
+        entries = [(str(path), class_name(label)) for path, label in labels.items()]
+        domain = feature_rows("labels", entries, [Path()]) or Domain("labels", samples_of(entries))
+    else:
+        domain = pool([read_domain(place, root=root) for place in listed(labels)])
+    if not domain.classes:
+        raise DataError(
+            f"'{domain.name}' holds no label. Fill in its column 'label', or arrange the images "
+            "as <class>/<image>."
+        )
+    return domain.take(row for row, sample in enumerate(domain.samples) if sample.label)
+
+
+def _with(target: Domain, labelled: Domain) -> Domain:
+    held = {sample.key for sample in target.samples}
+    outside = {s.key: row for row, s in enumerate(labelled.samples) if s.key not in held}
+    if not outside:
+        return target
+    log.warning("The target gains %s that only the labels name.", counted(len(outside), "sample"))
+    return replace(pool([target, labelled.take(outside.values()).unlabelled()]), name=target.name)
+
+
+def _remembered_source(model: Model, target: Domain) -> Domain:
+    reference = model.require_reference("be adapted without its source")
+    if model.card.cut != "fc7":
+        raise ModelError(
+            "This model's backbone was trained, and its reference would not follow more training. "
+            "Adapt from the source's images."
+        )
+    if bool(model.backbones) != (target.vectors is None):
+        takes = "images" if model.backbones else f"vectors of {model.card.width} values"
+        raise DataError(f"This model takes {takes}, which '{target.name}' does not hold.")
+    names = [model.classes[number] for number in reference.source_labels.tolist()]
+    vectors = reference.vectors(reference.source).numpy()
+    return from_arrays(model.card.source or "model", vectors, names)

@@ -2,7 +2,7 @@
 
 import typer
 
-from ida.cli import own_data, studies
+from ida.cli import measuring, own_data, studies
 from ida.cli.clean import clean
 from ida.cli.explain import explain
 from ida.cli.shipping import export, promote
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (
     *(own_data.adapt, own_data.predict, own_data.check, explain, export, promote),
+    *(measuring.label, measuring.evaluate, measuring.monitor),
     *(studies.study, studies.methods, studies.colored),
     clean,
 ):

@@ -19,3 +19,7 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A setting; `ida methods` lists them all."),
 ]
+ModelName = Annotated[str, Argument(help="A model folder, or models:/NAME@ALIAS.")]
+Images = Annotated[list[Path], Argument(help="Images, folders, lists, tables or features.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Unknown = Annotated[bool, Option("--unknown", help="Label unfamiliar images `unknown`.")]

@@ -1,18 +1,22 @@
 """The commands for a user's own images."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from ida.cli.options import (
     Assignments,
+    Device,
+    Images,
+    ModelName,
     MoreSources,
     MoreTargets,
     Root,
     SkipUnreadable,
     Source,
     Target,
+    Unknown,
 )
 from ida.errors import ModelError, SettingsError
 from ida.workspace import Workspace
@@ -24,7 +28,7 @@ def adapt(
     out: Annotated[Path, Option(help="The folder for the model, predictions and report.")],
     method: Annotated[str, Option(help="`ida methods` lists them.")] = "auto",
     backbone: Annotated[
-        str | None, Option(help="dinov2-small unless set; resnet18 is faster. Join some with '+'.")
+        str | None, Option(help="siglip2 unless set; resnet18 is far faster. Join some with '+'.")
     ] = None,
     seed: int = 0,
     assignments: Assignments = None,
@@ -35,78 +39,104 @@ def adapt(
     register: Annotated[
         bool, Option("--register", help="Hold out a tenth of the source; register a candidate.")
     ] = False,
+    name: Annotated[
+        str | None, Option(help="The registered model that the candidate joins.")
+    ] = None,
+    about: Annotated[str | None, Option(help="What the images show, in a few words.")] = None,
+    names: Annotated[Path | None, Option(help="A table: class, description.")] = None,
+    labels: Annotated[
+        list[Path] | None, Option(help="Target labels to train on, such as a to-label.csv.")
+    ] = None,
+    unknown: Unknown = False,
 ) -> None:
-    """Train a classifier on SOURCE that works on TARGET."""
+    """Train a classifier on SOURCE that works on TARGET. SOURCE may be a saved model."""
     from ida.api import adaptation
     from ida.studies.yaml_text import read_assignments
 
     settings = read_assignments(assignments or ())
-    for flag in settings.keys() & {"source", "target", "out", "method", "seed", "root", "register"}:
+    options: dict[str, Any] = {"method": method, "seed": seed, "root": root, "register": register}
+    options |= {"name": name, "labels": labels}
+    for flag in settings.keys() & {"source", "target", "out", *options}:
         raise SettingsError(f"'{flag}' is not a setting. Use the option --{flag}.")
-    if backbone:
-        settings["backbone"] = backbone
-    if skip_unreadable:
-        settings["skip_unreadable"] = True
+    flags = {"backbone": backbone, "about": about, "names": names, "unknown": unknown}
+    settings |= {k: v for k, v in {**flags, "skip_unreadable": skip_unreadable}.items() if v}
     sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
-    done = adaptation.adapt(
-        sources, targets, out, method=method, seed=seed, root=root, register=register, **settings
-    )
+    done = adaptation.adapt(sources, targets, out, **options, **settings)
     print(f"Method: {done.method}")
-    for name in ("source", "holdout", "target"):
-        if (accuracy := done.metrics[f"{name}_accuracy"]) is not None:
-            print(f"{name.capitalize()} accuracy: {accuracy:.1f} %")
+    for kind in ("source", "holdout", "target", "balanced"):
+        if (accuracy := done.metrics[f"{kind}_accuracy"]) is not None:
+            print(f"{kind.capitalize()} accuracy: {accuracy:.1f} %")
     print(f"Predictions: {out / 'predictions.csv'}\nModel: {out / 'model'}")
     print(f"Report: {out / 'report.html'}")
     if done.registered:
         print(f"Registered: {done.registered}")
+    estimate = f"at an estimated accuracy of {done.estimated_accuracy:.0f} %"
+    print(f"Verdict: {done.verdict}, {estimate}", *done.reasons, done.next_step, sep="\n  ")
 
 
 def predict(
-    model: Annotated[str, Argument(help="A model folder, or models:/NAME@ALIAS.")],
-    paths: Annotated[list[Path], Argument(help="Images, folders, lists, tables or features.")],
+    model: ModelName,
+    paths: Images,
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
-    device: Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
+    unknown: Unknown = False,
+    threshold: Annotated[
+        float | None, Option(help="The unfamiliarity above which an image is unknown.")
+    ] = None,
+    details: Annotated[
+        bool,
+        Option("--details", help="Add the runner-up, the unfamiliarity and all probabilities."),
+    ] = False,
 ) -> None:
     """Classify images with a saved or registered model."""
     from ida.api.loading import load
-    from ida.api.predictions import predict_files, require_replaceable, write_predictions
+    from ida.api.predictions import predict_to_file, require_replaceable
 
     require_replaceable(out)
-    predictions = predict_files(load(model, device), paths, root, skip_unreadable)
-    write_predictions(out, predictions)
-    print(f"Predictions: {out} ({len(predictions)} rows)")
+    how = root, skip_unreadable, unknown, threshold, details
+    count = predict_to_file(load(model, device), paths, out, *how)
+    print(f"Predictions: {out} ({count} rows)")
 
 
 def check(
     source: Source,
     target: Target,
-    backbone: Annotated[str, Option(help="Its features measure the distance.")] = "resnet18",
+    backbone: Annotated[
+        str, Option(help="Its features measure the distance and find suspect labels.")
+    ] = "resnet18",
     assignments: Assignments = None,
     more_sources: MoreSources = None,
     more_targets: MoreTargets = None,
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
+    out: Annotated[Path | None, Option(help="A CSV file for all the suspect labels.")] = None,
 ) -> None:
-    """Run the data checks alone, and say how far apart the domains are."""
+    """Run the data checks alone, look for wrong labels, and say how far apart the domains are."""
     from ida.api.distance import describe_distance
     from ida.api.reading import read_checked
+    from ida.api.source_faults import describe_faults, find_source_faults, write_suspects
+    from ida.data.inputs import describe
+    from ida.runs.run import Run
     from ida.runs.settings import run_settings
     from ida.studies.yaml_text import read_assignments
 
     settings = run_settings({"backbone": backbone}, read_assignments(assignments or ()))
     sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
     skip = skip_unreadable or settings.skip_unreadable
-    labelled, unlabelled, warnings = read_checked(sources, targets, root, skip, Workspace())
+    labelled, unlabelled, _, warnings = read_checked(sources, targets, root, skip, Workspace())
     for role, domain in (("Source", labelled), ("Target", unlabelled)):
-        classes = f"{len(domain.classes)} classes" if domain.classes else "no labels"
-        kind = "images" if domain.vectors is None else "rows"
-        print(f"{role} '{domain.name}': {len(domain)} {kind}, {classes}")
+        print(f"{role} '{domain.name}': {describe(domain)}")
     for warning in warnings:
         print(f"Warning: {warning}")
     try:
         print(describe_distance(labelled, unlabelled, settings, Workspace()))
+        if settings.frozen_to == "fc7":
+            run = Run(labelled, unlabelled.unlabelled(), "source", 0, settings, Workspace())
+            print(describe_faults(faults := find_source_faults(run)))
+            if out:
+                write_suspects(out, faults)
     except ModelError as error:
         print(f"Distance: not measured. {error}")
     print("The data can be used.")

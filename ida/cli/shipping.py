@@ -15,7 +15,10 @@ def promote(
     ] = None,
     check_set: Annotated[
         Path | None,
-        typer.Option(help="Labelled images that neither version trained on, to decide by."),
+        typer.Option(help="Labelled images whose labels trained neither version, to decide by."),
+    ] = None,
+    min_accuracy: Annotated[
+        float | None, typer.Option(help="Your own floor on the check set, in percent.")
     ] = None,
     rollback: Annotated[
         bool, typer.Option("--rollback", help="Make the champion before the champion again.")
@@ -27,9 +30,9 @@ def promote(
 ) -> None:
     """Make the candidate the champion, if it passes the gate.
 
-    Its accuracy on the source's holdout must be well above chance and at most 3 points below
-    the champion's, and its label-free score on the target must reach the champion's. With
-    --check-set, accuracy on that set decides. A refusal exits with 1.
+    With --check-set, it must clearly beat naming the commonest class, and reach the champion.
+    Without, its verdict, its source holdout and its label-free score decide.
+    A refusal exits with 1, and says what evidence would change it.
     """
     if rollback + history + (check_set is not None) > 1:
         raise SettingsError("Give only one of --check-set, --rollback and --history.")
@@ -48,7 +51,7 @@ def promote(
     elif rollback:
         made = [promotion.roll_back(name, workspace, note)]
     else:
-        made = [promotion.promote(name, workspace, check_set, note)]
+        made = [promotion.promote(name, workspace, check_set, note, min_accuracy)]
     for decision in made:
         when = f"{decision.time} {decision.user}: " if history else ""
         to = " to" if decision.outcome == "rolled back" else ""

@@ -13,6 +13,8 @@ from ida.data.domain import Domain
 from ida.data.downloads import download, unpack_images
 from ida.data.folders import folder_entries, images_under, samples_of, visible
 from ida.data.published import IMAGE_SETS, OFFICE_CALTECH_CLASSES, ImageSet
+from ida.data.real_shifts import CREDITS, REAL_SHIFTS
+from ida.data.wide_gaps import WIDE_GAPS, write_wide_gap
 from ida.data.wording import indented, quoted
 from ida.errors import DataError, unknown_name
 from ida.files import atomic, digest_of
@@ -23,7 +25,13 @@ DOMAINS: tuple[str, ...] = (
     *(f"office31/{name}" for name in ("amazon", "dslr", "webcam")),
     *(f"office-caltech10/{name}" for name in ("amazon", "caltech", "dslr", "webcam")),
     *(f"office-home/{name}" for name in ("art", "clipart", "product", "real_world")),
+    *WIDE_GAPS,
+    *REAL_SHIFTS,
 )
+
+
+def data_set_of(reference: str) -> str:
+    return "real-shifts" if reference in REAL_SHIFTS else reference.partition("/")[0]
 
 
 def catalog_domain(reference: str, workspace: Workspace) -> Domain:
@@ -41,18 +49,21 @@ def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
     if reference not in DOMAINS:
         raise DataError(unknown_name("built-in domain", reference, DOMAINS))
     name = reference.partition("/")[2]
-    wanted = IMAGE_SETS.get(name)
+    wanted, gap = REAL_SHIFTS.get(reference) or IMAGE_SETS.get(name), WIDE_GAPS.get(reference)
     folder = workspace.raw / (wanted.folder if wanted else reference)
     # Folders appear whole or not at all, so only filling one needs the lock.
     if not _holds_anything(folder):
+        original = gap and catalog_domain(gap.original, workspace)  # it takes the lock itself
         workspace.raw.mkdir(parents=True, exist_ok=True)
         with FileLock(workspace.raw.with_name(".raw.lock")):
             if wanted and not _holds_anything(folder):
                 _obtain(wanted, workspace.raw)
+            elif gap and original and not _holds_anything(folder):
+                write_wide_gap(gap, original, folder)
             elif not _holds_anything(folder):
                 digits.write_digits(name, folder)
-    count = wanted.count if wanted else digits.COUNTS[name]
-    files = wanted.find(folder) if wanted else _digit_files(folder)
+    count = wanted.count if wanted else gap.count if gap else digits.COUNTS[name]
+    files = wanted.find(folder) if wanted else _generated_files(folder)
     if files is None or len(files) != count:
         found = len(list(images_under(folder)))
         fault = f"{found:,} images" if found != count else "images with other names or content"
@@ -67,7 +78,7 @@ def _holds_anything(folder: Path) -> bool:
     return folder.is_dir() and bool(visible(folder))
 
 
-def _digit_files(folder: Path) -> dict[str, str]:
+def _generated_files(folder: Path) -> dict[str, str]:
     return {f"{label}/{os.path.basename(path)}": path for path, label in folder_entries(folder)}
 
 
@@ -100,6 +111,12 @@ def _obtain(wanted: ImageSet, raw: Path) -> None:
                 shutil.rmtree(folder)
         except DataError as error:
             failures.append(f"{source.url}: {error}")
+    if wanted in REAL_SHIFTS.values():
+        raise DataError(
+            f"Cannot get {wanted.folder}: it is a sample of public data that has no download "
+            f"({CREDITS[wanted.folder.split('/')[1]]}). Put its class folders in "
+            f"'{raw / wanted.folder}', or set IDA_DATA_MIRROR to a folder that holds them."
+        )
     archives = list(dict.fromkeys(source.archive for source in wanted.sources))
     raise DataError(
         f"Cannot get {wanted.folder}:{indented(failures)}\nDownload it by hand. Put its class "

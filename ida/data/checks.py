@@ -42,12 +42,21 @@ def drop_or_refuse_unreadable(domain: Domain, workspace: Workspace, *, skip: boo
     return domain.take(row for row in range(len(domain)) if row not in faults)
 
 
-def validate(source: Domain, target: Domain, workspace: Workspace) -> list[str]:
+def validate(
+    source: Domain, target: Domain, workspace: Workspace, only_target: bool = False
+) -> list[str]:
     """Run the suites over both manifests. Raise for what spoils a result; return warnings."""
-    findings = _findings(source, None, workspace) + _findings(target, source, workspace)
+    findings = [] if only_target else _findings(source, None, workspace)
+    findings += _findings(target, source, workspace)
     if errors := [message for message, stops in findings if stops]:
         raise DataError("\n".join(errors))
     return [message for message, _ in findings]
+
+
+def of_source_classes(target: Domain, source: Domain) -> Domain:
+    """Without the labels that matching let through on purpose: `unknown`, and added classes."""
+    known = set(source.classes)
+    return target.with_labels(s.label if s.label in known else None for s in target.samples)
 
 
 def _decode(domain: Domain, workspace: Workspace) -> _Decoded:

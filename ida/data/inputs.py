@@ -11,8 +11,8 @@ from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
 from ida.data.matching import match_domains
 from ida.data.summary import describe
-from ida.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, listed_entries
-from ida.data.vectors import FEATURE_SUFFIXES, from_arrays, read_features
+from ida.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, located, written_entries
+from ida.data.vectors import FEATURE_SUFFIXES, feature_rows, from_arrays, read_features
 from ida.data.wording import name_as_text
 from ida.errors import DataError
 
@@ -36,7 +36,9 @@ def read_domain(
         domain = replace(read_features(place), name=name)
     elif suffix in _DOMAIN_SUFFIXES:
         base = None if root is None else _existing(root)
-        domain = Domain(name, samples_of(listed_entries(place, base)))
+        entries = written_entries(place)
+        rows = feature_rows(name, entries, [*filter(None, [place.parent, base]), Path()])
+        domain = rows or Domain(name, samples_of(located(entries, place, base)))
     else:
         raise DataError(
             f"'{place}' is not a domain. Give a folder of images, an archive (.zip, .tar.gz), "

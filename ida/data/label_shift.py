@@ -1,8 +1,9 @@
-"""Targets whose class proportions differ from the source's, for the `label-shift` study."""
+"""Targets whose class proportions differ from the source's, for the studies."""
 
 import numpy as np
 
 from ida.data.domain import Domain
+from ida.data.target_labels import UNKNOWN
 from ida.errors import DataError
 
 _TAIL_SHARE = 0.1
@@ -30,6 +31,20 @@ def long_tail(target: Domain, seed: int) -> Domain:
         rows = sorted(np.flatnonzero(numbers == number), key=lambda i: target.samples[i].key)
         kept.extend(random.permutation(rows)[: max(1, round(share * len(rows)))].tolist())
     return target.take(sorted(kept))
+
+
+def open_classes(source: Domain, target: Domain) -> tuple[Domain, Domain]:
+    """The first third of the sorted classes is known, and the last third unknown.
+
+    On Office-31 that is the usual split: ten known classes, and eleven unknown.
+    """
+    third = max(2, len(source.classes) // 3)
+    known, unknown = set(source.classes[:third]), set(source.classes[2 * third :])
+    source = source.take(i for i, sample in enumerate(source.samples) if sample.label in known)
+    target = target.take(i for i, s in enumerate(target.samples) if s.label in known | unknown)
+    return source, target.with_labels(
+        s.label if s.label in known else UNKNOWN for s in target.samples
+    )
 
 
 def _classes(target: Domain) -> tuple[str, ...]:

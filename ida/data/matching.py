@@ -9,6 +9,7 @@ from ida.console import log
 from ida.data.classes import class_key
 from ida.data.domain import Domain, pool, require_one_kind
 from ida.data.numbering import numbering_warning
+from ida.data.target_labels import UNKNOWN
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 
@@ -18,8 +19,16 @@ _HOW_TO_LABEL = (
 )
 
 
-def match_domains(sources: Sequence[Domain], targets: Sequence[Domain]) -> tuple[Domain, Domain]:
-    """Pool each side. The target comes back in the source's spelling, or unlabelled."""
+def match_domains(
+    sources: Sequence[Domain],
+    targets: Sequence[Domain],
+    added: Sequence[str] = (),
+    open_set: bool = False,
+) -> tuple[Domain, Domain]:
+    """Pool each side. The target comes back in the source's spelling, or unlabelled.
+
+    It may also hold the `added` classes. In an `open_set`, any other class becomes `unknown`.
+    """
     for side, domains in (("source", sources), ("target", targets)):
         if not domains:
             raise DataError(f"No {side} was given. Give at least one.")
@@ -43,6 +52,10 @@ def match_domains(sources: Sequence[Domain], targets: Sequence[Domain]) -> tuple
     for one, other in permutations([*sources, *targets], 2):
         if warning := numbering_warning(one, other):
             log.warning("%s", warning)
+    spelling = {class_key(name): name for name in added} | spelling
+    if open_set and any(class_key(name) in spelling for d in targets for name in d.classes):
+        targets = [_with_unknown(domain, spelling) for domain in targets]
+        spelling.setdefault(UNKNOWN, UNKNOWN)
     target = pool([_matched_target(domain, spelling) for domain in targets])
     _note_gaps(source, target)
     return source, target
@@ -64,6 +77,13 @@ def _labelled_part(source: Domain) -> Domain:
     return source.take(i for i, s in enumerate(source.samples) if s.label is not None)
 
 
+def _with_unknown(target: Domain, spelling: Mapping[str, str]) -> Domain:
+    others = {name for name in target.classes if class_key(name) not in spelling}
+    if others - {UNKNOWN}:
+        log.info("In '%s', %s are scored as unknown.", target.name, quoted(sorted(others)))
+    return target.with_labels(UNKNOWN if s.label in others else s.label for s in target.samples)
+
+
 def _matched_target(target: Domain, spelling: Mapping[str, str]) -> Domain:
     unknown = [name for name in target.classes if class_key(name) not in spelling]
     known = sorted(spelling.values())
@@ -81,7 +101,7 @@ def _matched_target(target: Domain, spelling: Mapping[str, str]) -> Domain:
     raise DataError(
         f"The target '{target.name}' has classes that the source lacks: {quoted(unknown, 30)}."
         f"{hint} A model predicts the source's classes only. Rename them, add them to the source, "
-        "or remove them from the target."
+        "remove them from the target, or set their images apart with --unknown."
     )
 
 

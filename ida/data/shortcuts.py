@@ -58,8 +58,8 @@ def colour_shortcut(source: Domain, target: Domain) -> str | None:
     return (
         f"Colour or brightness alone predicts the label in the source '{source.name}' with "
         f"{in_source:.0%} accuracy (chance: {chance:.0%}), {contrast}. A model may learn the "
-        "colour in place of the object. Use --method ida-plus, or add source images in which "
-        "the colour does not follow the class."
+        "colour in place of the object. auto and ida-plus resist that best. Source images in "
+        "which the colour does not follow the class help too."
     )
 
 

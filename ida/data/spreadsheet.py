@@ -8,7 +8,7 @@ from pathlib import Path
 from ida.data.classes import is_number
 from ida.files import atomic
 
-# Leading apostrophes count too, so that `plain_text` undoes exactly what `_as_text` did.
+# Leading apostrophes count too, so that `plain_text` undoes exactly what `as_text` did.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 
 
@@ -19,8 +19,8 @@ def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(_as_text, header))
-        writer.writerows(map(_as_text, row) for row in rows)
+        writer.writerow(map(as_text, header))
+        writer.writerows(map(as_text, row) for row in rows)
 
 
 def plain_text(cell: str) -> str:
@@ -28,7 +28,7 @@ def plain_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> object:
     text = str(value) if isinstance(value, Path) else value
     if isinstance(text, str) and _FORMULA.match(text) and not is_number(text):
         return f"'{text}"

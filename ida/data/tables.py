@@ -37,6 +37,10 @@ _LONGEST_LABEL = 1000
 
 def listed_entries(file: Path, root: Path | None) -> list[Entry]:
     """The images that a list or a table names, at their place on this machine."""
+    return located(written_entries(file), file, root)
+
+
+def written_entries(file: Path) -> list[Entry]:
     text, suffix = _text_of(file), file.suffix.lower()
     if suffix == ".jsonl":
         header, body = json_rows(file, text)
@@ -51,6 +55,10 @@ def listed_entries(file: Path, root: Path | None) -> list[Entry]:
                 f"'{file}' gives {quoted([path])} a path of over {_LONGEST_PATH:,} characters or "
                 f"a label of over {_LONGEST_LABEL:,}. Check that line's quotes and its end."
             )
+    return entries
+
+
+def located(entries: list[Entry], file: Path, root: Path | None) -> list[Entry]:
     paths = locate([path for path, _ in entries], file, root)
     return [(path, label) for path, (_, label) in zip(paths, entries, strict=True)]
 

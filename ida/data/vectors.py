@@ -2,9 +2,11 @@
 
 import hashlib
 import math
+import re
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from ida.data.archives import require_modest_growth, unpacked_size
 from ida.data.classes import class_name
-from ida.data.domain import Domain, Sample
+from ida.data.domain import Domain, Sample, pool
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 
 FEATURE_SUFFIXES = (".npz", ".npy", ".mat")
 
+_FEATURE_ROW = re.compile(r"(?i)(.+\.(?:npz|npy|mat))#([0-9]{1,12})")
 _FEATURE_KEYS = ("features", "feas", "fts", "fea", "x", "embeddings", "data")
 _LABEL_KEYS = ("labels", "label", "y", "gnd", "targets", "target")
 _MOST_SPARSE_VALUES = 2**29
@@ -47,6 +50,27 @@ def read_features(file: Path) -> Domain:
             f"{quoted(list(arrays)) or 'none'}. Name them 'features' and, if any, 'labels'."
         )
     return from_arrays(str(file), arrays[key], arrays[label_key] if label_key else None)
+
+
+def feature_rows(
+    name: str, entries: Sequence[tuple[str, str | None]], bases: Sequence[Path]
+) -> Domain | None:
+    """The domain that entries such as `FILE.npz#12` name; None unless all are of that form."""
+    found = [_FEATURE_ROW.fullmatch(path) for path, _ in entries]
+    rows = [(match[1], int(match[2])) for match in found if match]
+    if not rows or len(rows) < len(entries):
+        return None
+    files = {}
+    for file in dict.fromkeys(file for file, _ in rows):
+        place = next((base / file for base in bases if (base / file).is_file()), Path(file))
+        files[file] = read_features(place)
+    for file, row in rows:
+        if row >= len(files[file]):
+            raise DataError(
+                f"'{name}' names row {row} of '{file}', which has only {len(files[file])}."
+            )
+    domain = pool([files[file].take([row]) for file, row in rows])
+    return replace(domain.with_labels(label for _, label in entries), name=name)
 
 
 def _first_key(arrays: Mapping[str, object], names: Sequence[str]) -> str | None:

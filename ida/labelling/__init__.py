@@ -1,5 +1,6 @@
-"""Labels for the target from its own structure, with no classifier trained on the source."""
+"""From vectors to class probabilities for the target, with no network trained."""
 
-from ida.labelling.labeller import label_target
+from ida.labelling.labeller import LABELLING_VERSION, PseudoLabels, label_target
+from ida.labelling.sample import Hints
 
-__all__ = ["label_target"]
+__all__ = ["LABELLING_VERSION", "Hints", "PseudoLabels", "label_target"]

@@ -41,8 +41,8 @@ def span(means: Tensor) -> Tensor:
     return torch.linalg.qr((means - means.mean(0))[:-1].T).Q
 
 
-def leading_directions(x: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """A basis of the `count` directions in which x is widest, at a cost linear in its width."""
+def principal_components(x: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """A basis that spans about the first `count` of them, at a cost linear in x's width."""
     if x.shape[1] <= count:
         return torch.eye(x.shape[1])
     basis = torch.randn(x.shape[1], count, generator=generator)
@@ -67,11 +67,3 @@ def k_means(x: Tensor, centres: Tensor) -> Tensor:
         means, sizes = class_means(x, clusters, len(centres))
         centres = means[sizes > 0]
     return clusters.unique(return_inverse=True)[1]
-
-
-def flattened(source: Tensor, target: Tensor, power: float) -> tuple[Tensor, Tensor]:
-    """Shrink the widest directions, so that they do not decide every cosine."""
-    # In float32 the solver fails on some matrices of low rank.
-    variances, directions = torch.linalg.eigh((source.T @ source + target.T @ target).double())
-    scaled = (directions * (variances + variances.mean()).clamp_min(1e-12) ** -power).float()
-    return F.normalize(source @ scaled), F.normalize(target @ scaled)

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ida.labelling.constants import Constants
 from ida.labelling.geometry import class_means, k_means, span
 from ida.labelling.rounds import self_label
 
@@ -12,7 +13,6 @@ _ROWS_A_MODE = 5
 _COARSE = 0.25
 """Classes are coarse when they explain less than this share of the variance between modes."""
 _SPLITS = 8
-_ROUNDS = 6
 
 
 def are_coarse(source: Tensor, labels: Tensor, generator: torch.Generator) -> bool:
@@ -20,19 +20,22 @@ def are_coarse(source: Tensor, labels: Tensor, generator: torch.Generator) -> bo
     return _explained(source, labels) < _COARSE * _explained(source, modes)
 
 
+def without_class_means(x: Tensor, source: Tensor, labels: Tensor) -> Tensor:
+    """What all modes of a coarse class share says little about any of them, and is just where a
+    spurious feature lies: a colour, a background, a camera."""
+    shared = span(class_means(source, labels, int(labels.max()) + 1)[0])
+    return F.normalize(x - x @ shared @ shared.T)
+
+
 def label_by_modes(
-    source: Tensor, labels: Tensor, target: Tensor, generator: torch.Generator
+    source: Tensor, labels: Tensor, target: Tensor, constants: Constants, generator: torch.Generator
 ) -> Tensor:
     """The target's class probabilities, averaged over several splits into modes."""
-    count = int(labels.max()) + 1
-    # What all modes of a coarse class share says little about any of them, and is just where
-    # a spurious feature lies: a colour, a background, a camera.
-    shared = span(class_means(source, labels, count)[0])
-    source, target = (F.normalize(x - x @ shared @ shared.T) for x in (source, target))
-    p = torch.zeros(len(target), count)
+    source, target = [without_class_means(x, source, labels) for x in (source, target)]
+    p = torch.zeros(len(target), int(labels.max()) + 1)
     for _ in range(_SPLITS):
         modes, owners = _split(source, labels, _MODES, generator)
-        p.index_add_(1, owners, self_label(source, modes, target, _ROUNDS))
+        p.index_add_(1, owners, self_label(source, modes, target, constants))
     return p / _SPLITS
 
 

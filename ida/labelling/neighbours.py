@@ -8,10 +8,10 @@ CHUNK = 1024
 _SMOOTHING = 0.6
 
 
-def nearest(queries: Tensor, subsample: Tensor, count: int) -> Tensor:
-    """The rows of each query's nearest subsample, nearest first."""
-    count = min(count, len(subsample))
-    return torch.cat([(chunk @ subsample.T).topk(count).indices for chunk in queries.split(CHUNK)])
+def nearest(queries: Tensor, rows: Tensor, count: int) -> Tensor:
+    """The positions of each query's nearest among `rows`, nearest first."""
+    count = min(count, len(rows))
+    return torch.cat([(chunk @ rows.T).topk(count).indices for chunk in queries.split(CHUNK)])
 
 
 def nearest_others(x: Tensor, count: int) -> Tensor:
@@ -19,12 +19,24 @@ def nearest_others(x: Tensor, count: int) -> Tensor:
     return nearest(x, x, count + 1)[:, min(1, len(x) - 1) :]
 
 
-def class_similarities(queries: Tensor, subsample: Tensor, labels: Tensor) -> Tensor:
-    """Each query's cosine to the nearest anchor of each class."""
-    members = subsample[labels.argsort(stable=True)].split(torch.bincount(labels).tolist())
+def neighbour_kappa(x: Tensor, labels: Tensor, most: int = 10) -> float:
+    """Cohen's kappa between a row's class and its neighbours'. A small class asks fewer."""
+    sizes = torch.bincount(labels)
+    near = nearest_others(x, most)
+    asked = torch.arange(near.shape[1]) < sizes[labels, None] // 2
+    if not asked.any() or len(sizes) == 1:
+        return 1.0
+    agreed = ((labels[near] == labels[:, None]) & asked).sum() / asked.sum()
+    chance = (sizes / len(labels)).square().sum()
+    return float((agreed - chance) / (1 - chance))
+
+
+def class_similarities(queries: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    """Each query's cosine to the nearest row of each class."""
+    members = rows[labels.argsort(stable=True)].split(torch.bincount(labels).tolist())
     return torch.cat(
         [
-            torch.stack([(rows @ chunk.T).amax(0) for rows in members], dim=1)
+            torch.stack([(member @ chunk.T).amax(0) for member in members], dim=1)
             for chunk in queries.split(CHUNK)
         ]
     )

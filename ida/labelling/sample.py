@@ -3,41 +3,77 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ida.labelling.geometry import best_of_each_class, centred, leading_directions
+from ida.labelling.geometry import best_of_each_class, centred, principal_components
 
 _DIMENSIONS = 256
 _LEAST_OF_A_CLASS = 5
 
 
+class Hints(NamedTuple):
+    """What is known beside the source's labels."""
+
+    names: Tensor | None = None
+    """A vector for each class's name, among the images' vectors."""
+    given: Tensor | None = None
+    """The class of each target row that a user labelled for training, and -1 for the others."""
+
+
+NO_HINTS = Hints()
+
+
+class Projection(NamedTuple):
+    """Takes away the features' unit and origin, and keeps their principal components."""
+
+    origin: Tensor
+    basis: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (x.cpu().float() - self.origin) @ self.basis
+
+
 class Subsample(NamedTuple):
     source: Tensor
+    """About its mean, with a mean length of 1 before the projection."""
     labels: Tensor
     """The source rows' positions in `classes`, none of which is empty."""
     classes: Tensor
     target: Tensor
     target_rows: Tensor
-    basis: Tensor
-    """An anchor is its row, scaled to length 1, times this."""
+    projection: Projection
+    names: Tensor | None
 
 
 def draw_subsample(
-    source: Tensor, labels: Tensor, target: Tensor, count: int, generator: torch.Generator
+    source: Tensor,
+    labels: Tensor,
+    target: Tensor,
+    count: int,
+    generator: torch.Generator,
+    hints: Hints = NO_HINTS,
 ) -> Subsample:
-    """About `count` rows of each domain."""
+    """About `count` rows of each domain, and every target row that has a given label."""
     classes, labels = labels.cpu().unique(return_inverse=True)
-    quotas = (torch.bincount(labels) * count / len(labels)).clamp_min(_LEAST_OF_A_CLASS)
-    source_rows = best_of_each_class(torch.rand(len(labels), generator=generator), labels, quotas)
-    target_rows = torch.randperm(len(target), generator=generator)[:count]
-    source, target = unit(source[source_rows]), unit(target[target_rows])
-    both = torch.cat([centred(source), centred(target)])
-    basis = leading_directions(both, _DIMENSIONS, generator)
+    source_rows = stratified_rows(labels, count, generator)
+    target_rows = torch.randperm(len(target), generator=generator)
+    if hints.given is not None:
+        target_rows = target_rows[(hints.given[target_rows] < 0).argsort(stable=True)]
+        count = max(count, int((hints.given >= 0).sum()))
+    target_rows = target_rows[:count]
+    source, target = source[source_rows].cpu().float(), target[target_rows].cpu().float()
+    origin = source.mean(0)
+    unit = float((source - origin).norm(dim=1).mean()) or 1.0
+    both = torch.cat([centred(source / unit), centred(target / unit)])
+    basis = principal_components(both, _DIMENSIONS, generator)
+    project = Projection(origin, basis / unit)
+    names = None if hints.names is None else hints.names[classes] @ basis
     return Subsample(
-        source @ basis, labels[source_rows], classes, target @ basis, target_rows, basis
+        project(source), labels[source_rows], classes, project(target), target_rows, project, names
     )
 
 
-def unit(x: Tensor) -> Tensor:
-    return F.normalize(x.cpu().float())
+def stratified_rows(labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """About `count` rows in the classes' proportions, with a few of even the rarest."""
+    quotas = (torch.bincount(labels) * count / len(labels)).clamp_min(_LEAST_OF_A_CLASS)
+    return best_of_each_class(torch.rand(len(labels), generator=generator), labels, quotas)

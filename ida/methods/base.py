@@ -1,12 +1,12 @@
 """What a method is: settings, named losses, and a few hooks with defaults."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
-from ida.labelling import label_target
+from ida.labelling import Hints, PseudoLabels, label_target
 from ida.models.inference import encodings
 from ida.models.names import Cut
 from ida.models.network import Network
@@ -18,7 +18,8 @@ Losses = dict[str, Tensor]
 
 
 class Batch(NamedTuple):
-    """B source rows, then B target rows. There is no field for a target label."""
+    """B labelled rows, then B target rows. There is no field for a target label: those that a
+    user hands over for training come among the labelled rows."""
 
     inputs: Tensor
     source_labels: Tensor
@@ -41,19 +42,21 @@ class TrainingSet:
     """Set where the rows are image canvases, which must be cropped."""
     pretrained: bool = True
     """False where the backbone starts from scratch."""
-    pseudo_labels: Tensor | None = None
-    """The target's class probabilities, where the backbone is frozen and they cannot change."""
+    hints: Hints = field(default_factory=Hints)
+    """The classes' names, and the target labels that a user handed over for training."""
+    pseudo_labels: PseudoLabels | None = None
+    """Made beforehand where the backbone is frozen, as they cannot change then."""
 
     def encode(self, network: Network) -> tuple[Tensor, Tensor]:
         """x = E(input) of the whole source and the whole target, without augmentation."""
         source, target = (encodings(network, x, self.pixels) for x in (self.source, self.target))
         return source, target
 
-    def pseudo_labels_from(self, source: Tensor, target: Tensor, seed: int = 0) -> Tensor:
+    def pseudo_labels_from(self, source: Tensor, target: Tensor, seed: int = 0) -> PseudoLabels:
         """The pseudo-labels that both domains' encodings give."""
         if self.pseudo_labels is not None:
             return self.pseudo_labels
-        return label_target(source, self.source_labels, target, seed)
+        return label_target(source, self.source_labels.cpu(), target, seed, hints=self.hints)
 
 
 class Phase(NamedTuple):
@@ -94,6 +97,8 @@ class Method(nn.Module, Generic[Settings]):
     """Named sets of settings, chosen as `name/variant`."""
     version: ClassVar[int] = 1
     """Raise it when the same settings come to give other results: it is part of a run's key."""
+    standardises: ClassVar[bool] = False
+    """Whether frozen features always come centred and scaled, whatever their unit."""
 
     def __init__(self, settings: Settings, network: Network) -> None:
         super().__init__()

@@ -1,71 +1,73 @@
-"""IDA with target labels from the target's own structure, and a cross-entropy on them.
+"""IDA with the pseudo-labels of self-training in place of its own, and a cross-entropy on them.
 
 IDA's labels come from the classifier that learned the source's spurious features, and share
-its bias. docs/ida-plus.md gives the recipe.
+its bias. docs/auto.md gives the recipe.
 """
 
 from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
+from ida.labelling import LABELLING_VERSION
 from ida.methods.base import Batch, Losses, MethodSettings, TrainingSet
 from ida.methods.ida import Ida, IdaSettings
+from ida.methods.self_training import PseudoLabelLoss, SelfTrainingSettings
 
 
-class IdaPlusSettings(IdaSettings):
+class IdaPlusSettings(SelfTrainingSettings, IdaSettings):
     intervene: bool = True
     """False drops all of IDA's own losses, and leaves the two cross-entropies."""
-    labellings: PositiveInt = 5
-    """How often the target is labelled while the backbone trains. Frozen, once is enough."""
-    warm_up: Annotated[float, Field(ge=0, lt=1)] = 0.3
-    """The share of the run that a backbone from scratch spends as plain IDA."""
+    recolour: Annotated[float, Field(ge=0, le=1)] = 0.85
+    """The share of images that take another's colour, where a backbone starts from scratch."""
+
+
+def recoloured(images: Tensor, donors: Tensor) -> Tensor:
+    """Each image's shading in its donor's mean colour, as bytes of the shape (N, H, W, 3)."""
+    shading, colours = images.float().amax(3, keepdim=True), donors.float().mean((1, 2), True)
+    return (shading * (colours + 1) / (colours.amax(3, keepdim=True) + 1)).round().byte()
 
 
 class IdaPlus(Ida):
     name = "ida-plus"
-    version = 3
-    citation = "IDA, with labels after Wang and Breckon, AAAI 2020"
+    version = 3 + LABELLING_VERSION
+    citation = "IDA, with the pseudo-labels of self-training"
     settings_type: ClassVar[type[MethodSettings]] = IdaPlusSettings
     variants: ClassVar[dict[str, dict[str, Any]]] = {
         **Ida.variants,
         "labels-only": {"intervene": False},
     }
+    standardises = True
 
     settings: IdaPlusSettings
-    labels: Tensor
-    labelled: Tensor
-    """How many labellings are behind us."""
 
     def prepare(self, data: TrainingSet) -> None:
         super().prepare(data)
-        self._start = 0.0 if data.pretrained else self.settings.warm_up
-        self._labellings = self.settings.labellings if len(self.network.encoder) else 1
-        self._warm = False
-        self.register_buffer("labels", torch.zeros(len(data.target), dtype=torch.int64))
-        self.register_buffer("labelled", torch.tensor(0))
+        self.pseudo_labels = PseudoLabelLoss(self.settings, self.network, data)
+        self._recolours = bool(data.pixels and not data.pretrained and self.settings.recolour)
 
     def before_step(self, data: TrainingSet, progress: float) -> None:
-        self._warm = progress >= self._start
-        due = 1 + int(self._labellings * (progress - self._start) / (1 - self._start))
-        if self._warm and self.labelled < due:
-            source, target = data.encode(self.network)
-            seed = int(torch.randint(2**31, ()))
-            self.labels.copy_(data.pseudo_labels_from(source, target, seed).argmax(1))
-            self.labelled.fill_(due)
+        self.pseudo_labels.refresh(self.network, data, progress)
 
     def target_labels(self, batch: Batch, target_logits: Tensor) -> Tensor:
-        if self._warm:
-            return self.labels[batch.target_rows]
+        if self.pseudo_labels.warm:
+            return self.pseudo_labels.probabilities[batch.target_rows].argmax(1)
         return super().target_labels(batch, target_logits)
 
     def losses(self, batch: Batch, progress: float) -> Losses:
+        if self._recolours:
+            # With nothing pretrained, a colour that gives the label away is all that is learned,
+            # and no pseudo-label can undo that. So intervene on it, with the target's colours.
+            inputs, device = batch.inputs, batch.inputs.device
+            donors = inputs[torch.randint(batch.size, len(inputs), [len(inputs)], device=device)]
+            chosen = torch.rand(len(inputs), 1, 1, 1, device=device) < self.settings.recolour
+            batch = batch._replace(inputs=recoloured(inputs, donors).where(chosen, inputs))
         if self.settings.intervene:
             terms, logits = self.terms(batch, progress)
         else:
             _, logits = self.network(batch.inputs)
             terms = {"class": F.cross_entropy(logits[: batch.size], batch.source_labels)}
-        pseudo_labelled = F.cross_entropy(logits[batch.size :], self.labels[batch.target_rows])
-        return {**terms, "target_class": pseudo_labelled * self._warm}
+        target_class = self.pseudo_labels(logits[batch.size :], batch.target_rows)
+        return {**terms, "target_class": target_class}

@@ -19,7 +19,7 @@ MethodType = type[Method[Any]]
 
 BUILT_IN = (
     *("source", "ida", "ida-plus", "dann", "adda", "rtn", "jan", "cdan", "mstn", "gcan"),
-    *("bumda", "cada", "dm-ada", "alda", "dada", "mcc", "mdd"),
+    *("bumda", "cada", "dm-ada", "alda", "dada", "mcc", "mdd", "self-training"),
 )
 AUTO = "auto"
 """Not a method of its own: it chooses among runs of the others."""

@@ -1,6 +1,7 @@
 """Backbones by name: what each is, where its weights lie, and how it wants its images."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from ida.console import log
 from ida.errors import ModelError, SettingsError
 from ida.files import cached_digest
 from ida.models.names import Cut, backbone_parts
@@ -17,7 +19,11 @@ CUTS: tuple[Cut, ...] = get_args(Cut)
 
 _ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
 _RESNETS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
-_TRANSFORMERS = {"dinov2-small": "facebook/dinov2-small", "vit-base": "google/vit-base-patch16-224"}
+_TRANSFORMERS = {
+    "siglip2": "google/siglip2-base-patch16-224",
+    "dinov2-small": "facebook/dinov2-small",
+    "vit-base": "google/vit-base-patch16-224",
+}
 _SMALL_IMAGES = Preprocessing(canvas=16, size=16, mean=(0.5,) * 3, std=(0.5,) * 3, flip=False)
 
 
@@ -75,18 +81,41 @@ def _find(name: str, weights: Path | None) -> Backbone:
         spec, weights = _timm(name, weights)
     else:
         spec, weights = _transformers(name, weights)
-    digest = weights and cached_digest(weights)
+    digest = weights and _weights_digest(weights)
     return Backbone(spec.model_copy(update={"digest": digest}), weights)
+
+
+def _weights_digest(path: Path) -> str:
+    # The hub's cache names a large file by its SHA-256, which spares reading gigabytes.
+    blob = path.resolve()
+    is_named = blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name)
+    return blob.name if is_named else cached_digest(path)
+
+
+def model_file(backbone: str, weights: Path | None, name: str) -> Path:
+    """A file of a transformers model: beside its weights, or else from the hub."""
+    if weights and weights.with_name(name).exists():
+        return weights.with_name(name)
+    return _hub_file(_TRANSFORMERS.get(backbone, backbone.removeprefix("hf:")), name)
 
 
 @cache
 def _hub_file(repository: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import (
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
 
     try:
         # Asking the hub first would stall every offline run.
         held = try_to_load_from_cache(repository, name)
-        return Path(held if isinstance(held, str) else hf_hub_download(repository, name))
+        if isinstance(held, str):
+            return Path(held)
+        if (size := get_hf_file_metadata(hf_hub_url(repository, name)).size or 0) > 10**7:
+            log.warning("Downloading %s of %s, once: %d MB.", name, repository, size // 10**6)
+        return Path(hf_hub_download(repository, name))
     except Exception as error:  # the hub's client has no common base for its errors
         raise ModelError(
             f"Could not fetch {name} of '{repository}' from Hugging Face ({type(error).__name__}). "
@@ -137,12 +166,8 @@ def _timm(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
 
 
 def _transformers(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
-    repository = _TRANSFORMERS.get(name, name.removeprefix("hf:"))
-
     def read(file: str) -> dict[str, Any]:
-        beside = weights and weights.with_name(file)
-        path = beside if beside and beside.exists() else _hub_file(repository, file)
-        return dict(json.loads(path.read_text(encoding="utf-8")))
+        return dict(json.loads(model_file(name, weights, file).read_text(encoding="utf-8")))
 
     config = {k: v for k, v in read("config.json").items() if k not in ("id2label", "label2id")}
     spec = BackboneSpec(
@@ -151,7 +176,7 @@ def _transformers(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
         architecture=config,
         preprocessing=_from_processor(read("preprocessor_config.json")),
     )
-    return spec, weights or _hub_file(repository, "model.safetensors")
+    return spec, weights or model_file(name, None, "model.safetensors")
 
 
 def _from_processor(processor: dict[str, Any]) -> Preprocessing:

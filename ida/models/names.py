@@ -7,7 +7,7 @@ from ida.errors import SettingsError, unknown_name
 Cut = Literal["pixels", "conv5", "fc6", "fc7"]
 """Where a backbone is cut. Off AlexNet, fc7 is the output, and each earlier one a block before."""
 
-BACKBONES = ("alexnet", "resnet18", "resnet50", "dinov2-small", "vit-base", "small-cnn")
+BACKBONES = ("siglip2", "alexnet", "resnet18", "resnet50", "dinov2-small", "vit-base", "small-cnn")
 
 
 def backbone_parts(name: str) -> list[str]:

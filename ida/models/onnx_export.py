@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ida.errors import ModelError
 from ida.files import atomic
 from ida.models.extractor import join
-from ida.models.saved import Model
+from ida.models.model import Model
 
 ONNX_FORMAT = 1
 

@@ -2,140 +2,26 @@
 
 import json
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from itertools import starmap, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from ida.console import progress_bar
-from ida.data.domain import Domain
-from ida.data.images import ImageSource
-from ida.errors import DataError, ModelError
+from ida.errors import ModelError
 from ida.files import atomic, write_json
-from ida.models.backbones import Backbone, BackboneSpec
-from ida.models.extractor import Extractor, Picture, join
-from ida.models.inference import outputs
+from ida.models.backbones import Backbone
+from ida.models.model import MODEL_FORMAT, Card, Model
 from ida.models.names import Cut
-from ida.models.network import Bottleneck, Network
-from ida.models.preprocessing import Preprocessing
+from ida.models.network import Network
+from ida.models.reference import REFERENCE_FORMAT, Reference
 from ida.models.stages import read_weights, split
 
-MODEL_FORMAT = 1
-_PREDICTION_BATCH = 64
-
-Inputs = ImageSource | Sequence[ImageSource] | NDArray[Any] | Domain
-
-
-class Decisions(NamedTuple):
-    classes: NDArray[np.intp]
-    """Positions in the model's classes."""
-    labels: list[str]
-    confidence: NDArray[np.float32]
-
-
-class Card(BaseModel):
-    """The content of `model.json`."""
-
-    format: int = MODEL_FORMAT
-    classes: tuple[str, ...]
-    backbones: tuple[BackboneSpec, ...]
-    """Empty for a model that was trained on feature files, and so reads vectors."""
-    cut: Cut
-    width: int
-    bottleneck: Bottleneck
-    temperature: float = 1.0
-    method: str
-    run_key: str
-
-    @property
-    def frozen_files(self) -> list[str]:
-        frozen = self.backbones if self.cut != "pixels" else ()
-        return [f"{spec.digest}.safetensors" for spec in frozen]
-
-    @property
-    def rule(self) -> dict[str, Any]:
-        """`decide`, for a caller that has only an exported graph."""
-        return {"label": "argmax"}
-
-    def probabilities(self, logits: Tensor) -> NDArray[np.float32]:
-        return (logits / self.temperature).softmax(1).numpy()
-
-    def decide(self, probabilities: NDArray[np.float32]) -> Decisions:
-        """The one rule that turns probabilities into labels, for every caller."""
-        best = probabilities.argmax(1)
-        return Decisions(best, [self.classes[n] for n in best.tolist()], probabilities.max(1))
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    """A trained classifier. `ida.load` gives one."""
-
-    card: Card
-    network: Network
-    backbones: tuple[Backbone, ...]
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.card.classes
-
-    @property
-    def pixels(self) -> Preprocessing | None:
-        """The preprocessing, where the network itself reads pixels."""
-        return self.card.backbones[0].preprocessing if self.card.cut == "pixels" else None
-
-    @cached_property
-    def extractors(self) -> list[Extractor]:
-        device = self.network.classifier.weight.device
-        return [Extractor(backbone, self.card.cut, device) for backbone in self.backbones]
-
-    def predict(self, images: Inputs) -> list[str]:
-        """The class name of each image: paths or PIL images, or rows of features."""
-        return self.card.decide(self.predict_proba(images)).labels
-
-    def predict_proba(self, images: Inputs) -> NDArray[np.float32]:
-        """Calibrated probabilities: a row for each image, a column for each of `classes`."""
-        vectors = images.vectors if isinstance(images, Domain) else images
-        if isinstance(vectors, np.ndarray):
-            return self.probabilities(self._checked(vectors))
-        if not self.backbones:
-            raise DataError(
-                "This model was trained on feature files and has no backbone to read images. "
-                f"Give it vectors of {self.card.width} values."
-            )
-        pictures: list[Picture]
-        if isinstance(images, Domain):
-            pictures = [(sample.path, sample.tint) for sample in images.samples]
-        else:
-            several = isinstance(images, Sequence) and not isinstance(images, str)
-            pictures = [(image, None) for image in (images if several else [images])]  # type: ignore[union-attr, misc]
-        parts = [np.empty((0, len(self.classes)), np.float32)]
-        with progress_bar("Predicting", len(pictures), "image") as bar:
-            for start in range(0, len(pictures), _PREDICTION_BATCH):
-                batch = pictures[start : start + _PREDICTION_BATCH]
-                parts.append(self.probabilities(join([e(batch) for e in self.extractors])))
-                bar.update(len(batch))
-        return np.concatenate(parts)
-
-    def probabilities(self, inputs: Tensor) -> NDArray[np.float32]:
-        """The same, from the frozen prefix's output."""
-        return self.card.probabilities(outputs(self.network, inputs, self.pixels).logits)
-
-    def _checked(self, vectors: NDArray[Any]) -> Tensor:
-        width = self.card.width
-        if self.card.cut != "fc7" or vectors.shape[1:] != (width,) or not len(vectors):
-            takes = "image files or PIL images" if self.backbones else f"rows of {width} values"
-            raise DataError(f"This model takes {takes}, not an array of shape {vectors.shape}.")
-        return torch.tensor(vectors, dtype=torch.float32)
+_REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
+_DIGITS_KEPT = 16
 
 
 def save_model(model: Model, folder: Path, backbone_store: Path) -> None:
@@ -147,6 +33,10 @@ def save_model(model: Model, folder: Path, backbone_store: Path) -> None:
     with atomic(folder) as draft:
         draft.mkdir()
         _save_tensors(model.network.state_dict(), draft / "network.safetensors")
+        if model.reference:
+            _save_tensors(model.reference.tensors(), draft / _REFERENCE)
+        if model.trained_on is not None:
+            write_json(draft / _TRAINED_ON, {"format": 1, "digests": sorted(model.trained_on)})
         write_card(model.card, draft)
 
 
@@ -200,7 +90,33 @@ def load_model(
         raise ModelError(
             f"'{folder}/network.safetensors' is missing or damaged. Copy the model again."
         ) from error
-    return Model(card, network.eval().to(device), backbones)
+    network = network.eval().to(device)
+    return Model(card, network, backbones, _read_reference(folder), read_trained_on(folder))
+
+
+def _read_reference(folder: Path) -> Reference | None:
+    if not (folder / _REFERENCE).exists():
+        return None
+    try:
+        tensors = load_file(folder / _REFERENCE)
+        if tensors["format"] > REFERENCE_FORMAT:
+            raise ModelError(f"A newer release wrote '{folder / _REFERENCE}'. Upgrade ida.")
+        return Reference.from_tensors(tensors)
+    except (KeyError, SafetensorError) as error:
+        raise ModelError(f"'{folder / _REFERENCE}' is damaged. Copy the model again.") from error
+
+
+def read_trained_on(folder: Path) -> frozenset[str] | None:
+    try:
+        return frozenset(json.loads((folder / _TRAINED_ON).read_bytes())["digests"])
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"'{folder / _TRAINED_ON}' is damaged. Copy the model again.") from error
+
+
+def short_digests(digests: Iterable[str]) -> list[str]:
+    return [digest[:_DIGITS_KEPT] for digest in digests]
 
 
 def trainable_suffix(backbones: Sequence[Backbone], cut: Cut) -> nn.Sequential:

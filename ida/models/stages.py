@@ -17,6 +17,9 @@ from ida.models.batch_norm import shorten_filters
 from ida.models.names import Cut
 from ida.models.preprocessing import Normalise
 
+TEXT_TOWER = "text_model."
+"""How the names of a text tower's tensors start."""
+
 Weights = dict[str, Tensor]
 Layers = tuple[Sequence[nn.Module], Sequence[nn.Module], Sequence[nn.Module]]
 
@@ -45,9 +48,12 @@ def split(backbone: Backbone, cut: Cut) -> tuple[nn.Sequential, nn.Sequential]:
 
 
 def read_weights(path: Path) -> Weights:
+    """All that reads images. A text tower would only make saved models four times as large."""
     if path.suffix == ".safetensors":
-        return load_file(path)
-    return dict(torch.load(path, map_location="cpu", weights_only=True))
+        weights = load_file(path)
+    else:
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+    return {name: value for name, value in weights.items() if not name.startswith(TEXT_TOWER)}
 
 
 def _load(model: nn.Module, weights: Weights | None) -> None:
@@ -109,23 +115,31 @@ def _only_class_token(_module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor
     return (inputs[0][:, :1],)
 
 
-def _transformers(spec: BackboneSpec, weights: Weights | None) -> Layers:
+def transformers_config(spec: BackboneSpec) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.for_model(**spec.architecture)
+    return transformers.AutoConfig.for_model(**spec.architecture)
+
+
+def pretrained(build: Any, config: Any, weights: Weights) -> Any:
+    model, report = build.from_pretrained(
+        None, config=config, state_dict=weights, dtype=torch.float32, output_loading_info=True
+    )
+    unused = ("pooler",) if config.model_type == "vit" else ()
+    if missing := sorted(k for k in report["missing_keys"] if not k.startswith(unused)):
+        raise RuntimeError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
+    return model
+
+
+def _transformers(spec: BackboneSpec, weights: Weights | None) -> Layers:
+    from transformers import MODEL_MAPPING
+
+    config = transformers_config(spec)
     config = getattr(config, "vision_config", config)
-    build: Any = transformers.MODEL_MAPPING[type(config)]
-    if weights is None:
-        model = build(config)
-    else:
-        model, report = build.from_pretrained(
-            None, config=config, state_dict=weights, dtype=torch.float32, output_loading_info=True
-        )
-        unused = ("pooler",) if config.model_type == "vit" else ()
-        if missing := sorted(k for k in report["missing_keys"] if not k.startswith(unused)):
-            raise RuntimeError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
+    build: Any = MODEL_MAPPING[type(config)]
+    model = build(config) if weights is None else pretrained(build, config, weights)
     if config.model_type not in ("vit", "dinov2"):
         return [Pooled(model)], [], []
     *early, last_but_one, last = model.layers if config.model_type == "vit" else model.encoder.layer

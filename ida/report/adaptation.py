@@ -1,27 +1,35 @@
 """The report of `ida adapt`, for a user who may have no target labels."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 
-from ida.data.images import UnreadableImage, open_image
+from ida.analysis.open_set import look_alikes
+from ida.analysis.suspects import SourceFaults
+from ida.data.domain import Sample
 from ida.report.charts import loss_chart
 from ida.report.confusion import Confusion
-from ida.report.page import class_legend, inline, write_page
+from ida.report.page import Thumbnail, class_legend, thumbnail, write_page
 from ida.runs.evaluate import Result
 from ida.studies.analyses import embedding_of
 
-_THUMBNAIL = 96, 96
+_MOST_GROUPED, _MOST_GROUPS, _MOST_IN_A_GROUP, _MOST_SUSPECTS = 2000, 12, 8, 20
 _MOST_THUMBNAILS, _MOST_AT_EACH_END, _MOST_CHANGED, _MOST_CLASSES = 600, 4, 16, 1000
 _IN_PERCENT = {
     "source_accuracy": "Source accuracy",
     "holdout_accuracy": "Holdout accuracy",
     "target_accuracy": "Target accuracy",
+    "balanced_accuracy": "Balanced accuracy on the target",
+    "classes_recalled": "Classes with a recall over 10 %",
+    "known_accuracy": "Accuracy on images of known classes",
+    "unknown_recall": "Unknown images found",
+    "harmonic_mean": "Harmonic mean of those two",
+    "auroc": "AUROC of the unfamiliarity",
+    "estimated_accuracy": "Estimated accuracy, without labels",
     "calibration_error": "Calibration error on the target",
 }
 
@@ -35,15 +43,20 @@ class Tile(NamedTuple):
 
 
 def write_adaptation_report(
-    path: Path, result: Result, baseline: Result, notes: Sequence[str]
+    path: Path,
+    result: Result,
+    baseline: Result,
+    notes: Sequence[str],
+    next_step: str = "",
+    faults: SourceFaults | None = None,
 ) -> None:
     """`baseline` is the source-only run on the same data, and may be `result` itself."""
     run = result.run
-    adapted = (result.record.chosen or run.method) != baseline.run.method
+    adapted = result.method != baseline.method or bool(run.labels)
     compared = {"source only": baseline, run.method: result} if adapted else {run.method: result}
-    predicted, confidence = result.decisions.classes, result.decisions.confidence
-    before, labels = baseline.decisions.classes, result.labels
-    confusion = Confusion(labels, predicted, run.classes) if (labels >= 0).any() else None
+    predicted, confidence = result.best_known.classes, result.best_known.confidence
+    before, labels = baseline.best_known.classes, result.labels
+    confusion = Confusion.of([result]) if (labels >= 0).any() else None
     counts = np.bincount(predicted, minlength=len(run.classes))
     source_counts = np.bincount(run.source.class_numbers(run.classes), minlength=len(counts))
     counts_before = np.bincount(before, minlength=len(counts))
@@ -67,6 +80,10 @@ def write_adaptation_report(
         run=run,
         result=result,
         notes=notes,
+        verdict=result.record.verdict,
+        next_step=next_step,
+        unfamiliar=_unfamiliar(result),
+        faults=faults and faults.held_out and _source_faults(faults, run.source.vectors is None),
         adapted=adapted,
         compared=list(compared),
         confidence=confidence.mean(),
@@ -81,12 +98,22 @@ def write_adaptation_report(
         put_wrong=np.count_nonzero(before[changed] == labels[changed]),
         moves=Confusion(before, predicted, run.classes).commonest_mistakes(10),
         changes=[
-            (_tile(result, row), run.classes[before[row]], run.classes[predicted[row]])
+            (
+                _tile(result, row),
+                run.classes[before[row]],
+                run.classes[predicted[row]],
+                _outcome(labels[row], before[row], predicted[row]),
+            )
             for row in surest_changes
         ],
         confusion=confusion,
         curves={name: loss_chart(shown.record.history, name) for name, shown in compared.items()},
     )
+
+
+def _outcome(label: int, before: int, after: int) -> str:
+    """Only a label can tell whether a change was for the better."""
+    return "right" if label == after else "wrong" if label == before else ""
 
 
 def _commonest(counts: NDArray[np.intp], most: int) -> NDArray[np.intp]:
@@ -97,7 +124,7 @@ def _commonest(counts: NDArray[np.intp], most: int) -> NDArray[np.intp]:
 def _scores(results: Sequence[Result]) -> Iterator[tuple[str, list[str]]]:
     for metric in results[-1].metrics:
         values = [value for r in results if (value := r.metrics.get(metric)) is not None]
-        if len(values) == len(results):
+        if len(values) == len(results) and metric != "name_weight":
             form = "{:.1f} %" if metric in _IN_PERCENT else "{:.3f}"
             yield _IN_PERCENT.get(metric, metric), [form.format(value) for value in values]
 
@@ -124,12 +151,42 @@ def _galleries(
 
 
 def _tile(result: Result, row: int) -> Tile:
-    target, confidence = result.run.target, float(result.decisions.confidence[row])
-    path, picture = target.samples[row].path, None
-    if target.vectors is not None:
-        return Tile(path, f"row {path.rpartition('#')[2]}", None, confidence)
-    # A file may have moved since it was read. Its name still shows, and the run is not lost.
-    with suppress(UnreadableImage):
-        image = open_image(path, at_least=_THUMBNAIL[0])
-        picture = inline(ImageOps.fit(image, _THUMBNAIL, Image.Resampling.BILINEAR))
-    return Tile(path, PurePath(path).name, picture, confidence)
+    shown = thumbnail(result.target.samples[row].path, result.target.vectors is None)
+    return Tile(*shown, float(result.decisions.confidence[row]))
+
+
+def _unfamiliar(result: Result) -> dict[str, Any]:
+    """The images above the model's threshold, in groups of look-alikes, the largest first."""
+    model, scores = result.full_model, result.unfamiliarity
+    assert model.reference
+    unknown = model.card.decide(result.probabilities, scores).classes == len(model.classes)
+    rows = np.flatnonzero(unknown)
+    rows = rows[np.argsort(-scores[rows], kind="stable")[:_MOST_GROUPED]]
+    groups = [
+        {
+            "count": len(members),
+            "nearest": Counter(result.best_known.labels[row] for row in rows[members]).most_common(
+                1
+            )[0][0],
+            "tiles": [_tile(result, row) for row in rows[members[:_MOST_IN_A_GROUP]]],
+        }
+        for members in look_alikes(model.reference.placed(result.encodings[rows]))[:_MOST_GROUPS]
+    ]
+    return {
+        "count": int(unknown.sum()),
+        "threshold": model.card.unknown_threshold,
+        "groups": groups,
+    }
+
+
+def _source_faults(faults: SourceFaults, has_images: bool) -> dict[str, Any]:
+    def shown(sample: Sample) -> Thumbnail:
+        return thumbnail(sample.path, has_images)
+
+    return {
+        "all": faults,
+        "suspects": [
+            (shown(s), s.label, other) for s, other, _ in faults.suspects[:_MOST_SUSPECTS]
+        ],
+        "pairs": [tuple(map(shown, pair)) for pair in faults.near_duplicates[:_MOST_AT_EACH_END]],
+    }

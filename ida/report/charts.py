@@ -9,6 +9,7 @@ from typing import Any
 
 from ida.report.grid import BySeed
 from ida.report.page import data_uri
+from ida.runs.selection import SHORTLISTS
 from ida.training.history import History
 
 _COLOURS = {
@@ -40,21 +41,29 @@ _CURVE_POINTS = 200
 
 
 def colour_chart(sweeps: Mapping[str, Mapping[float, BySeed]], title: str) -> str:
-    """Each method's accuracy against P, in a band of one standard deviation."""
+    return _curves(sweeps, title, "P, the share of source images in their label's colour")
+
+
+def label_chart(curves: Mapping[str, Mapping[float, BySeed]]) -> str:
+    return _curves(curves, "Accuracy on the images that were not labelled", "target labels")
+
+
+def _curves(curves: Mapping[str, Mapping[float, BySeed]], title: str, across: str) -> str:
+    """Each method's accuracy, in a band of one standard deviation."""
 
     def draw(axes: Any) -> None:
         lines = []
-        for method, cells in sweeps.items():
-            rates = sorted(cells)
-            means, spreads = zip(*(_mean_and_spread(cells[rate]) for rate in rates), strict=True)
-            style = "o--" if method == "auto" else "o-"  # it lies on the candidate that it kept
-            lines += axes.plot(rates, means, style, color=_COLOURS.get(method), markersize=4)
+        for method, cells in curves.items():
+            places = sorted(cells)
+            means, spreads = zip(*(_mean_and_spread(cells[place]) for place in places), strict=True)
+            # A selection lies on the candidate that it kept.
+            style = "o--" if method in SHORTLISTS else "o-"
+            lines += axes.plot(places, means, style, color=_COLOURS.get(method), markersize=4)
             edges = [[m + k * s for m, s in zip(means, spreads, strict=True)] for k in (-1, 1)]
-            axes.fill_between(rates, *edges, color=lines[-1].get_color(), alpha=0.12, linewidth=0)
-        axes.set_xticks(sorted({rate for cells in sweeps.values() for rate in cells}))
-        axes.set(title=_legible(title), ylabel="target accuracy (%)")
-        axes.set_xlabel("P, the share of source images in their label's colour")
-        axes.legend(lines, [_legible(method) for method in sweeps])
+            axes.fill_between(places, *edges, color=lines[-1].get_color(), alpha=0.12, linewidth=0)
+        axes.set_xticks(sorted({place for cells in curves.values() for place in cells}))
+        axes.set(title=_legible(title), xlabel=across, ylabel="target accuracy (%)")
+        axes.legend(lines, [_legible(method) for method in curves])
 
     return _chart(draw, 5.2, 3.4)
 

@@ -79,7 +79,11 @@ def judge_claims(grids: Sequence[Grid]) -> list[Claim]:
         ]
         return [comparison for comparison in found if comparison.pairs]
 
-    plain = [grid for grid in grids if grid.experiment not in ("colored", "label-shift")]
+    plain = [
+        grid
+        for grid in grids
+        if grid.experiment not in ("colored", "label-shift") and not grid.shift
+    ]
 
     def ahead(first: str, second: str) -> Comparison:
         return Comparison(f"{first} against {second}", _pairs(plain, first, second, ACCURACY))

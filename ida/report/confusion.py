@@ -43,7 +43,7 @@ class Confusion:
         """True against predicted class, summed over the runs."""
         labels = [r.labels for r in results]
         predicted = [r.decisions.classes for r in results]
-        return cls(np.concatenate(labels), np.concatenate(predicted), results[0].run.classes)
+        return cls(np.concatenate(labels), np.concatenate(predicted), results[0].outcomes)
 
     def accuracy(self, number: int) -> float | None:
         return 100 * self._right[number] / self.sizes[number] if self.sizes[number] else None

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import mean
 
-from ida.data.catalog import DOMAINS
+from ida.data.catalog import DOMAINS, data_set_of
 from ida.studies.plan import Plan
-from ida.studies.results import Row
+from ida.studies.results import Row, by_data_set
 from ida.studies.tasks import Task
 
 ACCURACY, UNSEEN = "target_accuracy", "unseen_accuracy"
@@ -18,6 +18,7 @@ _DATA_NAMES = {
     "office31": "Office-31",
     "office-caltech10": "Office-Caltech10",
     "office-home": "Office-Home",
+    "real-shifts": "real shifts",
 }
 
 
@@ -36,7 +37,11 @@ class Grid:
     @property
     def subject(self) -> str:
         name = _DATA_NAMES[self.data] if self.data else "your domains"
-        return f"{name}, {self.shift} targets" if self.shift else name
+        if not self.shift:
+            return name
+        return (
+            f"{name}, {self.shift}" if "labels=" in self.shift else f"{name}, {self.shift} targets"
+        )
 
     @property
     def methods(self) -> list[str]:
@@ -51,7 +56,7 @@ class Grid:
     def short_name(self, task: str) -> str:
         """The paper's A→W on the Office data, and the full names elsewhere."""
         parsed = self.tasks[task]
-        if not (self.data and self.data.startswith("office")):
+        if not (self.data and self.data.startswith("office")) or self.experiment == "wide-gaps":
             return task.removesuffix(f" {self.shift}").replace("->", " → ")
         letters = 2 if self.data == "office-home" else 1
         sides = [
@@ -69,12 +74,18 @@ def grids_of(plan: Plan, rows: Iterable[Row]) -> list[Grid]:
     grids: dict[tuple[str, str | None, str | None], Grid] = {}
     for row in rows:
         task = tasks[row.experiment, row.task]
-        data = task.sources[0].partition("/")[0] if task.sources[0] in DOMAINS else None
+        data = data_set_of(task.sources[0]) if task.sources[0] in DOMAINS else None
         key = row.experiment, data, task.shift
         grid = grids.setdefault(key, Grid(*key))
         grid.tasks[row.task] = task
         grid.cells.setdefault((row.method, row.task, row.metric), {})[row.seed] = row.value
     return list(grids.values())
+
+
+def task_average(grid: Grid, method: str, tasks: Sequence[str], metric: str = ACCURACY) -> BySeed:
+    """For each seed. Each real shift counts once, however many tasks it has."""
+    sets = by_data_set(grid.experiment, tasks)
+    return averaged([averaged([grid.values(method, task, metric) for task in own]) for own in sets])
 
 
 def averaged(cells: Sequence[BySeed]) -> BySeed:

@@ -3,15 +3,23 @@
 import base64
 import io
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ida.analysis.embedding import DOMAIN_COLOURS, class_colour
-from ida.files import atomic
+from ida.data.images import UnreadableImage, open_image
+from ida.files import write_text
 
 MOST_IN_A_LEGEND = 31
+_THUMBNAIL = 96
+
+
+class Thumbnail(NamedTuple):
+    path: str
+    name: str
+    picture: str | None
 
 
 def data_uri(content: bytes, kind: str) -> str:
@@ -23,6 +31,24 @@ def inline(picture: Image.Image | Path) -> str:
     with Image.open(picture) if isinstance(picture, Path) else picture.copy() as image:
         image.save(content, "JPEG", quality=85, subsampling=0)
     return data_uri(content.getvalue(), "jpeg")
+
+
+def picture_of(file: str | Path, side: int, square: bool = False) -> str | None:
+    """None for a file that has moved since it was read: that must not cost the page."""
+    try:
+        image = open_image(file, at_least=side)
+    except UnreadableImage:
+        return None
+    if square:
+        return inline(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR))
+    image.thumbnail((side, side))
+    return inline(image)
+
+
+def thumbnail(path: str, is_image: bool) -> Thumbnail:
+    if not is_image:
+        return Thumbnail(path, f"row {path.rpartition('#')[2]}", None)
+    return Thumbnail(path, PurePath(path).name, picture_of(path, _THUMBNAIL, square=True))
 
 
 def class_legend(classes: Sequence[str]) -> dict[str, str]:
@@ -43,10 +69,4 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     )
     environment.filters["inline"] = inline
     page = environment.get_template(template).render(domain_legend=DOMAIN_COLOURS, **values)
-    write_report_text(path, page)
-
-
-def write_report_text(path: Path, text: str) -> None:
-    # A file name that is not valid UTF-8 must not cost the report.
-    with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    write_text(path, page)

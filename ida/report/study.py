@@ -5,10 +5,10 @@ from pathlib import Path
 from statistics import mean
 
 from ida.data.spreadsheet import write_csv
-from ida.files import digest_of
+from ida.files import digest_of, write_text
 from ida.report.claims import judge_claims
 from ida.report.grid import ACCURACY, Grid, grids_of
-from ida.report.page import write_page, write_report_text
+from ida.report.page import write_page
 from ida.report.study_figures import Finished, by_task, colour_sweeps, study_figures
 from ida.report.table_text import as_latex, as_markdown
 from ida.report.tables import result_tables, seconds_table
@@ -42,8 +42,8 @@ def write_study_report(plan: Plan, rows: Sequence[Row]) -> Path:
     grids = grids_of(plan, rows)
     seconds = ((p.experiment, p.method, result.record.seconds) for p, result in finished)
     tables = [*result_tables(grids), seconds_table(seconds)]
-    write_report_text(folder / "tables.md", as_markdown(tables))
-    write_report_text(folder / "tables.tex", as_latex(tables))
+    write_text(folder / "tables.md", as_markdown(tables))
+    write_text(folder / "tables.tex", as_latex(tables))
     for (name, header), points in zip(_PLOTS.items(), _plots(grids, finished), strict=True):
         write_csv(folder / name, header, points)
     write_page(

@@ -8,7 +8,7 @@ from typing import Any
 from ida.data.colored import write_colored
 from ida.report import charts
 from ida.report.confusion import Confusion
-from ida.report.grid import ACCURACY, BySeed, Grid
+from ida.report.grid import ACCURACY, BySeed, Grid, task_average
 from ida.report.page import class_legend, inline
 from ida.runs.evaluate import Result
 from ida.studies.analyses import embedding_of, explanations_of
@@ -25,6 +25,7 @@ _BOUND = {"a_distance": "A-distance", "joint_error": "Joint error (%)"}
 def study_figures(grids: Sequence[Grid], finished: Finished) -> dict[str, list[Figure]]:
     return {
         "coloured": list(_coloured(grids, finished)),
+        "label_curves": list(_label_curves(grids)),
         "bounds": list(_bounds(grids)),
         "embeddings": list(_embeddings(finished)),
         "explanations": list(_explanations(finished)),
@@ -74,6 +75,27 @@ def _coloured(grids: Sequence[Grid], finished: Finished) -> Iterator[Figure]:
                 sheet = inline(Path(folder) / "contact-sheet.png")
             chart = charts.colour_chart(sweeps, pair.replace("->", " → "))
             yield {"chart": chart, "sheet": sheet, "rate": rate}
+
+
+def _label_curves(grids: Sequence[Grid]) -> Iterator[Figure]:
+    """Accuracy against the number of target labels. The plain tasks give the point at 0."""
+    few = [grid for grid in grids if grid.experiment == "few-labels"]
+    for data in dict.fromkeys(grid.data for grid in few):
+        curves: dict[str, dict[float, BySeed]] = {}
+        for grid in (grid for grid in few if grid.data == data):
+            count, at_random = next(iter(grid.tasks.values())).labels
+            for method in grid.methods:
+                name = f"{method}, {'random labels' if at_random else 'chosen by ida label'}"
+                curves.setdefault(name, {})[count] = task_average(
+                    grid, method, grid.tasks_with(ACCURACY)
+                )
+                plain = [task.removesuffix(f" {grid.shift}") for task in grid.tasks]
+                for other in grids:
+                    if other.data == data and other.experiment != "described" and not other.shift:
+                        curves[name].setdefault(0, task_average(other, method, plain))
+        curves = {name: {n: c for n, c in curve.items() if c} for name, curve in curves.items()}
+        chart = charts.label_chart({name: curve for name, curve in curves.items() if curve})
+        yield {"chart": chart, "subject": data or "your domains"}
 
 
 def _bounds(grids: Sequence[Grid]) -> Iterator[Figure]:

@@ -6,7 +6,7 @@ from statistics import mean, stdev
 from typing import NamedTuple
 
 from ida.analysis.scores import SELECTION_SCORE
-from ida.report.grid import ACCURACY, UNSEEN, BySeed, Grid, averaged
+from ida.report.grid import ACCURACY, UNSEEN, BySeed, Grid, task_average
 from ida.report.published import AVERAGE, Cells, published_rows
 
 NO_VALUE = "\N{EN DASH}"
@@ -19,6 +19,19 @@ _TITLES = {
     "colored": "Coloured domains",
     "ablation": "Ablation",
     "label-shift": "Label shift",
+}
+_BEYOND_THE_PAPER = {
+    "real-shifts": "Real shifts",
+    "described": "Real shifts, with --about",
+    "few-labels": "A few target labels",
+    "wide-gaps": "Wide gaps",
+    "open-set": "Unknown images",
+}
+_ALSO = {
+    "balanced_accuracy": "Balanced accuracy in percent",
+    "estimated_accuracy": "The accuracy that was estimated without labels, in percent",
+    "harmonic_mean": "The harmonic mean of known accuracy and unknown recall, in percent",
+    "auroc": "The AUROC of the unfamiliarity, in percent",
 }
 _SIDES = {ACCURACY: "target", UNSEEN: "unseen"}
 
@@ -43,7 +56,7 @@ class Table(NamedTuple):
 
 
 def result_tables(grids: Sequence[Grid]) -> list[Table]:
-    tables = []
+    tables = [t for grid in grids if grid.experiment in _BEYOND_THE_PAPER for t in _further(grid)]
     for place, title in _TITLES.items():
         found = [t for grid in grids if _place(grid) == place for t in _tables(grid, title)]
         absent = f"{title} (Office-Home)" if place == "Table 2" else title
@@ -89,13 +102,21 @@ def _tables(grid: Grid, title: str) -> Iterator[Table]:
         yield _table(grid, f"{title}, unlabelled targets", what, columns, digits=3)
 
 
+def _further(grid: Grid) -> Iterator[Table]:
+    title = _BEYOND_THE_PAPER[grid.experiment]
+    yield from _tables(grid, title)
+    for metric, what in _ALSO.items() if grid.experiment in ("real-shifts", "open-set") else ():
+        if columns := [(task, metric) for task in grid.tasks_with(metric)]:
+            yield _table(grid, f"{title} ({grid.subject}): {metric}", what, columns, digits=1)
+
+
 def _table(grid: Grid, title: str, what: str, columns: list[Column], digits: int) -> Table:
     several = len({task for task, _ in columns}) > 1
     metrics = list(dict.fromkeys(metric for _, metric in columns))
     shown = columns + [(AVERAGE, metric) for metric in metrics if several]
     values = {
         method: [
-            averaged([grid.values(method, *part) for part in _parts(column, columns)])
+            task_average(grid, method, [task for task, _ in _parts(column, columns)], column[1])
             for column in shown
         ]
         for method in grid.methods
@@ -127,6 +148,8 @@ def _table(grid: Grid, title: str, what: str, columns: list[Column], digits: int
         if row.keys() & columns
     ]
     note = " The published average is over the tasks shown." if published and several else ""
+    if grid.data == "real-shifts" and several:
+        note = " The average is the mean of the data sets' own."
     return Table(title, f"{what}; {over}.{note}", header, lines, published)
 
 

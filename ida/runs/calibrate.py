@@ -1,19 +1,20 @@
-"""From a fitted network to a finished run: its temperature, scores and warnings. No target label
-is read."""
+"""From a fitted network to a finished run: its verdict, temperature, scores and warnings."""
 
 from dataclasses import replace
 
 from torch import Tensor
 
-from ida.analysis.calibration import fit_temperature
+from ida.analysis.calibration import temperature_for
 from ida.analysis.diagnosis import diagnose
 from ida.analysis.evidence import gather_evidence
 from ida.analysis.neighbourhood import neighbourhood
 from ida.analysis.scores import SCORING_VERSION, label_free_scores
+from ida.analysis.verdict import judge, misfit
 from ida.data.domain import Domain
 from ida.methods.base import TrainingSet
 from ida.models.inference import outputs
-from ida.models.saved import Model, save_model
+from ida.models.model import Model
+from ida.models.saved import save_model
 from ida.runs.record import Record
 from ida.runs.run import Run
 from ida.training.history import History
@@ -22,18 +23,17 @@ from ida.training.history import History
 def calibrate(
     run: Run, model: Model, data: TrainingSet, history: History, seconds: float
 ) -> Record:
-    evidence = gather_evidence(model.network, data)
-    near = neighbourhood(evidence)
-    card = model.card.model_copy(update={"temperature": fit_temperature(near)})
-
     def accuracy(logits: Tensor, domain: Domain) -> float:
-        predicted = card.decide(card.probabilities(logits)).classes
+        predicted = model.card.decide(model.card.probabilities(logits)).classes
         return 100 * float((predicted == domain.class_numbers(run.classes)).mean())
 
-    (source, holdout), holdout_accuracy = run.split_source(), None
-    if len(holdout):
-        logits = outputs(model.network, run.inputs(holdout), data.pixels).logits
-        holdout_accuracy = accuracy(logits, holdout)
+    def logits_of(domain: Domain) -> Tensor:
+        return outputs(model.network, run.inputs(domain), data.pixels).logits
+
+    evidence, (source, holdout) = gather_evidence(model.network, data), run.split_source()
+    near, source_accuracy = neighbourhood(evidence), accuracy(evidence.source.logits, source)
+    verdict = judge(evidence, near, source_accuracy)
+    misfits = filter(None, [misfit(source_accuracy, len(run.source.classes))])
     record = Record(
         key=run.key,
         method=run.method,
@@ -41,12 +41,21 @@ def calibrate(
         settings=run.resolved,
         seconds=seconds,
         history=history,
-        source_accuracy=accuracy(evidence.source.logits, source),
-        holdout_accuracy=holdout_accuracy,
+        source_accuracy=source_accuracy,
+        holdout_accuracy=accuracy(logits_of(holdout), holdout) if len(holdout) else None,
         scoring_version=SCORING_VERSION,
         scores=label_free_scores(evidence, near),
-        warnings=diagnose(evidence, run.classes),
+        warnings=[*misfits, *diagnose(evidence, run.classes)],
+        verdict=verdict,
+        name_weight=float(evidence.pseudo_labels.name_weight),
     )
+    temperature = temperature_for(near.logits, verdict.estimated_accuracy / 100)
+    card, logits = (
+        model.card.model_copy(update={"temperature": temperature}),
+        evidence.target.logits,
+    )
+    if len(logits) < len(run.target):
+        logits = logits_of(run.target.take(run.target_order))
     save_model(replace(model, card=card), run.folder.model, run.workspace.backbones)
-    run.folder.finish(record, card.probabilities(evidence.target.logits))
+    run.folder.finish(record, card.probabilities(logits))
     return record

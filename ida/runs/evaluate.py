@@ -1,18 +1,28 @@
 """Scoring a finished run. The target's labels travel beside the run, and are first read here."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ida.analysis.calibration import calibration_error
 from ida.data.domain import Domain
+from ida.data.target_labels import UNKNOWN
 from ida.errors import TrainingError
-from ida.models.saved import Decisions, Model, read_card
+from ida.models.model import Decisions, Model
+from ida.models.saved import read_card, save_model, short_digests
 from ida.runs.record import Record
 from ida.runs.run import Run
 from ida.runs.train import finished
+from ida.runs.training_set import reference_of, whole_set
+
+_RECALLED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,39 +32,126 @@ class Result:
     target: Domain
     """The run's target, with whatever evaluation labels it has."""
 
+    @property
+    def method(self) -> str:
+        """The candidate that trained the model."""
+        return self.record.chosen or self.run.method
+
     @cached_property
     def model(self) -> Model:
         return self.run.saved_model()
 
     @cached_property
+    def _completed(self) -> tuple[Model, Tensor]:
+        run, data = self.run, whole_set(self.run)
+        source, target = (x.cpu() for x in data.encode(self.model.network))
+        reference, threshold = reference_of(run, data, source, target)
+        labelled = [sample.digest for sample in run.source.samples] + list(run.labels.classes)
+        inherited = run.parent.trained_on or () if run.parent else ()
+        about = {"unknown_threshold": threshold, "source": run.source.name}
+        model = replace(
+            self.model,
+            card=self.model.card.model_copy(update=about),
+            reference=reference,
+            trained_on=frozenset([*short_digests(labelled), *inherited]),
+        )
+        return model, target[np.argsort(run.target_order)]
+
+    @property
+    def full_model(self) -> Model:
+        """With its reference. A study's hundreds of runs do not store one each."""
+        return self._completed[0]
+
+    @property
+    def shipped_model(self) -> Model:
+        return (
+            self.full_model
+            if self.run.settings.reference
+            else replace(self.full_model, reference=None)
+        )
+
+    @contextmanager
+    def shipped_folder(self) -> Iterator[Path]:
+        """The shipped model as files, without its frozen backbone."""
+        with TemporaryDirectory() as scratch:
+            save_model(self.shipped_model, Path(scratch) / "model", self.run.workspace.backbones)
+            yield Path(scratch) / "model"
+
+    @property
+    def encodings(self) -> Tensor:
+        """A row for each of the target's samples, in the target's own order, as are all below."""
+        return self._completed[1]
+
+    @cached_property
     def probabilities(self) -> NDArray[np.float32]:
-        """A row for each of the target's samples, in the target's own order."""
         return self.run.folder.probabilities()[np.argsort(self.run.target_order)]
 
     @cached_property
-    def decisions(self) -> Decisions:
+    def unfamiliarity(self) -> NDArray[np.float32]:
+        return self.full_model.scores(self.encodings).unfamiliarity
+
+    @cached_property
+    def best_known(self) -> Decisions:
+        """The likeliest class, also for an image that counts as unknown."""
         return read_card(self.run.folder.model).decide(self.probabilities)
 
     @cached_property
+    def decisions(self) -> Decisions:
+        if not self.run.settings.unknown:
+            return self.best_known
+        return self.full_model.card.decide(self.probabilities, self.unfamiliarity)
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        """What `labels` and `decisions` count in."""
+        return (*self.run.classes, UNKNOWN) if self.run.settings.unknown else self.run.classes
+
+    @cached_property
     def labels(self) -> NDArray[np.int64]:
-        """Each target sample's true class, or -1 where it is not scored."""
-        return self.target.class_numbers(self.run.classes)
+        """Each target sample's true class; -1 where it has none, or its label was trained on."""
+        trained = [sample.key in self.run.labels.classes for sample in self.target.samples]
+        return np.where(trained, -1, self.target.class_numbers(self.outcomes))
 
     @cached_property
     def metrics(self) -> dict[str, float | None]:
-        """Accuracies in percent, None where there are no labels; then the label-free scores."""
-        scored, accuracy, error = self.labels >= 0, None, None
-        if scored.any():
-            correct = (self.decisions.classes == self.labels)[scored]
-            accuracy = 100 * float(correct.mean())
-            error = calibration_error(self.decisions.confidence[scored], correct)
+        """Rates in percent, None where there are no labels; then what needs no label."""
+        verdict = self.record.verdict
         return {
             "source_accuracy": self.record.source_accuracy,
             "holdout_accuracy": self.record.holdout_accuracy,
-            "target_accuracy": accuracy,
-            "calibration_error": error,
+            **self._on_labels(),
+            "estimated_accuracy": verdict and verdict.estimated_accuracy,
             **self.record.scores,
+            **(verdict.signs if verdict else {}),
+            "name_weight": self.record.name_weight,
         }
+
+    def _on_labels(self) -> dict[str, float | None]:
+        scored = self.labels >= 0
+        if not scored.any():
+            return dict.fromkeys(["target_accuracy", "balanced_accuracy", "calibration_error"])
+        labels, correct = self.labels[scored], (self.decisions.classes == self.labels)[scored]
+        sizes = np.bincount(labels)
+        recall = np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]
+        rates = {
+            "target_accuracy": correct.mean(),
+            "balanced_accuracy": recall.mean(),
+            "classes_recalled": (recall > _RECALLED).mean(),
+        }
+        unknown = labels == len(self.run.classes)
+        if unknown.any() and not unknown.all():
+            from sklearn.metrics import roc_auc_score
+
+            known, rejected = correct[~unknown].mean(), correct[unknown].mean()
+            rates |= {
+                "known_accuracy": known,
+                "unknown_recall": rejected,
+                "harmonic_mean": 2 * known * rejected / max(known + rejected, 1e-12),
+                "auroc": roc_auc_score(unknown, self.unfamiliarity[scored]),
+            }
+        was_right = (self.best_known.classes == self.labels)[scored]
+        error = calibration_error(self.best_known.confidence[scored], was_right)
+        return {**{k: 100 * float(rate) for k, rate in rates.items()}, "calibration_error": error}
 
     def accuracy_on(self, domain: Domain) -> float:
         """In percent, on the labelled images of a domain that training never saw."""

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from ida.analysis.verdict import Verdict
 from ida.errors import ModelError
 from ida.files import atomic, digest_of, write_json
 from ida.training.history import History
@@ -36,6 +37,10 @@ class Record(BaseModel):
     scoring_version: int
     scores: dict[str, float]
     warnings: list[str] = []
+    verdict: Verdict | None = None
+    """None only in a record that an earlier release scored."""
+    name_weight: float = 0.0
+    """The share of the uncertainty in the source's labels that the class names remove."""
     chosen: str | None = None
     """The candidate that was kept, where there were several."""
     reason: str | None = None

@@ -1,7 +1,8 @@
 """A run as a value: equal data, settings and seed give the same key, and so the same folder."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,31 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.analysis.scores import SCORING_VERSION
+from ida.data.descriptions import read_descriptions
 from ida.data.domain import Domain
+from ida.data.target_labels import TargetLabels, refuse_class_named_unknown
 from ida.errors import SettingsError
 from ida.files import digest_of
-from ida.labelling import label_target
-from ida.methods.base import TrainingSet
+from ida.labelling import LABELLING_VERSION
 from ida.methods.registry import find_method, method_version
 from ida.models.backbones import Backbone
 from ida.models.extractor import Extractor
-from ida.models.saved import Model, load_model
+from ida.models.model import Model
+from ida.models.saved import load_model
+from ida.models.text import has_text_tower
+from ida.runs.class_names import phrases
 from ida.runs.features import extractors, inputs_of
-from ida.runs.record import RunFolder, remembered_tensors
+from ida.runs.record import RunFolder
 from ida.runs.selection import SELECTION_VERSION
 from ida.runs.settings import RunSettings
+from ida.runs.standardisation import Standardisation
 from ida.training.devices import find_device, uses_bfloat16
 from ida.training.trainer import trainer_version
 from ida.workspace import Workspace
 
 # These say where and how work is done, or stand in the key by their content.
-_NOT_IN_KEY = {"device", "checkpoint_seconds", "skip_unreadable", "plugins", "weights"}
+_NOT_IN_KEY = {"device", "checkpoint_seconds", "skip_unreadable", "plugins", "weights", "reference"}
+_ONLY_WHERE_SET = {"about", "names", "unknown", "unknown_threshold"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,10 @@ class Run:
     seed: int
     settings: RunSettings
     workspace: Workspace
+    labels: TargetLabels = field(default_factory=TargetLabels)
+    """The target labels that the user handed over for training."""
+    parent: Model | None = None
+    """The saved model whose reference is the source, and whose backbones read the target."""
 
     def __post_init__(self) -> None:
         if self.target.classes:
@@ -48,14 +59,31 @@ class Run:
             raise SettingsError(
                 "Feature files have no backbone to train. Leave 'cut' and 'backbone' unset."
             )
+        if self.settings.unknown:
+            refuse_class_named_unknown(self.classes)
 
     @cached_property
-    def _extractors(self) -> list[Extractor]:
-        return extractors(self.settings) if self.source.vectors is None else []
+    def extractors(self) -> list[Extractor]:
+        if self.target.vectors is not None:
+            return []
+        return extractors(self.settings, self.parent.backbones if self.parent else ())
 
     @property
     def backbones(self) -> tuple[Backbone, ...]:
-        return tuple(extractor.backbone for extractor in self._extractors)
+        return tuple(extractor.backbone for extractor in self.extractors)
+
+    @cached_property
+    def reads_names(self) -> bool:
+        """A text tower matches its image tower only while that stays frozen."""
+        frozen = self.settings.frozen_to == "fc7" and not self.parent
+        return frozen and any(map(has_text_tower, self.backbones))
+
+    @cached_property
+    def phrases(self) -> list[str]:
+        """What the text tower reads for each class."""
+        file = self.settings.names and self.workspace.root / Path(self.settings.names).expanduser()
+        descriptions = read_descriptions(file, self.classes) if file else {}
+        return phrases(self.classes, descriptions, self.settings.about)
 
     @cached_property
     def resolved(self) -> dict[str, Any]:
@@ -68,13 +96,32 @@ class Run:
         }
         pretrained = bool(self.backbones) and not settings.from_scratch
         bfloat16 = pretrained and uses_bfloat16(settings.precision, find_device(settings.device))
+        vectors = self.source.vectors
+        unusual = vectors is not None and Standardisation.of(torch.from_numpy(vectors)).is_unusual
         return {
-            **settings.model_dump(mode="json", exclude=_NOT_IN_KEY),
+            **settings.model_dump(mode="json", exclude=_NOT_IN_KEY | _ONLY_WHERE_SET),
             "backbone": settings.backbone if self.backbones else None,
             "cut": settings.frozen_to,
             "precision": "bfloat16" if bfloat16 else "float32",
+            **self._additions,
+            **({"standardised": True} if unusual else {}),
             **own,
         }
+
+    @cached_property
+    def _additions(self) -> dict[str, Any]:
+        """Each stands in the key only where it is used, so that other runs keep their keys."""
+        settings, additions = self.settings, {}
+        if self.reads_names and (settings.about or settings.names):
+            additions["phrases"] = digest_of(self.phrases)
+        if self.labels:
+            additions["labels"] = digest_of(dict(self.labels.classes))
+        if self.parent:
+            additions["parent"] = self.parent.card.run_key
+        if settings.unknown:
+            threshold = settings.unknown_threshold
+            additions["unknown"] = "auto" if threshold is None else str(threshold)
+        return additions
 
     @cached_property
     def candidates(self) -> dict[str, "Run"]:
@@ -90,20 +137,26 @@ class Run:
         method, _ = find_method(self.method, self.settings.plugins)
         trainer = trainer_version(fine_tunes=self.settings.frozen_to != "fc7")
         versions = [trainer, method.name, method_version(method)]
-        return digest_of([*self._data_key, self.resolved, self.seed, versions])
+        return digest_of([*self._data, self.resolved, self.seed, versions])
+
+    def shared_file(self, *purpose: object) -> Path:
+        """For what all methods on the same data have in common, and can make again."""
+        about = [*self._data, self._additions, self.settings.holdout, self.seed, LABELLING_VERSION]
+        name = f"{digest_of([about, purpose])[:24]}.safetensors"
+        return self.workspace.runs / "pseudo-labels" / name
 
     @property
-    def _data_key(self) -> list[object]:
-        frozen = [(e.key, e.backbone.spec.digest) for e in self._extractors]
+    def _data(self) -> list[object]:
+        frozen = [(e.key, e.backbone.spec.digest) for e in self.extractors]
         return [[self.source.digest, self.target.content_digest], frozen]
 
     @property
     def folder(self) -> RunFolder:
         return RunFolder(self.workspace.runs / self.key[:24])
 
-    @property
+    @cached_property
     def classes(self) -> tuple[str, ...]:
-        return self.source.classes
+        return self.labels.added_to(self.parent.classes if self.parent else self.source.classes)
 
     @cached_property
     def target_order(self) -> NDArray[np.intp]:
@@ -115,7 +168,7 @@ class Run:
         return load_model(self.folder.model, device, [self.workspace.backbones])
 
     def inputs(self, domain: Domain) -> Tensor:
-        return inputs_of(domain, self.settings, self.workspace)
+        return inputs_of(domain, self.extractors, self.workspace)
 
     def split_source(self) -> tuple[Domain, Domain]:
         """The part that trains, and the seeded, stratified holdout."""
@@ -129,23 +182,3 @@ class Run:
             share = max(1, round(self.settings.holdout * len(rows)))
             held[rows[: min(share, len(rows) - 1)]] = True
         return self.source.take(order[~held]), self.source.take(order[held])
-
-    def training_set(self) -> TrainingSet:
-        source, _ = self.split_source()
-        reads_pixels = self.settings.frozen_to == "pixels"
-        data = TrainingSet(
-            source=self.inputs(source),
-            source_labels=torch.from_numpy(source.class_numbers(self.classes)),
-            target=self.inputs(self.target.take(self.target_order)),
-            pixels=self.backbones[0].spec.preprocessing if reads_pixels else None,
-            pretrained=not self.settings.from_scratch,
-        )
-        if self.settings.frozen_to != "fc7":
-            return data
-        # Frozen features give every method the same pseudo-labels, so they are made once.
-        key = digest_of([*self._data_key, self.settings.holdout, self.seed, SCORING_VERSION])
-        pseudo_labels = remembered_tensors(
-            self.workspace.runs / "pseudo-labels" / f"{key[:24]}.safetensors",
-            lambda: {"p": label_target(data.source, data.source_labels, data.target, self.seed)},
-        )
-        return replace(data, pseudo_labels=pseudo_labels["p"])

@@ -8,7 +8,7 @@ from ida.methods.registry import AUTO
 from ida.models.names import Cut
 from ida.runs.record import Record
 
-SELECTION_VERSION = 2
+SELECTION_VERSION = 3
 """Raise it when the same candidates come to give another choice."""
 
 _NOISE = 0.01
@@ -26,8 +26,8 @@ class Shortlist(NamedTuple):
 SHORTLISTS = {
     AUTO: Shortlist(
         "trains a few candidates, and keeps one without using target labels",
-        # IDA is worth its time only where it can reshape the backbone.
-        frozen=("source", "ida-plus"),
+        # IDA's losses are worth their time only where they can reshape the backbone.
+        frozen=("source", "self-training"),
         fine_tuned=("source", "ida", "ida-plus"),
     )
 }

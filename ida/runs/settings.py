@@ -29,8 +29,9 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 class RunSettings(TrainingSettings):
-    backbone: str = "dinov2-small"
-    """A name, timm:NAME or hf:NAME; several are joined by '+'."""
+    backbone: str = "siglip2"
+    """A name, timm:NAME or hf:NAME; several are joined by '+'. Unset beside `weights` or `cut`:
+    dinov2-small."""
     weights: str | None = None
     """A local weights file or model folder, in place of the download."""
     cut: Cut | None = None
@@ -39,6 +40,16 @@ class RunSettings(TrainingSettings):
     """M is Linear, BatchNorm and ReLU, or a plain linear layer."""
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """The share of each source class that is kept out of training, and scored."""
+    about: Annotated[str, Field(max_length=300)] | None = None
+    """What the images show, such as 'white blood cells under a microscope'."""
+    names: str | None = None
+    """A table with a class and its description on each row."""
+    unknown: bool = False
+    """Label unfamiliar images `unknown`, and keep them from steering the adaptation."""
+    unknown_threshold: float | None = None
+    """The unfamiliarity above which an image is unknown. Unset: chosen from the data."""
+    reference: bool = True
+    """Ship a sample of vectors with the model, for --unknown, `ida monitor` and adapting it."""
     device: str = "auto"
     """auto, cpu, mps, cuda or cuda:N."""
     skip_unreadable: bool = False
@@ -83,6 +94,9 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 def run_settings(*layers: Mapping[str, Any], also_valid: Iterable[str] = ()) -> RunSettings:
     values = merged(*layers)
+    if values.get("weights") or values.get("cut"):
+        # Scripts that set these were written for the backbone that was the default then.
+        values.setdefault("backbone", "dinov2-small")
     plugins = validated(RunSettings, {"plugins": values.get("plugins", ())}).plugins
     methods = method_names(plugins)
     by_method = {name: values.pop(name) for name in methods if name in values}
@@ -94,9 +108,18 @@ def run_settings(*layers: Mapping[str, Any], also_valid: Iterable[str] = ()) -> 
             raise SettingsError(f"Unknown setting '{key}'. Did you mean 'ida.{key}'?")
         raise SettingsError(unknown_name("setting", key, [*shared, *also_valid, *methods]))
     settings = validated(RunSettings, {**values, "by_method": by_method})
+    return checked_together(settings)
+
+
+def checked_together(settings: RunSettings) -> RunSettings:
     find_device(settings.device)
     if len(backbone_parts(settings.backbone)) > 1 and settings.frozen_to != "fc7":
         raise SettingsError("Joined backbones cannot be fine-tuned. Leave 'cut' unset.")
+    if settings.unknown and (settings.frozen_to != "fc7" or not settings.reference):
+        raise SettingsError(
+            "Unknown images are found by a frozen backbone's vectors and the model's reference. "
+            "Leave 'cut' and 'reference' unset on a pretrained backbone, or leave out --unknown."
+        )
     if settings.from_scratch and settings.frozen_to != "pixels":
         raise SettingsError(
             "small-cnn starts from scratch, so it cannot be frozen or joined. "

@@ -15,12 +15,15 @@ from ida.files import atomic, link_folder
 from ida.methods.base import TrainingSet
 from ida.methods.registry import find_method
 from ida.models.inference import evaluating
+from ida.models.model import Card, Model
 from ida.models.network import Network
-from ida.models.saved import Card, Model, read_card, trainable_suffix, write_card
+from ida.models.saved import read_card, trainable_suffix, write_card
 from ida.runs.calibrate import calibrate
 from ida.runs.record import Record
 from ida.runs.run import Run
 from ida.runs.selection import select
+from ida.runs.standardisation import Standardisation
+from ida.runs.training_set import training_set
 from ida.training.devices import explaining_out_of_memory, find_device, seeded
 from ida.training.history import History
 from ida.training.trainer import Trainer
@@ -56,7 +59,7 @@ def _once(run: Run, step: Callable[[Run, Argument], Record], argument: Argument)
 def _fit_and_calibrate(run: Run, watch: Watch | None) -> Record:
     device = find_device(run.settings.device)
     with explaining_out_of_memory(device):
-        data = run.training_set()
+        data = training_set(run)
         if older := run.folder.record():
             return calibrate(run, run.saved_model(), data, older.history, older.seconds)
         model, history, seconds = fit(run, data, device, watch)
@@ -68,6 +71,10 @@ def fit(
 ) -> tuple[Model, History, float]:
     settings, cut = run.settings, run.settings.frozen_to
     method_type, _ = find_method(run.method, settings.plugins)
+    standard = None
+    if cut == "fc7" and (method_type.standardises or "standardised" in run.resolved):
+        standard = Standardisation.of(data.source)
+        data = standard.applied_to(data)
     with seeded(run.seed, device):
         suffix, sample = trainable_suffix(run.backbones, cut), data.source[:1]
         with evaluating(suffix):
@@ -80,6 +87,8 @@ def fit(
         history = trainer.fit(run.folder.checkpoint, watch, f"{run.method}, seed {run.seed}")
         seconds = clock() - started
         network = method.export().eval()
+    if standard:
+        standard.fold_into(network)
     card = Card(
         classes=run.classes,
         backbones=tuple(backbone.spec for backbone in run.backbones),

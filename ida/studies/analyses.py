@@ -74,7 +74,7 @@ def explanations_of(result: Result) -> list[Explained]:
 
 def _kept(result: Result) -> Result:
     """A selection has the network of the candidate that it kept, and shares its analyses."""
-    kept = result.run.candidates[result.record.chosen or result.run.method]
+    kept = result.run.candidates[result.method]
     return load_result(kept, result.target)
 
 

@@ -15,13 +15,17 @@ def candidate_runs(finished: Iterable[PlannedRun]) -> list[PlannedRun]:
     """For each source and target, its best method at the first seed, with a holdout.
 
     The study's own runs keep their keys, and so stay shared with DVC. Coloured, partial and
-    long-tailed targets are made from target labels, and ablations are not for use: none of
-    those is registered.
+    long-tailed targets are made from target labels, and the experiments that probe a method are
+    not for use: none of those is registered.
     """
     pairs: dict[str, dict[str, list[PlannedRun]]] = defaultdict(lambda: defaultdict(list))
     for planned in finished:
         task = planned.task
-        if task.colour_rate is None and not task.shift and planned.experiment != "ablation":
+        if (
+            task.colour_rate is None
+            and not task.shift
+            and planned.experiment not in ("ablation", "described", "wide-gaps", "open-set")
+        ):
             pairs[_name(planned)][planned.method].append(planned)
     return [_with_holdout(max(methods.values(), key=_merit)[0]) for methods in pairs.values()]
 

@@ -17,7 +17,17 @@ PARAMS_FORMAT = 1
 _BUILT_IN = Path(__file__).parent / "built_in"
 
 ExperimentName = Literal[
-    "one-to-one", "agnostic", "generalization", "colored", "ablation", "label-shift"
+    "one-to-one",
+    "agnostic",
+    "generalization",
+    "colored",
+    "ablation",
+    "label-shift",
+    "real-shifts",
+    "described",
+    "few-labels",
+    "wide-gaps",
+    "open-set",
 ]
 
 
@@ -45,11 +55,15 @@ class Section(Strict):
 
 class Experiment(Section):
     name: ExperimentName = "one-to-one"
-    data: Literal["digits", "office31", "office-caltech10", "office-home"] | None = None
+    data: Literal["digits", "office31", "office-caltech10", "office-home", "real-shifts"] | None = (
+        None
+    )
     """The built-in data set that the tasks' domains are from; unset for the study's own."""
     tasks: SomeNames
     methods: SomeNames = ("source", "dann", "ida")
     seeds: Seeds = (0, 1, 2)
+    about: str | None = None
+    """What these tasks' images show, in place of the study's setting."""
     bound: Names = ()
     """The tasks that get the A-distance and the joint error."""
     embed: Names = ()

@@ -1,7 +1,7 @@
 """A study expanded into its runs. Planning checks every name and setting, and reads no image."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,9 @@ from ida.errors import SettingsError, unknown_name
 from ida.runs.evaluate import Result, load_result
 from ida.runs.execute import entry_of, execute, is_done
 from ida.runs.run import Run
-from ida.runs.settings import RunSettings, merged, run_settings
+from ida.runs.settings import RunSettings, checked_together, merged, run_settings
 from ida.studies.definition import Experiment, Selection, Study, read_params
+from ida.studies.few_labels import asked_labels
 from ida.studies.tasks import DomainLoader, Task, parse_task, task_name
 from ida.tracking.entries import Entry
 from ida.validation import validated
@@ -52,7 +53,11 @@ class PlannedRun:
     def run(self) -> Run:
         source, target = self.domains[0], self.target.unlabelled()
         workspace = self.task.loader.workspace
-        return Run(source, target, self.method, self.seed, self.settings, workspace)
+        run = Run(source, target, self.method, self.seed, self.settings, workspace)
+        count, at_random = self.task.labels
+        return (
+            replace(run, labels=asked_labels(run, self.target, count, at_random)) if count else run
+        )
 
     def result(self) -> Result:
         return load_result(self.run, self.target)
@@ -144,6 +149,8 @@ def _expand(
     if experiment.name == "ablation":
         # An ablation is its list of variants, so `methods` narrows it and adds nothing.
         methods = tuple(method for method in experiment.methods if method in methods)
+    own = {"about": experiment.about, "unknown": experiment.name == "open-set"}
+    settings = checked_together(settings.model_copy(update={k: v for k, v in own.items() if v}))
     seeds, wanted = selection.seeds or experiment.seeds, set(map(task_name, selection.tasks))
     tasks = [parse_task(text, experiment, study, loader) for text in experiment.tasks]
     asked = {

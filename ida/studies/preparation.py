@@ -3,7 +3,7 @@
 from itertools import chain
 
 from ida.console import log
-from ida.data.checks import validate
+from ida.data.checks import of_source_classes, validate
 from ida.data.colored import check_colored, write_colored
 from ida.data.domain import Domain
 from ida.runs.features import cache_features, extractors
@@ -24,7 +24,8 @@ def validate_data(plan: Plan) -> list[str]:
     pairs = {task.plain_domains(): None for task, _ in plan.seeded_tasks}
     for task in (task for task, _ in plan.seeded_tasks if task.unseen):
         pairs[task.plain_domains()[0], task.unseen_domain()] = None
-    warnings = list(dict.fromkeys(chain(*(validate(*pair, plan.workspace) for pair in pairs))))
+    found = (validate(s, of_source_classes(t, s), plan.workspace) for s, t in pairs)
+    warnings = list(dict.fromkeys(chain(*found)))
     # A domain takes part in many tasks, and its files need naming only once.
     named: set[str] = set()
     for warning in warnings:
@@ -53,7 +54,8 @@ def colour(plan: Plan) -> dict[str, str]:
 def fill_feature_cache(plan: Plan) -> int:
     """Return how many images went through a backbone."""
     samples = {sample.key: sample for domain in _image_domains(plan) for sample in domain.samples}
-    return cache_features(list(samples.values()), plan.settings, plan.workspace) if samples else 0
+    parts = extractors(plan.settings) if samples else []
+    return cache_features(list(samples.values()), parts, plan.workspace)
 
 
 def feature_recipes(plan: Plan) -> list[str]:

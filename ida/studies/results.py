@@ -6,6 +6,7 @@ from statistics import mean, stdev
 from typing import NamedTuple
 
 from ida.analysis.scores import SELECTION_SCORE
+from ida.data.real_shifts import SET_OF_DOMAIN
 from ida.data.spreadsheet import write_csv
 from ida.files import write_json
 from ida.studies.analyses import analyse
@@ -76,7 +77,7 @@ def write_results(plan: Plan) -> list[Row]:
     write_csv(folder / "results.csv", Row._fields, rows)
     metrics: dict[str, dict[str, float]] = defaultdict(dict)
     for (experiment, method), cells in _by_task(rows, "target_accuracy").items():
-        metrics[experiment][method] = round(mean(map(mean, cells.values())), 2)
+        metrics[experiment][method] = round(_average(experiment, cells), 2)
     labelled = {(row.experiment, row.task) for row in rows if row.metric == "target_accuracy"}
     others = (row for row in rows if (row.experiment, row.task) not in labelled)
     for (experiment, method), cells in _by_task(others, SELECTION_SCORE).items():
@@ -84,6 +85,19 @@ def write_results(plan: Plan) -> list[Row]:
         metrics[f"{experiment}/{SELECTION_SCORE}"][method] = score
     write_json(folder / "metrics.json", metrics)
     return rows
+
+
+def by_data_set(experiment: str, tasks: Iterable[str]) -> list[list[str]]:
+    """The tasks in the groups that count alike in an average: one, but for the real shifts."""
+    sets: dict[str | None, list[str]] = defaultdict(list)
+    for task in tasks:
+        is_real = experiment in ("real-shifts", "described", "few-labels")
+        sets[SET_OF_DOMAIN.get(task.partition("->")[0]) if is_real else None].append(task)
+    return list(sets.values())
+
+
+def _average(experiment: str, cells: dict[str, list[float]]) -> float:
+    return mean(mean(mean(cells[task]) for task in own) for own in by_data_set(experiment, cells))
 
 
 def _by_task(rows: Iterable[Row], metric: str) -> dict[tuple[str, str], dict[str, list[float]]]:
@@ -103,14 +117,14 @@ def summary(rows: Sequence[Row]) -> str:
         metrics = (
             ["target_accuracy", "unseen_accuracy"] if experiment in labelled else [SELECTION_SCORE]
         )
-        for metric in metrics:
+        for metric in [*metrics, "harmonic_mean", "auroc"]:
             columns = {m: c for (e, m), c in _by_task(rows, metric).items() if e == experiment}
             if columns:
-                tables.append(f"{experiment}: {metric}\n\n{_table(columns, metric)}")
+                tables.append(f"{experiment}: {metric}\n\n{_table(experiment, columns, metric)}")
     return "\n\n".join(tables)
 
 
-def _table(columns: dict[str, dict[str, list[float]]], metric: str) -> str:
+def _table(experiment: str, columns: dict[str, dict[str, list[float]]], metric: str) -> str:
     digits = 1 if metric.endswith("accuracy") else 3
 
     def cell(values: list[float]) -> str:
@@ -120,7 +134,7 @@ def _table(columns: dict[str, dict[str, list[float]]], metric: str) -> str:
     tasks = list(dict.fromkeys(task for cells in columns.values() for task in cells))
     lines = [["task", *columns]]
     lines += [[task, *(cell(cells.get(task, [])) for cells in columns.values())] for task in tasks]
-    lines.append(["average", *(cell([mean(map(mean, c.values()))]) for c in columns.values())])
+    lines.append(["average", *(cell([_average(experiment, c)]) for c in columns.values())])
     if len(columns) > len(tasks) + 4:
         lines = [list(line) for line in zip(*lines, strict=True)]
         lines[0][0] = "method"

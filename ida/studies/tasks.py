@@ -7,17 +7,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ida.data.catalog import DOMAINS, catalog_domain
+from ida.data.catalog import DOMAINS, catalog_domain, data_set_of
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.colored import colour_pair
 from ida.data.domain import Domain
 from ida.data.inputs import match_domains, read_domain
-from ida.data.label_shift import cut_classes, long_tail
+from ida.data.label_shift import cut_classes, long_tail, open_classes
+from ida.data.wide_gaps import WIDE_GAPS
 from ida.errors import DataError, SettingsError, unknown_name
 from ida.studies.definition import Experiment, Study
 from ida.workspace import Workspace
 
-_NAME = re.compile(r"(.+?)\s*(?:->|→)\s*(.+?)(?:\s+(?:P\s*=\s*(\d*\.?\d+)|(cut|long-tail)))?")
+_NAME = re.compile(
+    r"(.+?)\s*(?:->|→)\s*(.+?)"
+    r"(?:\s+(?:P\s*=\s*(\d*\.?\d+)|(cut|long-tail|open|(?:random-)?labels=\d{1,4})))?"
+)
 
 
 class DomainLoader:
@@ -43,8 +47,11 @@ class DomainLoader:
     def _located(self, path: str) -> str:
         return str(self.workspace.root / Path(path.replace("\\", "/")).expanduser())
 
-    def _pair(self, sources: tuple[str, ...], targets: tuple[str, ...]) -> tuple[Domain, Domain]:
-        return match_domains([self.domain(r) for r in sources], [self.domain(r) for r in targets])
+    def _pair(
+        self, sources: tuple[str, ...], targets: tuple[str, ...], open_set: bool = False
+    ) -> tuple[Domain, Domain]:
+        sides = [[self.domain(reference) for reference in side] for side in (sources, targets)]
+        return match_domains(sides[0], sides[1], open_set=open_set)
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,18 @@ class Task:
     unseen: tuple[str, ...] = ()
     colour_rate: float | None = None
     shift: str | None = None
+    """cut, long-tail, open, labels=N or random-labels=N."""
+    open_set: bool = False
+
+    @property
+    def labels(self) -> tuple[int, bool]:
+        """How many target labels train, and whether they are drawn at random."""
+        kind, _, count = (self.shift or "").partition("labels=")
+        return int(count or 0), kind == "random-"
 
     def plain_domains(self) -> tuple[Domain, Domain]:
         """The source and the target, before any colouring or label shift."""
-        return self.loader.pair(self.sources, self.targets)
+        return self.loader.pair(self.sources, self.targets, self.open_set)
 
     def domains(self, seed: int) -> tuple[Domain, Domain]:
         return self.loader.derived(self, seed)
@@ -72,6 +87,8 @@ def _derived(task: Task, seed: int) -> tuple[Domain, Domain]:
     source, target = task.plain_domains()
     if task.colour_rate is not None:
         return colour_pair(source, _labelled(target, task), task.colour_rate, seed)
+    if task.shift == "open":
+        return open_classes(source, _labelled(target, task))
     if task.shift == "cut":
         return source, cut_classes(_labelled(target, task))
     if task.shift == "long-tail":
@@ -100,7 +117,7 @@ def _parts(text: str) -> tuple[list[str], list[str], float | None, str | None]:
     if not match or float(match[3] or 0) > 1:
         raise SettingsError(
             f"'{text}' is not a task. Write SOURCE->TARGET, join pooled domains with '+', "
-            "and end with ' P=0.9' (0 to 1), ' cut' or ' long-tail' if you want those. "
+            "and end with ' P=0.9' (0 to 1), ' cut', ' long-tail', ' open' or ' labels=30'. "
             "In a shell, put it in quotes."
         )
     sources, targets = ([name.strip() for name in side.split("+")] for side in match.group(1, 2))
@@ -110,19 +127,33 @@ def _parts(text: str) -> tuple[list[str], list[str], float | None, str | None]:
 def parse_task(text: str, experiment: Experiment, study: Study, loader: DomainLoader) -> Task:
     known = {name: name for name in study.domains}
     if experiment.data:
-        known = {r.partition("/")[2]: r for r in DOMAINS if r.startswith(f"{experiment.data}/")}
+        own = [reference for reference in DOMAINS if data_set_of(reference) == experiment.data]
+        known = {reference.partition("/")[2]: reference for reference in own}
     sources, targets, rate, shift = _parts(text)
     for name in sources + targets:
         if name not in known:
             raise SettingsError(f"In the task '{text}': {unknown_name('domain', name, known)}")
     unseen = []
     if experiment.name == "generalization":
-        unseen = [reference for name, reference in known.items() if name not in sources + targets]
+        unseen = [
+            r for name, r in known.items() if name not in sources + targets and r not in WIDE_GAPS
+        ]
         if not unseen:
             raise SettingsError(
                 f"The task '{text}' leaves no domain unseen to generalize to. Add a third domain."
             )
+    if shift == "open" and experiment.name != "open-set":
+        raise SettingsError(
+            f"The task '{text}' has unknown classes. Put it in the experiment open-set."
+        )
     references = (tuple(known[name] for name in side) for side in (sources, targets))
     return Task(
-        task_name(text), loader, next(references), next(references), tuple(unseen), rate, shift
+        task_name(text),
+        loader,
+        next(references),
+        next(references),
+        tuple(unseen),
+        rate,
+        shift,
+        experiment.name == "open-set",
     )

@@ -14,6 +14,7 @@ from filelock import BaseFileLock, FileLock
 
 from ida.errors import ModelError, unknown_name
 from ida.files import atomic, digest_of, write_json
+from ida.models.saved import short_digests
 from ida.tracking.entries import Entry
 from ida.tracking.relocation import database
 from ida.tracking.serving import MODEL_FOLDER, VERSION_FOLDER, write_servable, write_version
@@ -25,7 +26,6 @@ CANDIDATE, CHAMPION = "candidate", "champion"
 _URI = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[^/@]+)|/(?P<number>[0-9]{1,9}|latest))")
 _ARTIFACT = "registered"
 _SEEN = "seen.json"
-_DIGITS_KEPT = 16
 
 
 def model_name(source: str, target: str) -> str:
@@ -45,7 +45,7 @@ def add_candidate(
 ) -> str:
     """Make a saved model the candidate, and return its URI. A run is one version for good.
 
-    `seen` are the digests of the images that it trained on, which a check set may not hold.
+    `seen` are the digests of the images that it trained on, with or without their labels.
     """
     workspace = entry.workspace
     store = client(workspace)
@@ -56,14 +56,14 @@ def add_candidate(
         if held := store.search_model_versions(same_run):
             number = str(held[0].version)
             # An upgrade may have scored the run again, and the gate compares like with like.
-            for key in ("score", "score_name", "scoring_version"):
-                if held[0].tags.get(key) != tags[key]:
+            for key in ("score", "score_name", "scoring_version", "verdict", "estimated_accuracy"):
+                if key in tags and held[0].tags.get(key) != tags[key]:
                     store.set_model_version_tag(name, number, key, tags[key])
         else:
             with tempfile.TemporaryDirectory(prefix=".", dir=workspace.mlruns) as scratch:
                 servable = Path(scratch) / _ARTIFACT
                 write_servable(folder, servable, dict(tags), workspace.backbones)
-                write_json(servable / _SEEN, {"format": 1, "digests": sorted(shortened(seen))})
+                write_json(servable / _SEEN, {"format": 1, "digests": sorted(short_digests(seen))})
                 # A run may be a version of several models, and each knows its own address.
                 artifact, run_id = f"{_ARTIFACT}-{digest_of(name)[:8]}", entry.run_id
                 entry.log_folder(servable, artifact)
@@ -81,6 +81,26 @@ def registered_models(workspace: Workspace) -> list[Any]:
     if not moved_uri(workspace) and not database(workspace).exists():
         return []
     return list(client(workspace).search_registered_models(max_results=1000))
+
+
+def latest_version(name: str, workspace: Workspace, alias: str | None = None) -> Any:
+    """The version with that alias or, with none given, the newest. None where there is none."""
+    if not moved_uri(workspace) and not database(workspace).exists():
+        return None
+    store = client(workspace)
+    model = unless_missing(store.get_registered_model, name)
+    if model and alias:
+        return (
+            store.get_model_version(name, model.aliases[alias]) if alias in model.aliases else None
+        )
+    versions = model.latest_versions if model else ()
+    newest = max((int(version.version) for version in versions or ()), default=None)
+    return store.get_model_version(name, str(newest)) if newest else None
+
+
+def version_of_run(run_key: str, workspace: Workspace) -> str | None:
+    found = client(workspace).search_model_versions(f"tags.run_key = '{run_key}'")
+    return f"models:/{found[0].name}/{found[0].version}" if found else None
 
 
 def find_model(name: str, workspace: Workspace) -> Any:
@@ -127,10 +147,6 @@ def version_folder(version: Any, workspace: Workspace) -> Path:
 def seen_by(version: Any, workspace: Workspace) -> set[str]:
     """The shortened digests of the source and target images that a version trained on."""
     return set(json.loads((_servable(version, workspace) / _SEEN).read_bytes())["digests"])
-
-
-def shortened(digests: Iterable[str]) -> list[str]:
-    return [digest[:_DIGITS_KEPT] for digest in digests]
 
 
 def _servable(version: Any, workspace: Workspace) -> Path:

@@ -21,7 +21,8 @@ from PIL import Image
 from ida.data.images import open_image
 from ida.errors import DataError, IdaError
 from ida.files import write_json
-from ida.models.saved import Card, Inputs, Model, bundle_model, load_model, read_card
+from ida.models.model import Card, Inputs, Model
+from ida.models.saved import bundle_model, load_model, read_card
 
 MODEL_FOLDER = "data/model"
 """Where the saved model lies inside the MLflow model."""
@@ -29,7 +30,7 @@ VERSION_FOLDER = "version"
 """Added once the registry has given its number: MLflow does not tell a model which one it is."""
 
 _VERSION_FILE = f"{VERSION_FOLDER}/version.json"
-_SKIP = "skip_unreadable"
+_SKIP, _UNKNOWN = "skip_unreadable", "unknown"
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
 
 
@@ -77,7 +78,7 @@ def _signature(card: Card) -> Any:
         ColSpec("string", "error", required=False),
     ]
     takes = ColSpec("binary", "image") if card.backbones else vectors
-    params = ParamSchema([ParamSpec(_SKIP, "boolean", False)])
+    params = ParamSchema([ParamSpec(name, "boolean", False) for name in (_SKIP, _UNKNOWN)])
     return ModelSignature(Schema([takes]), Schema(answers), params)
 
 
@@ -100,7 +101,7 @@ class Served:
         cells = np.asarray(request["image"], object) if images else np.asarray(request, np.float32)
         answer = self._answers_or_errors if params and params.get(_SKIP) else self._answers
         try:
-            return answer(cells).assign(**self._about)
+            return answer(cells, bool(params and params.get(_UNKNOWN))).assign(**self._about)
         except IdaError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
@@ -113,11 +114,11 @@ class Served:
         else:
             self.predict(np.zeros((1, self.model.card.width)))
 
-    def _answers(self, cells: NDArray[Any]) -> Any:
+    def _answers(self, cells: NDArray[Any], unknown: bool) -> Any:
         import pandas as pd
 
-        rows = self.model.predict_proba(self._inputs(cells))
-        classes, decided = self.model.classes, self.model.card.decide(rows)
+        decided, scores = self.model.classify(self._inputs(cells), unknown)
+        classes, rows = self.model.classes, scores.probabilities
         return pd.DataFrame(
             {
                 "label": decided.labels,
@@ -126,13 +127,13 @@ class Served:
             }
         )
 
-    def _answers_or_errors(self, cells: NDArray[Any]) -> Any:
+    def _answers_or_errors(self, cells: NDArray[Any], unknown: bool) -> Any:
         import pandas as pd
 
         errors = [self._error(cells[row : row + 1]) for row in range(len(cells))]
         good = [row for row, error in enumerate(errors) if error is None]
         if good:
-            answers = self._answers(cells[good]).set_axis(good)
+            answers = self._answers(cells[good], unknown).set_axis(good)
         else:
             answers = pd.DataFrame(columns=["label", "confidence", "probabilities"])
         answers = answers.reindex(range(len(cells))).assign(error=errors).astype(object)

@@ -1,5 +1,6 @@
 """Endless shuffled batches. The seed and the step fix each one, so resuming needs no more."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,13 +32,31 @@ def batches(
     size = settings.batch_size
     sources = shuffled_rows(len(data.source), size, (seed, 0), first_step, device)
     targets = shuffled_rows(len(data.target), size, (seed, 1), first_step, device)
+    given = _given(data, size, seed, first_step, device)
     for source_rows, target_rows in zip(sources, targets, strict=True):
-        halves = _take(data.source, source_rows), _take(data.target, target_rows)
-        inputs = torch.cat(halves)
+        inputs = torch.cat([_take(data.source, source_rows), _take(data.target, target_rows)])
+        labels = _take(data.source_labels, source_rows)
+        if (handed_over := next(given, None)) is not None:
+            count = len(handed_over[1])
+            inputs[:count], labels[:count] = handed_over
         if pixels := data.pixels:
             varies = settings.augment and (pixels.flip or pixels.canvas > pixels.size)
             inputs = pixels.augment(inputs) if varies else pixels.centre(inputs)
-        yield Batch(inputs, _take(data.source_labels, source_rows), target_rows)
+        yield Batch(inputs, labels, target_rows)
+
+
+def _given(
+    data: TrainingSet, size: int, seed: int, first_step: int, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The target rows that a user labelled, which take up to half of a batch's labelled rows."""
+    if data.hints.given is None or not (data.hints.given >= 0).any():
+        return
+    rows = (data.hints.given >= 0).nonzero()[:, 0].to(device)
+    inputs, labels = _take(data.target, rows), _take(data.hints.given, rows)
+    # Fewer labels than classes would tilt the network towards the classes that they have.
+    share = min(1.0, len(rows) / (int(data.source_labels.max()) + 1)) / 2
+    for drawn in shuffled_rows(len(rows), math.ceil(share * size), (seed, 2), first_step, device):
+        yield inputs[drawn], labels[drawn]
 
 
 def _take(values: Tensor, rows: Tensor) -> Tensor:

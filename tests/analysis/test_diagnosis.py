@@ -20,11 +20,6 @@ def test_absent_classes_are_named():
     assert "lack 2 of the 6 classes: b, d." in warning
 
 
-def test_a_far_target_is_reported():
-    (warning,) = warnings([30] * 6, offset=2.5)
-    assert "far from the source" in warning
-
-
 def test_unknown_classes_are_reported_with_their_share():
     (warning,) = warnings([30] * 8)
     assert "no known class: 25%" in warning

@@ -9,9 +9,10 @@ from ida.errors import ModelError
 from ida.models.backbones import Backbone, BackboneSpec
 from ida.models.extractor import Extractor, join
 from ida.models.inference import encodings
+from ida.models.model import Card, Model
 from ida.models.network import Network
 from ida.models.preprocessing import Preprocessing
-from ida.models.saved import Card, Model, trainable_suffix
+from ida.models.saved import trainable_suffix
 
 SMALL = Preprocessing(canvas=64, size=64)
 TINY = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}

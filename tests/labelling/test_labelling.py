@@ -4,17 +4,21 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ida.labelling import label_target
+from ida.labelling import Hints, label_target
 from ida.labelling.geometry import best_of_each_class, centred, whitening
 from ida.labelling.modes import are_coarse
 from ida.labelling.neighbours import class_similarities, smooth
-from ida.labelling.presence import present_classes
+from ida.labelling.probe import fit_names
+from ida.labelling.queries import choose_queries, query_vectors
 from tests.clusters import clusters
 
 
 def accuracy(source, labels, target, truth, **options):
     return (
-        (label_target(source, labels, target, **options).argmax(1) == truth).float().mean().item()
+        (label_target(source, labels, target, **options).probabilities.argmax(1) == truth)
+        .float()
+        .mean()
+        .item()
     )
 
 
@@ -42,12 +46,6 @@ def test_a_class_is_as_near_as_its_nearest_row():
     )
 
 
-def test_a_rare_class_stays_if_it_is_clear():
-    predicted = torch.repeat_interleave(torch.tensor([20, 20, 2, 2, 0, 0]))
-    margins = torch.tensor([1.0, 1, 1, 0])[predicted]
-    assert present_classes(margins, predicted, 6).tolist() == [True] * 3 + [False] * 3
-
-
 def test_an_offset_that_misleads_the_nearest_mean_is_removed():
     source, labels, target, truth = clusters([30] * 6, [30] * 6, offset=0.5)
     means = source.view(6, 30, -1).mean(1)
@@ -61,7 +59,7 @@ def test_an_offset_that_misleads_the_nearest_mean_is_removed():
 )
 def test_absent_classes_get_no_row_and_rare_ones_keep_theirs(sizes):
     source, labels, target, truth = clusters([30] * 9, sizes)
-    assert label_target(source, labels, target).argmax(1).tolist() == truth.tolist()
+    assert label_target(source, labels, target).probabilities.argmax(1).tolist() == truth.tolist()
 
 
 def test_coarse_classes_are_found_and_survive_a_spurious_colour():
@@ -85,7 +83,9 @@ def test_rows_beyond_the_anchors_follow_them():
 def test_the_seed_alone_fixes_the_labels():
     source, labels, target, _ = clusters([20] * 5, [40] * 5, noise=3)
     state = torch.get_rng_state()
-    first, again, other = (label_target(source, labels, target, seed, 50) for seed in (1, 1, 2))
+    first, again, other = (
+        label_target(source, labels, target, seed, 50).probabilities for seed in (1, 1, 2)
+    )
     assert first.equal(again) and not first.equal(other)
     assert torch.get_rng_state().equal(state)
 
@@ -101,7 +101,7 @@ def test_the_seed_alone_fixes_the_labels():
 def test_any_shape_gets_labels_that_the_source_has(count, each, rows, width, varying):
     source, labels, target, _ = clusters([each] * count, [rows] + [0] * (count - 1), width)
     source[:, varying:] = target[:, varying:] = 1
-    predicted = label_target(source, 2 * labels, target).argmax(1)
+    predicted = label_target(source, 2 * labels, target).probabilities.argmax(1)
     assert len(predicted) == rows and torch.isin(predicted, 2 * labels).all()
 
 
@@ -111,3 +111,66 @@ def test_real_alexnet_features_are_labelled_rightly(shared_data):
     domains = [loadmat(shared_data / "decaf6" / f"{name}_decaf.mat") for name in ("dslr", "webcam")]
     arrays = [a for d in domains for a in (d["feas"], d["labels"].ravel().astype(np.int64))]
     assert accuracy(*map(torch.from_numpy, arrays)) > 0.97
+
+
+def test_a_balanced_target_that_has_all_moved_to_one_class_keeps_every_class():
+    source, labels, target, truth = clusters([30] * 8, [25] * 8, offset=0)
+    means = source.view(8, 30, -1).mean(1)
+    target = 0.3 * target + 0.35 * means[0] + 1.5 * torch.ones(48)
+    assert (torch.cdist(target, means).argmin(1) == truth).float().mean() < 0.5
+    assert accuracy(source, labels, target, truth) > 0.95
+
+
+@pytest.mark.parametrize(("sources", "targets"), [([45, 3], [45, 3]), ([40, 40], [40, 0])], ids=str)
+def test_a_rare_class_survives_and_a_lone_one_is_not_split(sources, targets):
+    assert accuracy(*clusters(sources, targets)) == 1
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-4, 0), (1, 100), (1e4, -3)])
+def test_the_unit_of_the_features_does_not_matter(scale, offset):
+    source, labels, target, _ = clusters([20] * 5, [30] * 5, noise=2.5)
+    plain = label_target(source, labels, target).probabilities
+    other = label_target(scale * source + offset, labels, scale * target + offset).probabilities
+    assert plain.argmax(1).equal(other.argmax(1))
+
+
+def test_names_weigh_by_how_well_they_predict_the_source():
+    x, labels = torch.eye(2).repeat(10, 1), torch.arange(20) % 2
+    assert fit_names(x, labels, torch.eye(2))[1] == pytest.approx(1, abs=1e-3)
+    for useless in (torch.eye(2).flip(0), torch.ones(2, 2), None):
+        names, weight = fit_names(x, labels, useless)
+        assert weight == 0 and not names(x).any()
+
+
+def test_names_put_right_what_the_source_would_mislead():
+    # The second half of the values tells the class loudly, but is swapped in the target.
+    labels = torch.arange(120) % 2
+    sign, noise = 2.0 * labels[:, None] - 1, torch.randn(2, 120, 8, generator=seeded())
+    source, target = (
+        torch.cat([sign.expand(-1, 4), loud * sign.expand(-1, 4)], 1) + 0.2 * own
+        for loud, own in zip((1.5, -1.5), noise, strict=True)
+    )
+    names = torch.tensor([[-0.5] * 4 + [0] * 4, [0.5] * 4 + [0] * 4])
+    assert accuracy(source, labels, target, labels) < 0.1
+    assert accuracy(source, labels, target, labels, hints=Hints(names)) > 0.9
+
+
+def test_given_labels_outweigh_the_source_and_may_add_a_class():
+    source, labels, target, truth = clusters([30] * 4, [30] * 5)
+    truth = torch.tensor([1, 0, 2, 3, 4])[truth]
+    given = torch.where(torch.arange(150) % 10 == 0, truth, -1)
+    assert accuracy(source, labels, target, truth) < 0.5
+    assert accuracy(source, labels, target, truth, hints=Hints(given=given)) > 0.97
+
+
+def test_queries_cover_the_clusters_and_avoid_what_was_asked():
+    _, _, target, truth = clusters([1] * 6, [50, 40, 30, 10, 5, 5], noise=0.2)
+    vectors, weights = query_vectors(target), torch.ones(len(target))
+    first = choose_queries(vectors, weights, 6)
+    assert sorted(truth[first].tolist()) == list(range(6)) and truth[first[0]] == 0
+    again = choose_queries(vectors, weights, 3, asked=truth < 3)
+    assert sorted(truth[again].tolist()) == [3, 4, 5]
+
+
+def seeded():
+    return torch.Generator().manual_seed(0)

@@ -13,8 +13,9 @@ from ida.methods.base import Batch, TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
 from ida.models.backbones import find_backbones
 from ida.models.inference import outputs
+from ida.models.model import Card, Model
 from ida.models.network import Network
-from ida.models.saved import Card, Model, load_model, save_model, trainable_suffix
+from ida.models.saved import load_model, save_model, trainable_suffix
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
 
@@ -116,7 +117,7 @@ def test_an_interrupted_run_resumes_exactly(name, tmp_path):
 def test_training_has_no_place_for_a_target_label():
     # These two are all that the trainer and a method are handed; a new field needs a look.
     assert Batch._fields == ("inputs", "source_labels", "target_rows")
-    known = {"source", "source_labels", "target", "pixels", "pretrained"}
+    known = {"source", "source_labels", "target", "pixels", "pretrained", "hints", "pseudo_labels"}
     assert {field.name for field in fields(TrainingSet)} == known
 
 

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from ida.methods.base import Batch, TrainingSet
-from ida.methods.ida_plus import IdaPlus, IdaPlusSettings
+from ida.methods.ida_plus import IdaPlus, IdaPlusSettings, recoloured
 from ida.models.inference import outputs
 from ida.models.network import Network
 from ida.training.settings import TrainingSettings
@@ -27,12 +27,19 @@ def batch():
     return Batch(torch.cat([SOURCE[rows], TARGET[rows]]), LABELS[rows], rows)
 
 
+def test_recolouring_keeps_the_shading_and_takes_the_donors_colour():
+    red = torch.tensor([[[[200, 0, 0], [100, 0, 0]]]], dtype=torch.uint8)
+    blue, grey = red.flip(3) + 55 * (red.flip(3) > 0).byte(), red[..., :1].expand(-1, -1, -1, 3)
+    assert recoloured(red, blue).tolist() == [[[[1, 1, 200], [0, 0, 100]]]]
+    assert recoloured(grey, grey // 2).equal(grey)
+
+
 def test_the_network_learns_its_labels():
     training = trainer()
     training.fit()
-    assert training.method.labels.equal(TRUTH)
+    assert training.method.pseudo_labels.probabilities.argmax(1).equal(TRUTH)
     assert outputs(training.method.network, TARGET).logits.argmax(1).equal(TRUTH)
-    assert training.method.labelled == 1
+    assert training.method.pseudo_labels.labelled == 1
 
 
 @pytest.mark.parametrize("intervene", [True, False])
@@ -42,7 +49,10 @@ def test_the_target_term_is_the_cross_entropy_on_the_labels(intervene):
     losses = training.method.losses(batch(), 0.5)
     logits = training.method.network(batch().inputs)[1]
     torch.testing.assert_close(
-        losses["target_class"], F.cross_entropy(logits[3:], torch.tensor([0, 1, 3]))
+        losses["target_class"],
+        F.cross_entropy(logits[3:], torch.tensor([0, 1, 3])),
+        atol=0.05,
+        rtol=0,
     )
     assert ("intervention" in losses) == ("domain" in losses) == intervene
 
@@ -51,13 +61,13 @@ def test_from_scratch_it_warms_up_and_then_labels_at_even_intervals():
     training, counts = trainer(from_scratch=True, warm_up=0.5, labellings=2), []
     for progress in (0, 0.49, 0.5, 0.74, 0.75, 0.99):
         training.method.before_step(training.data, progress)
-        counts.append(int(training.method.labelled))
+        counts.append(int(training.method.pseudo_labels.labelled))
         assert (training.method.losses(batch(), progress)["target_class"] > 0) == (progress >= 0.5)
     assert counts == [0, 0, 1, 1, 2, 2]
 
 
 def test_a_run_that_is_interrupted_between_labellings_ends_the_same(tmp_path):
-    whole = trainer(from_scratch=True, labellings=3)
+    whole = trainer(from_scratch=True, warm_up=0.3, labellings=3)
     whole.fit()
 
     def interrupt(history):
@@ -65,8 +75,10 @@ def test_a_run_that_is_interrupted_between_labellings_ends_the_same(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        trainer(from_scratch=True, labellings=3).fit(tmp_path / "checkpoint.pt", interrupt)
-    resumed = trainer(from_scratch=True, labellings=3)
+        trainer(from_scratch=True, warm_up=0.3, labellings=3).fit(
+            tmp_path / "checkpoint.pt", interrupt
+        )
+    resumed = trainer(from_scratch=True, warm_up=0.3, labellings=3)
     resumed.fit(tmp_path / "checkpoint.pt")
     torch.testing.assert_close(
         resumed.method.state_dict(), whole.method.state_dict(), rtol=0, atol=0

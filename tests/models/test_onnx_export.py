@@ -11,9 +11,10 @@ from ida.cli import app
 from ida.errors import ModelError, SettingsError
 from ida.models import onnx_export
 from ida.models.backbones import find_backbones
+from ida.models.model import Card, Model
 from ida.models.network import Network
 from ida.models.onnx_export import export_onnx
-from ida.models.saved import Card, Model, save_model, trainable_suffix
+from ida.models.saved import save_model, trainable_suffix
 
 CLASSES = ("ant", "bée", "cat")
 IMAGES = [

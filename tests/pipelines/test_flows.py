@@ -259,6 +259,25 @@ def test_train_runs_as_typed_and_leaves_a_candidate(up, monkeypatch):
     assert shown.json()["run"]["info"]["status"] == "FINISHED"
 
 
+def test_refresh_registers_a_candidate_on_drift_and_leaves_the_champion(
+    up, write_features, monkeypatch
+):
+    import ida
+    from ida.tracking.promotion import promote
+
+    monkeypatch.chdir(up.root)
+    for seed, (name, offset) in enumerate({"lab": 0, "field": 0.5, "moved": -1}.items()):
+        write_features(up.root / f"{name}.npz", seed, [30] * 3, offset)
+    ida.adapt("lab.npz", "field.npz", register=True, name="shop", steps=60)
+    promote("shop", Workspace())
+    state = up.ending(up.launch("refresh", name="shop", images="moved.npz", settings="steps=60"))
+    assert state["type"] == "COMPLETED" and "no check set" in state["message"], state["message"]
+    store = client(Workspace())
+    aliases = store.get_registered_model("shop").aliases
+    assert {alias: int(n) for alias, n in aliases.items()} == {"champion": 1, "candidate": 2}
+    store.delete_registered_model("shop")
+
+
 def test_the_other_deployments_complete(up):
     expected = {
         "evaluate": "calibration_error",

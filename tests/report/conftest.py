@@ -80,11 +80,20 @@ def studies(tmp_path_factory, draw_domain, odd_classes):
 
 
 @pytest.fixture(scope="module")
-def opened():
-    """Opens a report in Chromium, and checks that it shows whole, and fetches and runs nothing."""
+def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("there is no chromium on PATH")
     from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture(scope="module")
+def opened(browser):
+    """Opens a report in Chromium, and checks that it shows whole, and fetches and runs nothing."""
 
     @contextmanager
     def open_page(path):
@@ -100,7 +109,4 @@ def opened():
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
             yield page
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        yield open_page
-        browser.close()
+    return open_page

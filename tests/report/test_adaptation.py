@@ -43,7 +43,8 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_images(
     with opened(path) as page:
         assert page.inner_text("#notes") == "<b>note</b>"
         assert page.locator("#embedding img:visible").count() == 4
-        assert page.locator("#confusion").count() == 0
+        assert page.locator("h2").first.inner_text().startswith("Verdict: ")
+        assert page.locator("#confusion, #changes .right, #changes .wrong").count() == 0
         assert "Target accuracy" not in page.inner_text("body")
         assert page.locator("#counts td.best").all_inner_texts() == ["10", "10"]
         for number, row in enumerate(page.locator(".gallery tbody tr").all()):

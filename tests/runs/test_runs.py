@@ -12,6 +12,7 @@ from ida.runs.execute import entry_of, execute
 from ida.runs.run import Run
 from ida.runs.settings import run_settings
 from ida.runs.train import train
+from ida.runs.training_set import training_set
 from ida.tracking.store import client
 from ida.workspace import Workspace
 
@@ -132,7 +133,7 @@ def test_the_holdout_is_stratified_seeded_and_kept_out_of_training(run):
     run = changed(run, holdout=0.1)
     kept, held = run.split_source()
     assert np.bincount(held.class_numbers(run.classes)).tolist() == [3, 3, 3]
-    assert len(run.training_set().source) == 81
+    assert len(training_set(run).source) == 81
     assert not set(kept.samples) & set(held.samples)
     assert held.samples != replace(run, seed=1).split_source()[1].samples
     assert train(run).holdout_accuracy == 100

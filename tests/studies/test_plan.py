@@ -51,7 +51,9 @@ def test_the_alexnet_studies_run_every_method_on_all_18_tasks(name, cut, workspa
     plan = plan_study(name, workspace=workspace)
     runs = [p for p in plan.runs if p.experiment == "one-to-one" and p.seed == 0]
     counts = Counter(p.method for p in runs)
-    assert {counts[method] for method in BUILT_IN if method != "ida-plus"} == {18}
+    assert {
+        counts[method] for method in BUILT_IN if method not in ("ida-plus", "self-training")
+    } == {18}
     assert (plan.settings.frozen_to, plan.settings.steps) == (cut, 10_000)
 
 

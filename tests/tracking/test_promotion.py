@@ -7,9 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from ida.analysis.scores import SELECTION_SCORE
+from ida.analysis.verdict import Verdict
 from ida.cli import app
 from ida.data.inputs import from_arrays
-from ida.errors import DataError, ModelError
+from ida.errors import DataError, ModelError, SettingsError
 from ida.models.saved import load_model
 from ida.runs.execute import execute
 from ida.runs.registration import register
@@ -167,25 +168,57 @@ def test_other_target_labels_make_no_new_version(add, blobs, name, workspace):
     assert add(seed=0, target=wrong) == add(seed=0)
 
 
-def test_a_check_set_decides_unless_it_was_trained_on(add, blobs, name, workspace, tmp_path):
+def test_a_check_set_decides_unless_its_labels_were_trained_on(
+    add, blobs, name, workspace, tmp_path
+):
     source, target = blobs
-    fresh = target.vectors + np.float32(0.01)
     add()
-    for vectors in (target.vectors, target.vectors[:30], source.vectors):
-        with pytest.raises(DataError, match="never uses the target's labels"):
-            promote(name, workspace, feature_file(tmp_path / "renamed.npz", vectors, target))
-    other = from_arrays("other", fresh, ["ant", "dog"] * 45)
+    with pytest.raises(DataError, match="90 were trained on"):
+        promote(name, workspace, feature_file(tmp_path / "renamed.npz", source.vectors, source))
+    other = from_arrays("other", target.vectors, ["ant", "dog"] * 45)
     with pytest.raises(DataError, match="lacks: 'dog'"):
-        promote(name, workspace, feature_file(tmp_path / "other.npz", fresh, other))
+        promote(name, workspace, feature_file(tmp_path / "other.npz", target.vectors, other))
     assert not decisions(name, workspace)
 
-    mixed = np.concatenate([target.vectors[:9], fresh[9:]])
+    mixed = np.concatenate([source.vectors[:9], target.vectors[9:]])
     check_set = feature_file(tmp_path / "check.npz", mixed, target)
     first = promote(name, workspace, check_set)
     assert first.outcome == "promoted"
     assert "81 samples" in first.why[0]
     add(UNTRAINED, holdout=100.0, score=99.0)
-    assert promote(name, workspace, check_set).why[1].startswith("FAIL")
+    why = promote(name, workspace, check_set).why
+    assert why[1].startswith("FAIL") and why[2].startswith("note: recall fell for '")
+
+
+def test_a_check_must_clearly_beat_the_commonest_class_and_the_users_floor(
+    add, blobs, name, workspace, tmp_path
+):
+    def decision(rows, wrong=0, **options):
+        chosen = blobs[1].take(rows)
+        labels = ["bee"] * wrong + [sample.label for sample in chosen.samples[wrong:]]
+        file = feature_file(tmp_path / "check.npz", chosen.vectors, chosen.with_labels(labels))
+        return promote(name, workspace, file, **options)
+
+    add()
+    # All right, but so is naming `ant` nine times in ten.
+    refused = decision([*range(0, 27, 3), 1])
+    assert refused.outcome == "refused" and "More check images" in refused.why[0]
+    assert refused.why[-1] == "note: the check set lacks 'cat'"
+    assert decision(range(90), wrong=15, min_accuracy=95).why[1].startswith("FAIL: accuracy is 8")
+    assert decision(range(90), wrong=15, min_accuracy=80).outcome == "promoted"
+    with pytest.raises(SettingsError, match="needs labelled images"):
+        promote(name, workspace, min_accuracy=80)
+
+
+def test_without_a_check_set_a_bad_verdict_is_refused(add, name, workspace):
+    bad = Verdict(name="likely-bad", estimated_accuracy=40, reasons=[], signs={})
+    add(verdict=bad)
+    decision = promote(name, workspace)
+    assert decision.outcome == "refused"
+    assert (
+        decision.why[0].startswith("FAIL: its verdict is likely-bad")
+        and "--check" in decision.why[0]
+    )
 
 
 def test_the_command_says_why_and_exits_with_one_on_a_refusal(add, name, workspace, monkeypatch):

@@ -1,0 +1,91 @@
+"""Telling images of no known class from the others, without a target label."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ida.labelling import Hints
+from ida.labelling.geometry import (
+    class_means,
+    principal_components,
+    whitening,
+    within_scatter,
+)
+from ida.labelling.sample import stratified_rows
+from ida.models.reference import Reference
+
+MOST_VECTORS = 2048
+"""Of each domain. A class keeps five, however many classes there are."""
+
+_DIMENSIONS, _RIDGE = 256, 2.0
+_GROUP_DISTANCE = 0.6
+"""1 less the mean cosine at which two groups still join."""
+
+
+def fit_reference(
+    source: Tensor, labels: Tensor, target: Tensor, hints: Hints, seed: int = 0
+) -> Reference:
+    generator = torch.Generator().manual_seed(seed)
+    rows = stratified_rows(labels, MOST_VECTORS, generator)
+    source, labels = source[rows].float(), labels[rows]
+    origin = class_means(source, labels, int(labels.max()) + 1)[0].mean(0)
+    unit = (source - origin).norm(dim=1).mean().clamp_min(1e-30)
+    sample = target[torch.randperm(len(target), generator=generator)[:MOST_VECTORS]].float()
+    source, sample = (source - origin) / unit, (sample - origin) / unit
+    centre = _centre(source, labels, sample)
+    if hints.given is not None and (given := hints.given >= 0).any():
+        # Moved to the source's side, these keep an added class in all later versions.
+        moved = (target[given] - origin) / unit - centre
+        kept = stratified_rows(hints.given[given], MOST_VECTORS // 4, generator)
+        source, labels = (
+            torch.cat([source, moved[kept]]),
+            torch.cat([labels, hints.given[given][kept]]),
+        )
+
+    count, placed = int(labels.max()) + 1, F.normalize(source)
+    both = torch.cat([placed, F.normalize(sample - centre)])
+    basis = principal_components(both, _DIMENSIONS, generator)
+    scatter = within_scatter(placed @ basis, labels, count)
+    reference = Reference(
+        origin=origin,
+        unit=unit,
+        source=source.half(),
+        source_labels=labels,
+        target=sample.clamp(-6e4, 6e4).half(),
+        target_centre=centre,
+        names=torch.zeros(count, len(origin)) if hints.names is None else hints.names,
+        whitening=basis @ whitening(scatter, _RIDGE, floor=1e-5 * len(source)),
+        weights=torch.ones(3),
+    )
+    return replace(reference, weights=_weights(reference))
+
+
+def _centre(source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
+    return target.mean(0)
+
+
+def _weights(reference: Reference) -> Tensor:
+    similarities = reference.similarities(reference.placed_target)
+    lead = similarities.amax(2).mean(1) - similarities.mean((1, 2))
+    weights = torch.where(lead > 1e-6, 1 / lead, 0)
+    best = torch.einsum("s,snk->nk", weights, similarities).amax(1)
+    return weights / best.quantile(0.75).clamp_min(1e-6)
+
+
+def unknown_threshold(reference: Reference) -> float:
+    return 0.5
+
+
+def look_alikes(placed: Tensor) -> list[list[int]]:
+    """Groups of rows that resemble each other, the largest first. Rows have length 1."""
+    from sklearn.cluster import AgglomerativeClustering
+
+    if len(placed) < 2:
+        return [[0]] * len(placed)
+    clusters = AgglomerativeClustering(
+        None, metric="precomputed", linkage="average", distance_threshold=_GROUP_DISTANCE
+    ).fit_predict((1 - placed @ placed.T).clamp_min(0).numpy())
+    groups = [(clusters == number).nonzero()[0].tolist() for number in range(clusters.max() + 1)]
+    return sorted(groups, key=len, reverse=True)

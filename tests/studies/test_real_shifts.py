@@ -1,0 +1,57 @@
+import json
+from collections import Counter
+
+import pytest
+
+from ida.data.catalog import catalog_domain
+from ida.errors import DataError
+from ida.report.study import write_study_report
+from ida.studies.plan import plan_study
+from ida.studies.results import Row, summary, train_all, write_results
+from ida.workspace import Workspace
+
+
+def test_the_study_has_14_real_tasks_on_the_default_backbone(tmp_path):
+    plan = plan_study("real-shifts", workspace=Workspace(tmp_path))
+    grid = Counter(p.experiment for p in plan.runs if p.method == "auto" and p.seed == 0)
+    assert (plan.settings.backbone, grid["real-shifts"], grid["wide-gaps"]) == ("siglip2", 14, 12)
+    assert all(bool(p.settings.about) == (p.experiment == "described") for p in plan.runs)
+
+
+def test_each_set_counts_once_in_the_average():
+    cells = {"bccd->jtsc": 10, "jtsc->bccd": 30, "mono->poly": 80}
+    rows = [Row("real-shifts", task, "auto", 0, "target_accuracy", v) for task, v in cells.items()]
+    assert summary(rows).splitlines()[-1].split()[-2] == "50.0"
+
+
+def test_a_sample_that_has_no_download_says_so_with_its_credit(tmp_path):
+    with pytest.raises(DataError, match=r"no download \(ELPV.*IDA_DATA_MIRROR"):
+        catalog_domain("solar/mono", Workspace(tmp_path))
+
+
+def test_the_samples_and_a_wide_gap_come_from_the_mirror(shared_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("IDA_DATA_MIRROR", str(shared_data))
+    assert len(catalog_domain("blood/cellavision", Workspace(tmp_path))) == 97
+    blurred = catalog_domain("office31/webcam-blur", Workspace(tmp_path))
+    assert list(Counter(sample.label for sample in blurred.samples).values()) == [10] * 31
+
+
+def test_a_study_of_labels_and_unknown_classes(write_features, tmp_path):
+    write_features(tmp_path / "a.npz", 1, [15] * 6)
+    write_features(tmp_path / "b.npz", 2, [10] * 6, 0.5)
+    one = {"methods": ["self-training"], "seeds": [0]}
+    experiments = [
+        {"tasks": ["a->b"], **one},
+        {"name": "few-labels", "tasks": ["a->b labels=6", "a->b random-labels=100"], **one},
+        {"name": "open-set", "tasks": ["a->b open"], **one},
+    ]
+    study = {"domains": {"a": "a.npz", "b": "b.npz"}, "experiments": experiments}
+    (tmp_path / "params.yaml").write_text(json.dumps({"studies": {"own": study}}))
+    plan = plan_study("own", {"steps": 40, "workers": 1}, Workspace(tmp_path))
+    train_all(plan)
+    _, chosen, drawn, open_set = (planned.result() for planned in plan.runs)
+    assert sorted(chosen.run.labels.classes.values()) == list("abcdef")
+    assert [(result.labels >= 0).sum() for result in (chosen, drawn)] == [54, 30]
+    assert Counter(s.label for s in open_set.target.samples) == {"a": 10, "b": 10, "unknown": 20}
+    page = write_study_report(plan, write_results(plan)).read_text(encoding="utf-8")
+    assert "What a few target labels add" in page and "harmonic_mean" in page
