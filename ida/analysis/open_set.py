@@ -7,19 +7,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.labelling import Hints
+from ida.labelling.constants import ramp
 from ida.labelling.geometry import (
     class_means,
     principal_components,
     whitening,
     within_scatter,
 )
-from ida.labelling.sample import stratified_rows
+from ida.labelling.sample import draw_subsample, stratified_rows
+from ida.labelling.shift import Shift
 from ida.models.reference import Reference
 
 MOST_VECTORS = 2048
 """Of each domain. A class keeps five, however many classes there are."""
 
 _DIMENSIONS, _RIDGE = 256, 2.0
+_CLEAR = 0.75
+"""The quantile of the target that is taken to be clear images of known classes."""
+_LENIENT, _STRICT, _MANY_IN_DOUBT = 0.57, 0.43, (0.2, 0.35)
 _GROUP_DISTANCE = 0.6
 """1 less the mean cosine at which two groups still join."""
 
@@ -34,7 +39,7 @@ def fit_reference(
     unit = (source - origin).norm(dim=1).mean().clamp_min(1e-30)
     sample = target[torch.randperm(len(target), generator=generator)[:MOST_VECTORS]].float()
     source, sample = (source - origin) / unit, (sample - origin) / unit
-    centre = _centre(source, labels, sample)
+    centre = _centre(source, labels, sample, generator)
     if hints.given is not None and (given := hints.given >= 0).any():
         # Moved to the source's side, these keep an added class in all later versions.
         moved = (target[given] - origin) / unit - centre
@@ -62,20 +67,28 @@ def fit_reference(
     return replace(reference, weights=_weights(reference))
 
 
-def _centre(source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
-    return target.mean(0)
+def _centre(source: Tensor, labels: Tensor, target: Tensor, generator: torch.Generator) -> Tensor:
+    """The target's mean, less the part of it that is plainly the content of a few classes."""
+    shift = Shift(draw_subsample(source, labels, target, MOST_VECTORS, generator))
+    means = class_means(source, labels, len(shift.plain_mix))[0]
+    return target.mean(0) - shift.mean_is_content * shift.plain_mix @ means
 
 
 def _weights(reference: Reference) -> Tensor:
+    """Each similarity counts alike, and a clear image of a known class scores 1 in all."""
     similarities = reference.similarities(reference.placed_target)
     lead = similarities.amax(2).mean(1) - similarities.mean((1, 2))
     weights = torch.where(lead > 1e-6, 1 / lead, 0)
     best = torch.einsum("s,snk->nk", weights, similarities).amax(1)
-    return weights / best.quantile(0.75).clamp_min(1e-6)
+    return weights / best.quantile(_CLEAR).clamp_min(1e-6)
 
 
 def unknown_threshold(reference: Reference) -> float:
-    return 0.5
+    """Lenient where few target images are in doubt, as those are then mostly hard ones of known
+    classes, and stricter where many are."""
+    scores = reference.unfamiliarity(reference.vectors(reference.target))
+    many = ramp(float((scores > _STRICT).float().mean()), _MANY_IN_DOUBT)
+    return round(_LENIENT + many * (_STRICT - _LENIENT), 3)
 
 
 def look_alikes(placed: Tensor) -> list[list[int]]:

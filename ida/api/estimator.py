@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ida.data.inputs import from_arrays, match_domains
 from ida.errors import DataError
+from ida.runs.evaluate import Result
 from ida.runs.run import Run
 from ida.runs.settings import checked_settings
 from ida.runs.train import train
@@ -48,7 +49,7 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
             record = train(run)
             self.model_ = run.saved_model()
             self.model_.network.cpu()
-        self.method_, self.scores_ = record.chosen or self.method, record.scores
+        self.method_, self.scores_ = Result(run, record, target).method, record.scores
         return self
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float32]:

@@ -46,20 +46,26 @@ def monitor(
             "Collect more images."
         )
 
-    x = torch.cat([reference.vectors(reference.target), torch.from_numpy(model.embed(images))])
-    is_new, scores = torch.arange(len(x)) >= len(reference.target), model.scores(x)
-    known, all_told = model.card.decide(scores.probabilities), model.card.decide(*scores)
-    classes = torch.from_numpy(known.classes)
-    unfamiliar, placed = torch.from_numpy(all_told.classes) != classes, reference.placed(x)
-    drift = measure_drift(placed, classes, unfamiliar, is_new, model.classes)
+    drift, labels, farthest_first = drift_of(model, torch.from_numpy(model.embed(images)))
     if folder:
         from ida.report.monitoring import write_drift_report
 
-        order = (placed[is_new] @ placed[~is_new].T).amax(1).argsort(stable=True).tolist()
-        labels = known.labels[len(reference.target) :]
         write_json(folder / "drift.json", drift.model_dump())
-        write_drift_report(folder / "report.html", drift, images, labels, order)
+        write_drift_report(folder / "report.html", drift, images, labels, farthest_first)
     return drift
+
+
+def drift_of(model: Model, new: torch.Tensor) -> tuple[Drift, list[str], list[int]]:
+    """From the new images' vectors: the test, their labels, and their rows, the farthest first."""
+    reference = model.require_reference("look for drift")
+    x = torch.cat([reference.vectors(reference.target), new])
+    is_new, scores = torch.arange(len(x)) >= len(reference.target), model.scores(x)
+    known, with_unknown = model.card.decide(scores.probabilities), model.card.decide(*scores)
+    classes, placed = torch.from_numpy(known.classes), reference.placed(x)
+    unfamiliar = torch.from_numpy(with_unknown.classes) != classes
+    order = (placed[is_new] @ placed[~is_new].T).amax(1).argsort(stable=True)
+    drift = measure_drift(placed, classes, unfamiliar, is_new, model.classes)
+    return drift, known.labels[-len(new) :], order.tolist()
 
 
 def _claim(folder: Path) -> Path:

@@ -48,7 +48,7 @@ def read_checked(
     """The pooled source and target. A saved model gives its reference as the source."""
     targets = [read_domain(place, root=root) for place in listed(target)]
     if isinstance(source, Model):
-        remembered = _remembered_source(source, pool(targets))
+        remembered = remembered_source(source, pool(targets))
         # Matched by its classes alone: its rows are vectors, also where the target holds images.
         sources = [replace(remembered, vectors=None) if source.backbones else remembered]
     else:
@@ -108,7 +108,7 @@ def _with(target: Domain, labelled: Domain) -> Domain:
     return replace(pool([target, labelled.take(outside.values()).unlabelled()]), name=target.name)
 
 
-def _remembered_source(model: Model, target: Domain) -> Domain:
+def remembered_source(model: Model, target: Domain) -> Domain:
     reference = model.require_reference("be adapted without its source")
     if model.card.cut != "fc7":
         raise ModelError(

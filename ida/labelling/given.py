@@ -14,12 +14,22 @@ _LENGTH_SCALE, _NOISE = 0.3, 0.1
 
 
 def labelled_probe(
-    source: Tensor, labels: Tensor, target: Tensor, given: Tensor, c: float
+    source: Tensor, labels: Tensor, target: Tensor, given: Tensor, p: Tensor, c: float
 ) -> Tensor:
-    """The target's logits from a probe in which the given labels weigh as much as the source."""
+    """The target's logits from a probe in which the given labels weigh as much as the source.
+
+    The source loses its say on classes where they contradict `p`, which is what it taught.
+    """
     rows = given >= 0
-    count = int(rows.sum())
-    weights = torch.cat([torch.ones(len(source)), torch.full([count], max(1, len(source) / count))])
+    count, pairs = int(rows.sum()), torch.stack([given[rows], p[rows].argmax(1)])
+    tried, contradicted = (
+        classes.flatten().bincount(minlength=p.shape[1])
+        for classes in (pairs, pairs[:, pairs[0] != pairs[1]])
+    )
+    # Six contradictions in six silence a class. Up to half are taken for hard images.
+    excess = (2 * contradicted / tried.clamp_min(1) - 1).relu()
+    say = (-contradicted * excess**2).exp()[labels]
+    weights = torch.cat([say, torch.full([count], max(1, len(source) / count))])
     classes, numbers = torch.cat([labels, given[rows]]).unique(return_inverse=True)
     logits = fit_probe(torch.cat([source, target[rows]]), numbers, c, weights)(target)
     return logits.new_full((len(target), int(classes[-1]) + 1), -1e4).index_copy_(

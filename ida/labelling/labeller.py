@@ -101,7 +101,9 @@ def label_target(
         p = widened(p)
     else:
         moved, known_labels = shift.target(p.mean(0)), sample.classes[sample.labels]
-        logits = labelled_probe(shift.source, known_labels, moved, given, constants.probe_c)
+        logits = labelled_probe(
+            shift.source, known_labels, moved, given, widened(p), constants.probe_c
+        )
         informed = (logits + widened(names(moved))).softmax(1)
         p = corrected(widened(p), informed, sample.target, given)
         # The plain probe is the candidate that the labels are there to overrule.

@@ -35,7 +35,7 @@ class Result:
     @property
     def method(self) -> str:
         """The candidate that trained the model."""
-        return self.record.chosen or self.run.method
+        return self.record.chosen or next(iter(self.run.candidates))
 
     @cached_property
     def model(self) -> Model:

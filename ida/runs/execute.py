@@ -50,7 +50,7 @@ def execute(
             result = Result(run, train(run, lambda history: losses.log(history.losses)), target)
             losses.log(result.record.history.losses, now=True)
             entry.log_metrics({**result.metrics, "seconds": result.record.seconds})
-            if result.record.chosen:
-                entry.log(tags={"chosen": result.record.chosen})
+            if result.method != run.method:
+                entry.log(tags={"chosen": result.method})
             entry.log_folder(run.folder.model, "model")
         return result

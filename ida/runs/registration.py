@@ -64,8 +64,8 @@ def register(
         tags["holdout_baseline"] = repr(
             100 * max(sizes.values(), default=0) / max(1, sizes.total())
         )
-    if record.chosen:
-        tags["chosen"] = record.chosen
+    if result.method != run.method:
+        tags["chosen"] = result.method
     seen = {sample.digest for domain in (run.source, run.target) for sample in domain.samples}
     name = name or model_name(run.source.name, run.target.name)
     with result.shipped_folder() as folder:

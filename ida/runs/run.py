@@ -131,10 +131,11 @@ class Run:
 
     @cached_property
     def key(self) -> str:
-        if len(self.candidates) > 1:
+        only, *others = self.candidates
+        if others:
             keys = [candidate.key for candidate in self.candidates.values()]
             return digest_of([self.method, SELECTION_VERSION, SCORING_VERSION, keys])
-        method, _ = find_method(self.method, self.settings.plugins)
+        method, _ = find_method(only, self.settings.plugins)
         trainer = trainer_version(fine_tunes=self.settings.frozen_to != "fc7")
         versions = [trainer, method.name, method_version(method)]
         return digest_of([*self._data, self.resolved, self.seed, versions])

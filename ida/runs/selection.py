@@ -25,9 +25,10 @@ class Shortlist(NamedTuple):
 
 SHORTLISTS = {
     AUTO: Shortlist(
-        "trains a few candidates, and keeps one without using target labels",
-        # IDA's losses are worth their time only where they can reshape the backbone.
-        frozen=("source", "self-training"),
+        "combines a few candidates, or keeps one of them, without using target labels",
+        # Its pseudo-labels are already a vote of candidates. No label-free score knew better when
+        # to prefer source only, and IDA's losses pay only where they can reshape the backbone.
+        frozen=("self-training",),
         fine_tuned=("source", "ida", "ida-plus"),
     )
 }

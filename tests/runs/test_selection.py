@@ -7,7 +7,7 @@ from ida.runs.selection import candidate_methods, select
 
 
 def test_ida_is_a_candidate_only_where_the_backbone_trains():
-    assert candidate_methods("auto", "fc7") == ("source", "self-training")
+    assert candidate_methods("auto", "fc7") == ("self-training",)
     assert candidate_methods("auto", "pixels") == ("source", "ida", "ida-plus")
     assert candidate_methods("ida/kl", "fc7") == ("ida/kl",)
 
