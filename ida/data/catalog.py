@@ -62,7 +62,7 @@ def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
                 write_wide_gap(gap, original, folder)
             elif not _holds_anything(folder):
                 digits.write_digits(name, folder)
-    count = wanted.count if wanted else gap.count if gap else digits.COUNTS[name]
+    count = wanted.count if wanted else gap.images if gap else digits.COUNTS[name]
     files = wanted.find(folder) if wanted else _generated_files(folder)
     if files is None or len(files) != count:
         found = len(list(images_under(folder)))

@@ -44,7 +44,7 @@ class WideGap(NamedTuple):
     class_size: int
 
     @property
-    def count(self) -> int:
+    def images(self) -> int:
         return self.class_count * self.class_size
 
 

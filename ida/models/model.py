@@ -87,6 +87,7 @@ class Card(BaseModel):
         best = probabilities.argmax(1)
         if unfamiliarity is not None:
             threshold = self.unknown_threshold if threshold is None else threshold
+            assert threshold is not None, "a model with a reference has a threshold"
             best = np.where(unfamiliarity > threshold, len(self.classes), best)
         names = (*self.classes, UNKNOWN)
         return Decisions(best, [names[number] for number in best.tolist()], probabilities.max(1))

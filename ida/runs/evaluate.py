@@ -120,7 +120,7 @@ class Result:
             "source_accuracy": self.record.source_accuracy,
             "holdout_accuracy": self.record.holdout_accuracy,
             **self._on_labels(),
-            "estimated_accuracy": verdict and verdict.estimated_accuracy,
+            "estimated_accuracy": verdict.estimated_accuracy if verdict else None,
             **self.record.scores,
             **(verdict.signs if verdict else {}),
             "name_weight": self.record.name_weight,

@@ -33,5 +33,5 @@ class Standardisation(NamedTuple):
     @torch.no_grad()
     def fold_into(self, network: Network) -> None:
         weight, bias = network.bottleneck[0].parameters()
-        weight /= self.unit
-        bias -= weight @ self.origin.to(weight.device)
+        weight.div_(self.unit)
+        bias.sub_(weight @ self.origin.to(weight.device))

@@ -146,15 +146,20 @@ def test_methods_lists_each_with_its_settings(run):
 
 
 def test_the_readme_works_as_written(run, home, tmp_path, example, draw_domain, monkeypatch):
-    """With the real default backbone, which is downloaded."""
+    """With the real default backbone, which is downloaded, and fewer images to label."""
     draw_domain(tmp_path / "studio", seed=4, count=4, classes=("cat", "dog"))
-    draw_domain(tmp_path / "street", seed=5, count=2, classes=("monday", "tuesday"))
+    draw_domain(tmp_path / "street", seed=5, count=6, classes=("monday", "tuesday"))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlruns/mlflow.db")
-    (home / "mlruns").mkdir(exist_ok=True)
     for line in example("README.md", "commands").splitlines():
-        run(line.removeprefix("ida "))
-    assert labels("labels.csv") == labels("adapted/predictions.csv") == ["cat", "cat", "dog", "dog"]
+        run(
+            line.removeprefix("ida ").replace("count 30", "count 2").replace("count 50", "count 10")
+        )
+        if line.startswith("ida label"):
+            table = Path("adapted") / ("to-check.csv" if "--check" in line else "to-label.csv")
+            paths = [row["path"] for row in rows(table)]
+            answers = [f"{path},{'cat' if 'monday' in path else 'dog'}" for path in paths]
+            table.write_text("\n".join(["path,label", *answers]))
+    assert labels("labels.csv") == labels("adapted/predictions.csv") == ["cat"] * 6 + ["dog"] * 6
     names = {}
     exec(example("README.md", "python"), names)
     assert [p.label for p in names["result"].predictions] == labels("labels.csv")
