@@ -1,7 +1,8 @@
 format: 1
 
-# The study that `dvc repro` runs: quickstart, office, layers, leaderboard, label-shift, alexnet,
-# paper, or one of your own below. `make run STUDY=office` sets it.
+# The study that `dvc repro` runs: quickstart, real-shifts, open-set, office, layers, leaderboard,
+# label-shift, alexnet, paper, or one of your own below.
+# `make run STUDY=office` sets it.
 study: quickstart
 
 # Settings that win over the study's own, such as `steps: 1000` or `seeds: [0]`. An empty one, or
