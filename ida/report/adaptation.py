@@ -1,8 +1,8 @@
 """The report of `ida adapt`, for a user who may have no target labels."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,20 +162,24 @@ def _unfamiliar(result: Result) -> dict[str, Any]:
     unknown = model.card.decide(result.probabilities, scores).classes == len(model.classes)
     rows = np.flatnonzero(unknown)
     rows = rows[np.argsort(-scores[rows], kind="stable")[:_MOST_GROUPED]]
+    found = [
+        rows[members] for members in look_alikes(model.reference.placed(result.encodings[rows]))
+    ]
     groups = [
         {
-            "count": len(members),
-            "nearest": Counter(result.best_known.labels[row] for row in rows[members]).most_common(
-                1
-            )[0][0],
-            "tiles": [_tile(result, row) for row in rows[members[:_MOST_IN_A_GROUP]]],
+            "count": len(group),
+            "nearest": mode(result.best_known.labels[row] for row in group),
+            "tiles": [_tile(result, row) for row in group[:_MOST_IN_A_GROUP]],
         }
-        for members in look_alikes(model.reference.placed(result.encodings[rows]))[:_MOST_GROUPS]
+        for group in found[:_MOST_GROUPS]
+        if len(group) > 1
     ]
+    lone = [group[0] for group in found if len(group) == 1][:_MOST_IN_A_GROUP]
     return {
         "count": int(unknown.sum()),
         "threshold": model.card.unknown_threshold,
         "groups": groups,
+        "lone": [_tile(result, row) for row in lone],
     }
 
 

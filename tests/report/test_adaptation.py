@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ida
 from ida.data.inputs import from_arrays, read_domain
 from ida.report.adaptation import write_adaptation_report
 from ida.runs.evaluate import Result
@@ -70,6 +71,25 @@ def test_labelled_features_show_what_changed_and_the_confusion(report, opened, b
         assert f"{100 * np.mean(after == labels):.1f} %" in page.inner_text("header")
         assert sum(map(int, page.locator("#confusion .count").all_text_contents())) == 90
         assert page.locator("#samples img").count() == 0
+
+
+def test_a_new_class_shows_as_one_group_and_a_wrong_label_as_a_suspect(
+    opened, write_features, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    stored = dict(np.load(write_features("lab.npz", 1, [30] * 4)))
+    stored["labels"][0] = "c"
+    np.savez("lab.npz", **stored)
+    np.savez("field.npz", features=np.load(write_features("all.npz", 2, [30] * 5))["features"])
+    write_features("moved.npz", 3, [20] * 4, offset=1)
+    done = ida.adapt("lab.npz", "field.npz", "out", steps=40)
+    with opened(tmp_path / "out/report.html") as page:
+        assert page.locator("#unfamiliar th").first.inner_text().startswith("30 alike")
+        assert page.inner_text("#source .change").split() == ["row", "0", "filed", "as", "c", "a?"]
+    ida.monitor(done.model, "moved.npz", "seen")
+    with opened(tmp_path / "seen/report.html") as page:
+        assert page.inner_text("#verdict h2").startswith("Drift:")
+        assert page.locator("#moved .tile").count() == 40
 
 
 def test_one_target_image_whose_name_is_not_utf8_and_no_adaptation(report, draw_domain, tmp_path):
