@@ -33,8 +33,8 @@ def evaluate_on(
     scored = labelled.take(r for r in fresh if unknown or labelled.samples[r].label not in none)
     if not len(scored):
         raise DataError(
-            f"Nothing is left to score of the {counted(len(rows), 'labelled sample')} of "
-            f"'{labelled.name}': {len(rows) - len(fresh):,} were trained on with their labels. "
+            f"Nothing is left to score: {len(rows) - len(fresh):,} of the "
+            f"{counted(len(rows), 'labelled sample')} of '{labelled.name}' were trained on. "
             "Label a fresh sample: ida label DIR --count 50 --check."
         )
     truth = [names[sample.label] for sample in scored.samples]

@@ -5,6 +5,7 @@ docs/trust.md gives its measured errors.
 
 from typing import Literal
 
+import torch
 from pydantic import BaseModel
 
 from ida.analysis.evidence import Evidence
@@ -68,7 +69,7 @@ def judge(evidence: Evidence, near: Neighbourhood, source_accuracy: float) -> Ve
     if not clustered:
         reasons.append("The source's classes form no clear clusters, which makes adapting harder.")
     if evidence.given is not None and (given := evidence.given >= 0).any():
-        placed = centred(evidence.target_x[[*given.nonzero()[:, 0], *pseudo.rows]])
+        placed = centred(evidence.target_x[torch.cat([given.nonzero()[:, 0], pseudo.rows])])
         labelled, others = placed.split([int(given.sum()), len(pseudo.rows)])
         nearest_label = evidence.given[given][nearest(others, labelled, 1)[:, 0]]
         unlabelled = ~given[pseudo.rows]

@@ -88,7 +88,7 @@ def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
     assert (found["images"], found["left_out"]) == (184, 16)
     assert found["accuracy"] == pytest.approx(done.metrics["target_accuracy"])
     assert ida.evaluate("few", "few/to-check.csv").images == 50
-    with pytest.raises(DataError, match="15 were trained on"):
+    with pytest.raises(DataError, match="15 of the 15 labelled samples"):
         ida.evaluate("few", "few/to-label-1.csv")
 
 
@@ -154,7 +154,7 @@ def test_a_refresh_adapts_the_champion_and_promotes_only_with_a_check_set():
     checked = refresh("shop", "night.npz", "day", check_set="night-check.npz", steps=80)
     assert checked.decision.outcome == "promoted" and int(version("champion").version) == 2
     # The source's images stay out of any check, also a generation later.
-    with pytest.raises(DataError, match="160 were trained on"):
+    with pytest.raises(DataError, match="160 of the 160 labelled samples"):
         ida.evaluate("models:/shop@champion", "lab.npz")
 
 

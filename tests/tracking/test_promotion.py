@@ -173,7 +173,7 @@ def test_a_check_set_decides_unless_its_labels_were_trained_on(
 ):
     source, target = blobs
     add()
-    with pytest.raises(DataError, match="90 were trained on"):
+    with pytest.raises(DataError, match="90 of the 90 labelled samples"):
         promote(name, workspace, feature_file(tmp_path / "renamed.npz", source.vectors, source))
     other = from_arrays("other", target.vectors, ["ant", "dog"] * 45)
     with pytest.raises(DataError, match="lacks: 'dog'"):
