@@ -7,13 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.labelling import Hints
-from ida.labelling.constants import ramp
+from ida.labelling.constants import DEFAULTS, ramp
 from ida.labelling.geometry import (
     class_means,
     principal_components,
-    whitening,
-    within_scatter,
 )
+from ida.labelling.probe import fit_names, fit_probe
 from ida.labelling.sample import draw_subsample, stratified_rows
 from ida.labelling.shift import Shift
 from ida.models.reference import Reference
@@ -21,7 +20,9 @@ from ida.models.reference import Reference
 MOST_VECTORS = 2048
 """Of each domain. A class keeps five, however many classes there are."""
 
-_DIMENSIONS, _RIDGE = 256, 2.0
+_DIMENSIONS = 256
+_NEAREST = 0.5
+"""The say of the nearest source image, where the probe has 1."""
 _CLEAR = 0.75
 """The quantile of the target that is taken to be clear images of known classes."""
 _LENIENT, _STRICT, _MANY_IN_DOUBT = 0.57, 0.43, (0.2, 0.35)
@@ -52,7 +53,7 @@ def fit_reference(
     count, placed = int(labels.max()) + 1, F.normalize(source)
     both = torch.cat([placed, F.normalize(sample - centre)])
     basis = principal_components(both, _DIMENSIONS, generator)
-    scatter = within_scatter(placed @ basis, labels, count)
+    probe = fit_probe(placed @ basis, labels, DEFAULTS.probe_c)
     reference = Reference(
         origin=origin,
         unit=unit,
@@ -61,8 +62,10 @@ def fit_reference(
         target=sample.clamp(-6e4, 6e4).half(),
         target_centre=centre,
         names=torch.zeros(count, len(origin)) if hints.names is None else hints.names,
-        whitening=basis @ whitening(scatter, _RIDGE, floor=1e-5 * len(source)),
-        weights=torch.ones(3),
+        probe=basis @ probe.weight,
+        probe_bias=probe.bias,
+        # Names that say little about the source's labels would only add noise.
+        weights=torch.tensor([_NEAREST, 1, fit_names(placed, labels, hints.names)[1] ** 2]),
     )
     return replace(reference, weights=_weights(reference))
 
@@ -75,10 +78,10 @@ def _centre(source: Tensor, labels: Tensor, target: Tensor, generator: torch.Gen
 
 
 def _weights(reference: Reference) -> Tensor:
-    """Each similarity counts alike, and a clear image of a known class scores 1 in all."""
+    """Each gets its say whatever its scale, and a clear image of a known class scores 1 in all."""
     similarities = reference.similarities(reference.placed_target)
     lead = similarities.amax(2).mean(1) - similarities.mean((1, 2))
-    weights = torch.where(lead > 1e-6, 1 / lead, 0)
+    weights = torch.where(lead > 1e-6, reference.weights / lead, 0)
     best = torch.einsum("s,snk->nk", weights, similarities).amax(1)
     return weights / best.quantile(_CLEAR).clamp_min(1e-6)
 

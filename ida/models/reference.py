@@ -31,7 +31,8 @@ class Reference:
     target_centre: Tensor
     names: Tensor
     """A vector for each class's name; 0 where the backbone has no text tower."""
-    whitening: Tensor
+    probe: Tensor
+    probe_bias: Tensor
     weights: Tensor
     """Of the three similarities."""
 
@@ -56,13 +57,11 @@ class Reference:
         return F.normalize(self.target.float() - self.target_centre)
 
     def similarities(self, placed: Tensor) -> Tensor:
-        """(3, N, classes): cosines to each class's nearest source image, mean and name."""
-        source, prototypes = self._classes
+        """(3, N, classes): the cosine to the nearest source image, the probe, and the name's cosine."""
         labels = self.source_labels.expand(len(placed), -1)
-        nearest = placed.new_full((len(placed), len(prototypes)), -1)
-        nearest.scatter_reduce_(1, labels, placed @ source.T, "amax")
-        to_means = F.normalize(placed @ self.whitening) @ prototypes.T
-        return torch.stack([nearest, to_means, placed @ self.names.T])
+        nearest = placed.new_full((len(placed), len(self.names)), -1)
+        nearest.scatter_reduce_(1, labels, placed @ self._placed_source.T, "amax")
+        return torch.stack([nearest, placed @ self.probe + self.probe_bias, placed @ self.names.T])
 
     def class_scores(self, x: Tensor) -> Tensor:
         """How well each class fits each vector: about 1 for a typical image's own class.
@@ -86,10 +85,8 @@ class Reference:
         return torch.einsum("s,snk->nk", self.weights, self.similarities(placed))
 
     @cached_property
-    def _classes(self) -> tuple[Tensor, Tensor]:
-        source = F.normalize(self.source.float())
-        sums = torch.zeros_like(self.names).index_add_(0, self.source_labels, source)
-        return source, F.normalize(sums @ self.whitening)
+    def _placed_source(self) -> Tensor:
+        return F.normalize(self.source.float())
 
     @cached_property
     def _neighbours(self) -> tuple[Tensor, Tensor]:
