@@ -56,9 +56,12 @@ def label_free_checks(candidate: Any, champion: Any, workspace: Workspace) -> li
     checks.append(Check(holdout >= floor, f"{finding} with {len(classes)} classes", overrule))
     if count := int(tags.get("holdout_images", 0)):
         low, baseline = holdout, float(tags["holdout_baseline"])
-        what = f"its accuracy on only {counted(count, 'held-out image')}"
+        what = f"its accuracy on only {counted(count, 'held-out image')} is"
         if count >= _FEWEST_FOR_AN_INTERVAL:
-            low, what = interval(round(holdout * count / 100), count)[0], "that accuracy's interval"
+            low, what = (
+                interval(round(holdout * count / 100), count)[0],
+                "its 95 % interval starts at",
+            )
         checks.append(Check(low > baseline, _against_baseline(what, low, baseline), overrule))
     if not champion or any(check.passed is False for check in checks):
         return checks
@@ -82,7 +85,7 @@ def label_free_checks(candidate: Any, champion: Any, workspace: Workspace) -> li
 
 def _against_baseline(what: str, low: float, baseline: float) -> str:
     return (
-        f"{what} starts at {low:.1f} %, and must lie above the {baseline:.1f} % of always "
+        f"{what} {low:.1f} %, and must lie above the {baseline:.1f} % of always "
         "naming the commonest class"
     )
 
@@ -133,7 +136,7 @@ def check_set_checks(
     low, high = new.interval
     what = f"accuracy on '{labelled.name}' ({counted(new.images, 'sample')}, {labelled.digest[:8]})"
     finding = _against_baseline(
-        f"{what} is {new.accuracy:.1f} %; its 95 % interval", low, new.baseline
+        f"{what} is {new.accuracy:.1f} %; its 95 % interval starts at", low, new.baseline
     )
     more = "More check images, of more than one class, would narrow the interval"
     checks = [Check(low > new.baseline, finding, more if new.accuracy >= new.baseline else _TEACH)]

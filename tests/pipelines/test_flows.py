@@ -179,7 +179,7 @@ def up(new_project):
     def flow_run(run_id):
         return post("flow_runs/filter", flow_runs={"id": {"any_": [run_id]}})[0]
 
-    def launch(name, **parameters):
+    def launch(name, /, **parameters):
         deployment = requests.get(f"{api}/deployments/name/ida/{name}", timeout=120).json()
         return post(f"deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
 

@@ -53,4 +53,4 @@ def test_keys_typing_undo_and_a_reload_give_a_table_that_reads_back(labelling, t
 def test_a_check_shows_no_prediction_and_no_folder(labelling, odd_classes):
     page = labelling(check=True)
     assert page.locator(".choice bdi").first.inner_text() == odd_classes[0]
-    assert "%" not in page.inner_text("#choices") and "flat" not in page.inner_text("body")
+    assert "%" not in page.inner_text("#choices") and "field" not in page.inner_text("body")

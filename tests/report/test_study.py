@@ -38,6 +38,7 @@ def test_analyses_reach_the_mlflow_entry_of_each_study_that_asks(studies):
     plan, _ = studies["images"]
     planned = replace(plan.runs[0], study="another")
     assert is_analysed(plan.runs[0]) and not is_analysed(planned)
+    planned.execute()
     metrics = analyse(planned)
     assert is_analysed(planned)
     assert metrics.keys() == {"a_distance", "joint_error"}
