@@ -57,7 +57,7 @@ class Reference:
         return F.normalize(self.target.float() - self.target_centre)
 
     def similarities(self, placed: Tensor) -> Tensor:
-        """(3, N, classes): the cosine to the nearest source image, the probe, and the name's cosine."""
+        """(3, N, classes): to each class's nearest source image, by the probe, and to its name."""
         labels = self.source_labels.expand(len(placed), -1)
         nearest = placed.new_full((len(placed), len(self.names)), -1)
         nearest.scatter_reduce_(1, labels, placed @ self._placed_source.T, "amax")

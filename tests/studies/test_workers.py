@@ -40,17 +40,25 @@ def die(planned):
     os._exit(1)
 
 
-def test_selections_and_repeats_go_last_and_a_shared_run_is_done_once(workspace):
+def test_repeats_go_last_and_a_shared_run_is_done_once(workspace):
     order = [(p.experiment, p.method) for p in pending(plan_study(workspace=workspace).runs)]
     assert order == [
+        ("one-to-one", "auto"),
         ("one-to-one", "source"),
         ("agnostic", "dann"),
-        ("one-to-one", "auto"),
         ("agnostic", "source"),
     ]
     plan = plan_study(None, {"methods": "source"}, workspace)
     assert (train_all(plan), pending(plan.runs)) == (1, [])
     assert plan.runs[1].entry.find().tags["experiment"] == "one-to-one"
+
+
+def test_a_selection_goes_after_its_candidates(workspace, draw_domain):
+    for seed, name in enumerate("ab"):
+        draw_domain(workspace.root / name, seed, count=2)
+    workspace.params.write_text(PARAMS.replace(".npz", ""))
+    plan = plan_study(None, {"backbone": "small-cnn", "experiments": "one-to-one"}, workspace)
+    assert [planned.method for planned in pending(plan.runs)] == ["source", "auto"]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
