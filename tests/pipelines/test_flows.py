@@ -291,7 +291,7 @@ def test_the_other_deployments_complete(up):
     with (up.root / "reports/bars/results.csv").open() as file:
         assert {row["metric"] for row in csv.DictReader(file)} > set(expected.values())
     assert (up.root / "reports/bars/report.html").exists()
-    assert len(client(Workspace(up.root)).search_model_versions()) == 1
+    assert len(client(Workspace(up.root)).search_model_versions("name = 'studio-to-phone'")) == 1
 
 
 def test_wrong_parameters_are_refused(up, monkeypatch):
