@@ -10,6 +10,7 @@ from ida.data.spreadsheet import plain_text
 from ida.errors import DataError, unknown_name
 
 _SIZE_LIMIT = 2**22
+_COLUMNS = "class", "description"
 
 
 def read_descriptions(file: Path, classes: Sequence[str]) -> dict[str, str]:
@@ -18,7 +19,7 @@ def read_descriptions(file: Path, classes: Sequence[str]) -> dict[str, str]:
         raise DataError(f"'{file}' is not a file of at most 4 MiB. Name a table of descriptions.")
     spelling = {class_key(name): name for name in classes}
     try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
+        lines = file.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         tables = [_rows(lines, delimiter) for delimiter in ",;\t"]
     except (UnicodeDecodeError, csv.Error) as error:
         raise DataError(f"'{file}' is not a UTF-8 table. Save it as 'CSV UTF-8'.") from error
@@ -40,7 +41,15 @@ def read_descriptions(file: Path, classes: Sequence[str]) -> dict[str, str]:
 
 
 def _rows(lines: list[str], delimiter: str) -> list[tuple[str, str]]:
-    """The first cell, and the others as one text: a description may hold unquoted commas."""
+    """By the header's columns. With none, the first cell and the others as one text: a
+    description may hold unquoted commas."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    cells = ([plain_text(cell.strip()) for cell in row if cell.strip()] for row in reader)
-    return [(row[0], ", ".join(row[1:])) for row in cells if row]
+    rows = [[plain_text(" ".join(cell.split())) for cell in row] for row in reader]
+    for number, row in enumerate(rows):
+        keys = [cell.lower() for cell in row]
+        if {"class", "description"} <= set(keys) and [*filter(None, keys)] != list(_COLUMNS):
+            first, second = map(keys.index, _COLUMNS)
+            body = (row + [""] * len(keys) for row in rows[number + 1 :] if any(row))
+            return [(row[first], row[second]) for row in body]
+    filled = ([cell for cell in row if cell] for row in rows)
+    return [(row[0], ", ".join(row[1:])) for row in filled if row]

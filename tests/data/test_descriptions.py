@@ -12,6 +12,7 @@ CLASSES = ("back_pack", "1")
     [
         "back_pack,a bag, with straps\n1,one",
         '\ufeffMy classes\r\nclass;description\r\n\r\nBack Pack;"a bag, with straps";\r\n1.0;one',
+        'Description,note,class\n"a\xa0bag,\nwith straps",seen,back_pack\none,,1',
         "back_pack\ta bag, with straps\n1\tone\n",
     ],
 )
