@@ -9,6 +9,7 @@ from torch import Tensor
 from ida.labelling import Hints
 from ida.labelling.constants import DEFAULTS, ramp
 from ida.labelling.geometry import (
+    DIMENSIONS,
     class_means,
     principal_components,
 )
@@ -20,7 +21,6 @@ from ida.models.reference import Reference
 MOST_VECTORS = 2048
 """Of each domain. A class keeps five, however many classes there are."""
 
-_DIMENSIONS = 256
 _NEAREST = 0.5
 """The say of the nearest source image, where the probe has 1."""
 _CLEAR = 0.75
@@ -52,7 +52,7 @@ def fit_reference(
 
     count, placed = int(labels.max()) + 1, F.normalize(source)
     both = torch.cat([placed, F.normalize(sample - centre)])
-    basis = principal_components(both, _DIMENSIONS, generator)
+    basis = principal_components(both, DIMENSIONS, generator)
     probe = fit_probe(placed @ basis, labels, DEFAULTS.probe_c)
     reference = Reference(
         origin=origin,

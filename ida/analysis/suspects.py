@@ -8,13 +8,13 @@ from torch import Tensor
 
 from ida.data.domain import Sample
 from ida.labelling.constants import DEFAULTS
-from ida.labelling.geometry import centred, principal_components
+from ida.labelling.geometry import DIMENSIONS, centred, principal_components
 from ida.labelling.neighbours import CHUNK
 from ida.labelling.probe import fit_probe
 from ida.labelling.sample import stratified_rows
 
 MOST_IMAGES = 8192
-_FOLDS, _DIMENSIONS = 4, 256
+_FOLDS = 4
 _FEWEST_OF_A_CLASS = 4
 _LEAST_LEAD = 0.1
 _NEAR_DUPLICATE = 0.97
@@ -44,7 +44,7 @@ def suspect_labels(x: Tensor, labels: Tensor) -> list[Suspect]:
     if len(classes) < 2:
         return []
     x = centred(x[rows].float())
-    x = x @ principal_components(x, _DIMENSIONS, generator)
+    x = x @ principal_components(x, DIMENSIONS, generator)
     # The rows come class by class, so each fold holds its share of every class.
     folds, p = torch.arange(len(y)) % _FOLDS, torch.empty(len(y), len(classes))
     balance = len(y) / len(classes) / torch.bincount(y)[y]

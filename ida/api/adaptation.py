@@ -16,7 +16,7 @@ from ida.models.model import Model
 from ida.runs.evaluate import Result
 from ida.runs.execute import execute
 from ida.runs.run import Run
-from ida.runs.settings import RunSettings, checked_settings
+from ida.runs.settings import HOLDOUT, RunSettings, checked_settings
 from ida.workspace import Workspace
 
 _STUDY = "adapt"
@@ -66,7 +66,7 @@ def adapt(
     parent = load(address) if address else None
     # A saved model predicts in float32. Features cached in bfloat16 would give it other labels.
     defaults = {"precision": "auto" if settings.get("cut") == "pixels" else "float32"}
-    values = {**defaults, "holdout": 0.1 * register, **settings, **_inherited(parent, settings)}
+    values = {**defaults, "holdout": HOLDOUT * register, **settings, **_inherited(parent, settings)}
     chosen = checked_settings(values, method, seed)
     folder = None if out is None else claim(Path(out).expanduser())
     read = read_checked(

@@ -11,11 +11,11 @@ from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted, indented
 from ida.errors import DataError
 from ida.runs.run import Run
+from ida.runs.settings import HOLDOUT
 
 SUSPECTS = "suspects.csv"
 
 _COLUMNS = ("path", "label", "likelier", "lead")
-_HOLDOUT = 0.1
 _NAMED = 10
 
 
@@ -25,7 +25,7 @@ def find_source_faults(run: Run) -> SourceFaults:
         return SourceFaults([], [], 0)
     source = run.source.take(np.random.default_rng(0).permutation(len(run.source))[:MOST_IMAGES])
     # With no holdout of its own, the one that registering would draw.
-    settings = run.settings.model_copy(update={"holdout": run.settings.holdout or _HOLDOUT})
+    settings = run.settings.model_copy(update={"holdout": run.settings.holdout or HOLDOUT})
     trained, held = replace(run, source=source, settings=settings).split_source()
     found = suspect_labels(run.inputs(source), torch.from_numpy(source.class_numbers(run.classes)))
     pairs = near_duplicates(run.inputs(trained), run.inputs(held)) if len(held) else []

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+DIMENSIONS = 256
+"""The principal components that are kept of a backbone's vectors."""
 _POWER_STEPS = 4
 
 

@@ -5,10 +5,9 @@ import warnings
 import torch
 from torch import Tensor
 
-from ida.labelling.geometry import centred, principal_components
+from ida.labelling.geometry import DIMENSIONS, centred, principal_components
 from ida.labelling.labeller import PseudoLabels
 
-_DIMENSIONS = 256
 _SURE = 0.2
 """The weight of an image that no candidate doubts: a bad model's worst mistakes are sure ones."""
 
@@ -22,7 +21,7 @@ def query_weights(pseudo: PseudoLabels) -> Tensor:
 def query_vectors(x: Tensor) -> Tensor:
     """What `choose_queries` needs of the encodings, in few dimensions."""
     x = centred(x.float())
-    return x @ principal_components(x, _DIMENSIONS, torch.Generator().manual_seed(0))
+    return x @ principal_components(x, DIMENSIONS, torch.Generator().manual_seed(0))
 
 
 def choose_queries(

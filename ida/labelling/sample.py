@@ -5,9 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ida.labelling.geometry import best_of_each_class, centred, principal_components
+from ida.labelling.geometry import DIMENSIONS, best_of_each_class, centred, principal_components
 
-_DIMENSIONS = 256
 _LEAST_OF_A_CLASS = 5
 
 
@@ -65,7 +64,7 @@ def draw_subsample(
     origin = source.mean(0)
     unit = float((source - origin).norm(dim=1).mean()) or 1.0
     both = torch.cat([centred(source / unit), centred(target / unit)])
-    basis = principal_components(both, _DIMENSIONS, generator)
+    basis = principal_components(both, DIMENSIONS, generator)
     project = Projection(origin, basis / unit)
     names = None if hints.names is None else hints.names[classes] @ basis
     return Subsample(

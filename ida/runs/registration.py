@@ -26,9 +26,6 @@ from ida.tracking.registry import (
 )
 from ida.workspace import Workspace
 
-HOLDOUT = 0.1
-"""The share of the source that a run to be registered keeps back, for the promotion gate."""
-
 
 def register(
     result: Result, study: str, task: str, name: str | None = None, parent: str | None = None

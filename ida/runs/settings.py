@@ -18,6 +18,9 @@ from ida.training.devices import find_device
 from ida.training.settings import TrainingSettings
 from ida.validation import Strict, validated
 
+HOLDOUT = 0.1
+"""The share of the source that a run to be registered keeps back, for the promotion gate."""
+
 
 def as_list(value: Any) -> Any:
     """Let `a,b` stand for the list [a, b], which a shell would need quoted."""

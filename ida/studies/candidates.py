@@ -6,7 +6,8 @@ from dataclasses import replace
 from statistics import mean
 
 from ida.analysis.scores import SELECTION_SCORE
-from ida.runs.registration import HOLDOUT, register
+from ida.runs.registration import register
+from ida.runs.settings import HOLDOUT
 from ida.studies.plan import PlannedRun
 from ida.tracking.registry import model_name
 
