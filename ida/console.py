@@ -1,6 +1,5 @@
 """Notices and progress bars. Both go to standard error, so results can be piped."""
 
-import errno
 import logging
 import multiprocessing
 import os
@@ -10,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ida.errors import IdaError
+from ida.errors import IdaError, is_disk_full
 
 log = logging.getLogger("ida")
 
@@ -49,11 +48,17 @@ def as_command() -> Iterator[None]:
     except IdaError as error:
         log.error("Error: %s", error)
         raise SystemExit(2) from None
-    except OSError as error:
-        if error.filename is None and error.errno != errno.ENOSPC:
+    except Exception as error:
+        if is_disk_full(error):
+            log.error(
+                "Error: the disk is full, or takes no more. Finished work is kept: free some room "
+                "(`ida clean` shows what takes it), and run again."
+            )
+        elif isinstance(error, OSError) and error.filename is not None:
+            why = error.filename, error.strerror
+            log.error("Error: cannot use '%s': %s. Mend that, and run again.", *why)
+        else:
             raise
-        place = error.filename or "the disk"
-        log.error("Error: cannot use '%s': %s. Mend that, and run again.", place, error.strerror)
         raise SystemExit(2) from None
 
 

@@ -1,9 +1,14 @@
 """The errors that a user can mend. The command line prints them and exits with 2."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 _LONGEST_LINE = 4000
+_DISK_FULL = re.compile(
+    r"No space left on device|not enough space on the disk|quota exceeded|File too large"
+    r"|database or disk is full|disk I/O error|\d+ requested and \d+ written"
+)
 
 
 class IdaError(Exception):
@@ -28,6 +33,13 @@ class ModelError(IdaError):
 
 class TrainingError(IdaError):
     """Training cannot go on, and would fail the same way again."""
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Libraries wrap that in errors of their own, and most keep only its text."""
+    while error and not _DISK_FULL.search(str(error)):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def shortened(text: str, most: int = 200) -> str:

@@ -7,11 +7,13 @@ from functools import partial
 from queue import Empty, Queue
 from typing import Any
 
+from ida.console import log
 from ida.errors import SettingsError, TrainingError
 from ida.studies.plan import PlannedRun
+from ida.studies.preparation import Extraction
 from ida.studies.workers import Ended, in_this_process
 from pipelines.liveness import crash_task_run
-from pipelines.tasks import Outcome, RunRequest, run_here, run_task
+from pipelines.tasks import Outcome, Request, run_here, run_request, run_task
 
 _SECONDS_TO_CONNECT = 20
 _SECONDS_BETWEEN_COUNTS = 2
@@ -40,6 +42,23 @@ class Cluster:
             self._start(count)
         return self._metered(runs) if self._runner else in_this_process(run_here, runs)
 
+    def extract(self, job: Extraction) -> list[int]:
+        """Every worker gets the whole job, and takes from it what no other has claimed.
+
+        Return how many images each took; none where this process would do as well.
+        """
+        if len(job.samples) <= job.at_once or not (self._scheduler or self._workers > 1):
+            return []
+        if not self._runner:
+            self._start(self._workers)
+        client = self._runner.client
+        client.wait_for_workers(self._local or 1)
+        request = Request("features", job.fill, job.workspace.root, self._local)
+        futures = [self._runner.submit(run_task, {"request": request}) for _ in client.nthreads()]
+        counts = [_outcome_of(future) for future in futures]
+        log.info("The workers extracted %s images.", " + ".join(map(str, counts)))
+        return counts
+
     def _metered(self, runs: Sequence[PlannedRun]) -> Iterator[Ended[Outcome]]:
         # Given all at once, Dask queues runs behind long ones while other workers stand idle.
         waiting, under_way = deque(runs), 0
@@ -53,7 +72,7 @@ class Cluster:
                 under_way -= 1
 
     def _submit(self, planned: PlannedRun, ended: "Queue[Ended[Outcome]]") -> None:
-        future = self._runner.submit(run_task, {"request": RunRequest(planned, self._local)})
+        future = self._runner.submit(run_task, {"request": run_request(planned, self._local)})
         finished = planned, partial(_outcome_of, future)
         future.wrapped_future.add_done_callback(lambda _: ended.put(finished))
 
@@ -75,7 +94,7 @@ class Cluster:
             ) from error
 
 
-def _outcome_of(future: Any) -> Outcome:
+def _outcome_of(future: Any) -> Any:
     from distributed import KilledWorker
 
     try:

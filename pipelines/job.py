@@ -17,7 +17,7 @@ from ida.errors import SettingsError
 from ida.files import digest_of, write_text
 from ida.studies.candidates import candidate_runs, register_candidate
 from ida.studies.plan import PlannedRun, plan_study
-from ida.studies.preparation import prepare
+from ida.studies.preparation import fill_feature_cache, missing_features, prepare_domains
 from ida.studies.results import Row, summary, write_results
 from ida.studies.workers import Executor, in_this_process, pending, worker_count
 from ida.studies.yaml_text import read_assignments
@@ -72,14 +72,16 @@ class Job(ExitStack):
         return [replace(planned, analyses=frozenset(["bound"])) for planned in runs]
 
     def run(self, runs: Sequence[PlannedRun]) -> None:
-        self._runs = runs
+        self._runs, plan = runs, replace(self.plan, runs=tuple(runs))
 
         # It takes no argument, as Prefect would walk through every run of a plan given as one.
         @task(name="prepare the data", cache_policy=NO_CACHE, **RETRIES)
         def prepare_data() -> None:
-            prepare(replace(self.plan, runs=tuple(runs)))
+            prepare_domains(plan)
 
         prepare_data()
+        self._cluster.extract(missing_features(plan))
+        fill_feature_cache(plan)
         self._execute(runs)
 
     def register(self) -> None:

@@ -198,7 +198,7 @@ def _watch(workspace: Workspace, processes: Processes) -> None:
 
 def main() -> None:
     workspace = Workspace()
-    endings = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+    endings = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP")]
     for ending in endings:
         signal.signal(ending, signal.default_int_handler)
     lock = FileLock(workspace.root / ".prefect" / "services.lock", blocking=False)

@@ -1,10 +1,14 @@
-"""The Prefect task that does one run, in the flow's own process or on a Dask worker."""
+"""The Prefect task that does one run or extracts features, in the flow or on a Dask worker."""
 
 import errno
 import os
 import pickle
 import socket
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prefect import runtime, task
@@ -51,30 +55,25 @@ class Outcome(NamedTuple):
     """The run's page in MLflow, or its id where no address is known."""
 
 
-class RunRequest:
-    """A run, and all that a worker must take over from the flow to do it alike.
+class Request:
+    """Work, and all that a worker must take over from the flow to do it alike.
 
-    The run is packed, so that Prefect and Dask's scheduler pass it on without loading torch.
+    The work is packed, so that Prefect and Dask's scheduler pass it on without loading torch.
     """
 
-    def __init__(self, planned: "PlannedRun", local_workers: int | None = None) -> None:
-        self.name, self._packed = planned.name, pickle.dumps(planned)
-        self._root, self._host = planned.task.loader.workspace.root, socket.gethostname()
+    def __init__(
+        self, name: str, work: Callable[[], Any], root: Path, local_workers: int | None = None
+    ) -> None:
+        self.name, self._packed = name, pickle.dumps(work)
+        self._root, self._host = root, socket.gethostname()
         self._variables = {name: os.environ.get(name) for name in _SHARED_VARIABLES}
         self._local_workers = local_workers
 
-    def execute(self) -> Outcome:
+    def execute(self) -> Any:
         with _ONE_AT_A_TIME:
             self._adopt_environment()
-            from ida.studies.results import rows_of
-
-            planned = pickle.loads(self._packed)
-            planned.execute(_links_to_prefect())
-            rows = rows_of(planned)
-        link = _page_of(planned)
-        if link.startswith("http"):
-            create_link_artifact(link, "The run in MLflow")
-        return Outcome(rows, link)
+            with self._share_of_machine():
+                return pickle.loads(self._packed)()
 
     def _adopt_environment(self) -> None:
         turn_telemetry_off()
@@ -92,13 +91,34 @@ class RunRequest:
         if not self._root.is_dir():
             raise SettingsError(f"A worker on '{host}' has no '{self._root}'. Mount it there.")
         os.chdir(self._root)
-        if self._local_workers:
-            from distributed import get_worker
 
-            from ida.studies.workers import share_machine
+    def _share_of_machine(self) -> AbstractContextManager[object]:
+        """Only among our own workers: a cluster's owner has set its workers up."""
+        if not self._local_workers:
+            return nullcontext()
+        from distributed import get_worker
 
-            # Local workers are named 0, 1, ..., and one that is restarted keeps its name.
-            share_machine(int(get_worker().name), self._local_workers)
+        from ida.studies.workers import share_cores
+        from ida.training.devices import on_gpu
+
+        share_cores(self._local_workers)
+        # Local workers are named 0, 1, ..., and one that is restarted keeps its name.
+        return on_gpu(int(get_worker().name))
+
+
+def run_request(planned: "PlannedRun", local_workers: int | None = None) -> Request:
+    root = planned.task.loader.workspace.root
+    return Request(planned.name, partial(_run, planned), root, local_workers)
+
+
+def _run(planned: "PlannedRun") -> Outcome:
+    from ida.studies.results import rows_of
+
+    planned.execute(_links_to_prefect())
+    rows, link = rows_of(planned), _page_of(planned)
+    if link.startswith("http"):
+        create_link_artifact(link, "The run in MLflow")
+    return Outcome(rows, link)
 
 
 def _links_to_prefect() -> dict[str, str]:
@@ -126,9 +146,9 @@ def _page_of(planned: "PlannedRun") -> str:
 
 # The runs' own keys decide what is done: Prefect's cache would not notice a deleted file.
 @task(name="run", task_run_name="{request.name}", cache_policy=NO_CACHE, **RETRIES)
-def run_task(request: RunRequest) -> Outcome:
+def run_task(request: Request) -> Any:
     return request.execute()
 
 
 def run_here(planned: "PlannedRun") -> Outcome:
-    return run_task(RunRequest(planned))
+    return run_task(run_request(planned))

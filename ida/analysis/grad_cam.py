@@ -55,7 +55,8 @@ def grad_cam(
             "This model was trained on feature files and has no backbone to read images. "
             "Explain a model that was trained on images."
         )
-    decoded = open_image(image, max(b.spec.preprocessing.canvas for b in model.backbones))
+    canvas = max(backbone.spec.preprocessing.canvas for backbone in model.backbones)
+    decoded = open_image(image, canvas, model.card.pixel_scale)
     scale = side / max(decoded.size)
     picture = decoded.resize([max(1, round(scale * length)) for length in decoded.size])
     with evaluating(model.network), torch.enable_grad():

@@ -1,22 +1,27 @@
 """Adapting a classifier from a user's labelled images to their unlabelled ones."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ida.api.destination import claim
 from ida.api.loading import is_model, load
-from ida.api.outputs import claim, next_step, write_outputs
+from ida.api.outputs import OUTPUTS, next_step, write_outputs
 from ida.api.predictions import Prediction, predictions_of
 from ida.api.reading import Labels, Places, listed, read_checked
+from ida.api.source_faults import SUSPECTS, require_only_suspects
 from ida.console import log
+from ida.data.decoding import decode
 from ida.data.inputs import describe
 from ida.errors import SettingsError
+from ida.models.framing import framing_warnings
 from ida.models.model import Model
 from ida.runs.evaluate import Result
 from ida.runs.execute import execute
 from ida.runs.run import Run
 from ida.runs.settings import HOLDOUT, RunSettings, checked_settings
+from ida.training.devices import find_device
 from ida.workspace import Workspace
 
 _STUDY = "adapt"
@@ -55,20 +60,22 @@ def adapt(
     **settings: Any,
 ) -> Adaptation:
     """Train on `source` for use on `target`: each a folder, list, table or feature file, or a
-    list of those. `source` may also be a saved model. `out` gets the model, predictions, metrics
+    list of those, or a DataFrame. `target` may also be image files, and `source` a saved model.
+    `out` gets the model, predictions, metrics
     and a report. `labels` are target labels to train on, and `name` is the registered model's.
 
     Any other keyword is a setting, such as `about="fruit"`, `unknown=True` or `ida={"margin": 5}`.
     """
+    source, target = listed(source), listed(target)
     workspace, address = Workspace(), _model_among(source)
     if name is not None and not register:
         raise SettingsError("--name chooses the registered model. Add --register, or leave it out.")
     parent = load(address) if address else None
-    # A saved model predicts in float32. Features cached in bfloat16 would give it other labels.
-    defaults = {"precision": "auto" if settings.get("cut") == "pixels" else "float32"}
-    values = {**defaults, "holdout": HOLDOUT * register, **settings, **_inherited(parent, settings)}
+    values = {"holdout": HOLDOUT * register, **settings, **_inherited(parent, settings)}
     chosen = checked_settings(values, method, seed)
-    folder = None if out is None else claim(Path(out).expanduser())
+    folder = None if out is None else claim(Path(out).expanduser(), OUTPUTS, "ida adapt")
+    if folder:
+        require_only_suspects(folder / SUSPECTS)
     read = read_checked(
         parent or source, target, root, chosen.skip_unreadable, workspace, labels, chosen.unknown
     )
@@ -81,10 +88,13 @@ def adapt(
         if not values.keys() & {"backbone", "weights", "cut"}:
             kept = registration.champions_backbone(name, workspace)
             chosen = checked_settings({**values, **kept}, method, seed)
+    if "precision" not in settings and not _is_fast_by_default(chosen):
+        chosen = chosen.model_copy(update={"precision": "float32"})
     run = Run(
         read.source, read.target.unlabelled(), method, seed, chosen, workspace, read.labels, parent
     )
-    warnings = read.warnings + _ignored(run, chosen)
+    warnings = [*read.warnings, *_ignored(run), *_framing(run)]
+    log.info("Device: %s, in %s.", find_device(chosen.device), run.resolved["precision"])
     for warning in warnings:
         log.warning(warning)
     task = f"{run.source.name}->{run.target.name}"
@@ -103,7 +113,7 @@ def adapt(
 
 
 def _model_among(source: Places) -> str | None:
-    models = [str(place) for place in listed(source) if is_model(place)]
+    models = [str(p) for p in listed(source) if isinstance(p, str | Path) and is_model(p)]
     if models and len(listed(source)) > 1:
         raise SettingsError(
             f"The model '{models[0]}' cannot be pooled. Give it as the only source."
@@ -124,8 +134,24 @@ def _inherited(parent: Model | None, settings: Mapping[str, Any]) -> dict[str, A
     return own
 
 
-def _ignored(run: Run, settings: RunSettings) -> list[str]:
-    if run.reads_names or not (settings.about or settings.names):
+def _is_fast_by_default(settings: RunSettings) -> bool:
+    """Other backbones stay in float32 unless told otherwise, so that their caches stay valid."""
+    on_cpu = find_device(settings.device).type == "cpu"
+    frozen_default = settings.backbone == "siglip2" and settings.frozen_to == "fc7"
+    return settings.cut == "pixels" or (frozen_default and on_cpu)
+
+
+def _framing(run: Run) -> Iterator[str]:
+    specs = [backbone.spec for backbone in run.backbones]
+    for domain in (run.source, run.target):
+        if known := decode(domain, run.workspace).facts:
+            facts = [known[sample.digest] for sample in domain.samples]
+            these = f"the {len(domain):,} images of '{domain.name}'"
+            yield from framing_warnings(these, facts, specs, domain.scale)
+
+
+def _ignored(run: Run) -> list[str]:
+    if run.reads_names or not (run.settings.about or run.settings.names):
         return []
     why = "A saved model keeps its names, and" if run.parent else "This backbone"
     return [
@@ -139,7 +165,7 @@ def _adaptation(result: Result, warnings: list[str], folder: Path | None) -> Ada
     assert verdict
     return Adaptation(
         model=result.shipped_model,
-        predictions=predictions_of(result.target, result.decisions),
+        predictions=predictions_of([s.path for s in result.target.samples], result.decisions),
         metrics=result.metrics,
         method=result.method,
         warnings=warnings + result.record.warnings,

@@ -136,7 +136,7 @@ def _in_progress(workspace: Workspace) -> list[Path]:
         *workspace.runs.glob("*/.lock"),
         *workspace.mlruns.glob("receipts/*.lock"),
         *workspace.raw.parent.glob(".raw.lock"),
-        *(lock for folder in _feature_folders(workspace) for lock in folder.glob(".lock")),
+        *(lock for folder in _feature_folders(workspace) for lock in folder.rglob("*.lock")),
     ]
     return sorted([*filter(_is_held, locks), *workspace.runs.glob("*/checkpoint.pt")])
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from ida.analysis.drift import FEWEST_IMAGES, Drift, measure_drift
+from ida.api.destination import writable
 from ida.api.loading import loaded
-from ida.api.outputs import writable
 from ida.api.predictions import readable
 from ida.api.reading import Places, listed
 from ida.console import log

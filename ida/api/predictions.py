@@ -1,18 +1,21 @@
 """`predictions.csv`, as `ida adapt` and `ida predict` both write it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
-from ida.data.checks import drop_or_refuse_unreadable
+from ida.console import progress_bar
+from ida.data.checks import drop_or_refuse_unreadable, report_unreadable
+from ida.data.decoding import checked, chunks
 from ida.data.domain import Domain
-from ida.data.inputs import read_images
+from ida.data.images import UnreadableImage, image_facts
+from ida.data.inputs import image_paths, names_features, read_images
 from ida.data.spreadsheet import write_csv
 from ida.errors import DataError
-from ida.models.model import Decisions, Model, Scores
+from ida.models.model import PREDICTION_BATCH, Decisions, Model, Scores
 from ida.workspace import Workspace
 
 
@@ -22,9 +25,13 @@ class Prediction(NamedTuple):
     confidence: float
 
 
-def predictions_of(domain: Domain, decisions: Decisions) -> list[Prediction]:
-    rows = zip(domain.samples, decisions.labels, decisions.confidence.tolist(), strict=True)
-    return [Prediction(s.path, label, round(confidence, 4)) for s, label, confidence in rows]
+Scored = tuple[Sequence[str], Scores]
+"""Some paths, and a row of scores for each."""
+
+
+def predictions_of(paths: Sequence[str], decisions: Decisions) -> list[Prediction]:
+    rows = zip(paths, decisions.labels, decisions.confidence.tolist(), strict=True)
+    return [Prediction(path, label, round(confidence, 4)) for path, label, confidence in rows]
 
 
 def readable(images: Domain, skip_unreadable: bool) -> Domain:
@@ -43,17 +50,67 @@ def predict_to_file(
     threshold: float | None,
     details: bool,
 ) -> int:
-    """Return the number of rows."""
-    images = readable(read_images(paths, root=root), skip_unreadable)
-    decisions, scores = model.classify(images, unknown, threshold)
-    predictions = predictions_of(images, decisions)
-    if details:
-        more = ["runner_up", "unfamiliarity", *(f"p:{name}" for name in model.classes)]
-        rows = zip(predictions, _details(model.classes, decisions, scores), strict=True)
-        write_csv(out, [*Prediction._fields, *more], ([*row, *rest] for row, rest in rows))
+    """Return the number of rows. Images pass through a batch at a time, however many they are."""
+    decide, count = model.decider(unknown, threshold), 0
+    if model.backbones and not names_features(paths):
+        name = paths[0].name if len(paths) == 1 else "images"
+        batches = _scored_files(model, name, lambda: image_paths(paths, root), skip_unreadable)
     else:
-        write_predictions(out, predictions)
-    return len(predictions)
+        batches = _scored_vectors(model, read_images(paths, root=root))
+
+    def rows() -> Iterator[Sequence[object]]:
+        nonlocal count
+        for batch, scores in batches:
+            count += len(batch)
+            predictions = predictions_of(batch, decisions := decide(scores))
+            if details:
+                more = _details(model.classes, decisions, scores)
+                yield from ([*row, *rest] for row, rest in zip(predictions, more, strict=True))
+            else:
+                yield from predictions
+
+    more = ["runner_up", "unfamiliarity", *(f"p:{name}" for name in model.classes)]
+    write_csv(out, [*Prediction._fields, *(more if details else ())], rows())
+    return count
+
+
+def _scored_vectors(model: Model, domain: Domain) -> Iterator[Scored]:
+    for rows in chunks(range(len(domain)), 16 * PREDICTION_BATCH):
+        part = domain.take(rows)
+        yield [sample.path for sample in part.samples], model.classify(part)[1]
+
+
+def _scored_files(
+    model: Model, name: str, files: Callable[[], Iterator[str]], skip: bool
+) -> Iterator[Scored]:
+    faults: list[str] = []
+
+    def readable_among(paths: Iterator[str] | Sequence[str]) -> Iterator[str]:
+        for path, found in checked(paths, image_facts):
+            if isinstance(found, str):
+                faults.append(f"{path}: {found}")
+            else:
+                yield path
+
+    # Without `skip`, a damaged file stops the command now, and not after hours.
+    total = sum(1 for _ in (files() if skip else readable_among(files()))) + len(faults)
+    with progress_bar("Predicting", total, "image") as bar:
+        for number, batch in enumerate(chunks(files(), PREDICTION_BATCH)):
+            if faults and not skip:
+                break
+            if not number:
+                model.warn_about(batch)
+            good = list(readable_among(batch)) if skip else batch
+            while good and (skip or not faults):
+                try:
+                    yield good, model.scores_of_images(good)
+                    break
+                except UnreadableImage:  # it has vanished or changed since it was checked
+                    if good == (good := list(readable_among(good))):
+                        raise
+            bar.update(len(batch))
+    if faults:
+        report_unreadable(name, faults, total, skip)
 
 
 def _details(

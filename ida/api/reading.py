@@ -1,16 +1,18 @@
 """A user's sources, targets and labels, read, matched and checked before anything is trained."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from ida.console import log
-from ida.data.checks import drop_or_refuse_unreadable, of_source_classes, validate
+from ida.data.checks import drop_or_refuse_unreadable, of_source_classes, validate, with_pixel_scale
 from ida.data.classes import class_name
 from ida.data.domain import Domain, pool
-from ida.data.folders import samples_of
-from ida.data.inputs import from_arrays, match_domains, read_domain
+from ida.data.folders import is_image_name, samples_of
+from ida.data.inputs import from_arrays, match_domains, read_domain, read_images
 from ida.data.shortcuts import colour_shortcut
 from ida.data.target_labels import TargetLabels, is_unknown, target_labels
 from ida.data.vectors import feature_rows
@@ -19,7 +21,7 @@ from ida.errors import DataError, ModelError
 from ida.models.model import Model
 from ida.workspace import Workspace
 
-Places = str | Path | Sequence[str | Path]
+Places = str | Path | Iterable[str | Path]
 Labels = Places | Mapping[str, str] | Mapping[Path, str]
 """Labelled images in any form that a source may have, or a class for each path."""
 
@@ -32,8 +34,28 @@ class Inputs(NamedTuple):
     warnings: list[str]
 
 
-def listed(places: Places) -> list[str | Path]:
-    return [places] if isinstance(places, str | Path) else list(places)
+def listed(places: Places) -> list[Any]:
+    is_one = isinstance(places, str | os.PathLike) or hasattr(places, "columns")
+    return [places] if is_one else list(places)
+
+
+def read_places(places: Places, root: str | Path | None, role: str) -> list[Domain]:
+    """A domain for each place, and one for all the single image files."""
+    domains, files = [], []
+    for place in listed(places):
+        if hasattr(place, "columns"):
+            with TemporaryDirectory() as scratch:
+                place.to_csv(table := Path(scratch) / "table.csv", index=False)
+                domains.append(read_domain(table, root=root, name=role))
+        elif not isinstance(place, str | os.PathLike):
+            raise DataError(
+                f"The {role} holds a {type(place).__name__}, which is no path. Remove it."
+            )
+        elif is_image_name(str(place)) and not os.path.isdir(place):
+            files.append(place)
+        else:
+            domains.append(read_domain(place, root=root))
+    return domains + ([replace(read_images(files), name=role)] if files else [])
 
 
 def read_checked(
@@ -46,14 +68,16 @@ def read_checked(
     open_set: bool = False,
 ) -> Inputs:
     """The pooled source and target. A saved model gives its reference as the source."""
-    targets = [read_domain(place, root=root) for place in listed(target)]
+    targets = read_places(target, root, "target")
     if isinstance(source, Model):
         remembered = remembered_source(source, pool(targets))
         # Matched by its classes alone: its rows are vectors, also where the target holds images.
         sources = [replace(remembered, vectors=None) if source.backbones else remembered]
     else:
-        sources = [read_domain(place, root=root) for place in listed(source)]
-    handed_over = read_labelled(labels, root) if labels else None
+        # Each source may come from another camera, and so gets its own pixel scale.
+        sources = [with_pixel_scale(d, workspace) for d in read_places(source, root, "source")]
+    is_empty = isinstance(labels, Sized) and not len(labels)
+    handed_over = None if labels is None or is_empty else read_labelled(labels, root)
     added = (
         [name for name in handed_over.classes if not is_unknown(name, ())] if handed_over else []
     )
@@ -86,11 +110,15 @@ def read_checked(
 
 def read_labelled(labels: Labels, root: str | Path | None) -> Domain:
     """The samples that have a label. Rows left empty are passed over."""
+    # A Series of places is numbered, and one of classes has the paths for its index.
+    if hasattr(labels, "dropna") and not hasattr(labels, "columns"):
+        series: Any = labels
+        labels = series if series.index.dtype.kind == "i" else series.dropna().to_dict()
     if isinstance(labels, Mapping):
         entries = [(str(path), class_name(label)) for path, label in labels.items()]
         domain = feature_rows("labels", entries, [Path()]) or Domain("labels", samples_of(entries))
     else:
-        domain = pool([read_domain(place, root=root) for place in listed(labels)])
+        domain = pool(read_places(labels, root, "labels"))
     if not domain.classes:
         raise DataError(
             f"'{domain.name}' holds no label. Fill in its column 'label', or arrange the images "

@@ -26,11 +26,11 @@ def explain(
     from ida.analysis.grad_cam import grad_cam
     from ida.api.loading import load
     from ida.data.classes import class_key
-    from ida.data.images import checked_size
+    from ida.data.images import image_facts
     from ida.files import atomic
 
     for image in images:
-        checked_size(str(image))
+        image_facts(str(image))
     loaded = load(model)
     if label is not None and label not in loaded.classes:
         spellings = {class_key(name): name for name in loaded.classes}

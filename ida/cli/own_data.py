@@ -18,6 +18,7 @@ from ida.cli.options import (
     Target,
     Unknown,
 )
+from ida.console import log
 from ida.errors import ModelError, SettingsError
 from ida.workspace import Workspace
 
@@ -96,7 +97,9 @@ def predict(
 
     require_replaceable(out)
     how = root, skip_unreadable, unknown, threshold, details
-    count = predict_to_file(load(model, device), paths, out, *how)
+    loaded = load(model, device)
+    log.info("Device: %s.", loaded.network.classifier.weight.device)
+    count = predict_to_file(loaded, paths, out, *how)
     print(f"Predictions: {out} ({count} rows)")
 
 

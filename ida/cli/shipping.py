@@ -77,5 +77,10 @@ def export(
     from ida.api.loading import load
     from ida.models.onnx_export import export_onnx
 
-    difference = export_onnx(load(model), out)
+    difference = export_onnx(loaded := load(model), out)
     print(f"Wrote {out}. Its probabilities are within {difference:.1e} of the model's.")
+    if coarse := "+".join(sorted(set(loaded.card.precisions) - {"float32"})):
+        print(
+            f"That is with its backbone in float32. `ida predict` runs it in {coarse}, so images "
+            "between two classes can get other labels. Adapt with precision=float32 to avoid that."
+        )

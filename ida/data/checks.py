@@ -1,37 +1,54 @@
 """The checks that data pass before anything is trained on them."""
 
-import json
 from collections import Counter, defaultdict
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from ida.console import log, progress_bar
+from ida.console import log
+from ida.data.decoding import Decoded, decode
 from ida.data.domain import Domain
 from ida.data.expectations import Expectation, failed_rows
-from ida.data.images import UnreadableImage, checked_size
+from ida.data.images import ImageFacts
+from ida.data.pixel_scale import scale_of
 from ida.data.wording import counted, indented, quoted
 from ida.errors import DataError
-from ida.files import digest_of, write_json
 from ida.workspace import Workspace
 
 MIN_SIDE = 8
-_SIZES_FOLDER = "images-v1"
-
-
-class _Decoded(NamedTuple):
-    sizes: dict[str, list[int]]
-    """Width and height by digest, for the images that decode."""
-    faults: dict[int, str]
-    """The reason by row, for those that do not."""
 
 
 def drop_or_refuse_unreadable(domain: Domain, workspace: Workspace, *, skip: bool) -> Domain:
-    """List every image that cannot be read, and stop or, with `skip`, go on without them."""
-    faults = _decode(domain, workspace).faults
-    if not faults:
+    """List every image that cannot be read, and stop or, with `skip`, go on without them.
+
+    Images of more than 8 bits come back with their domain's scale.
+    """
+    facts, faults = decode(domain, workspace)
+    if faults:
+        report_unreadable(domain.name, _lines(domain, faults), len(domain), skip)
+        domain = domain.take(row for row in range(len(domain)) if row not in faults)
+    return _scaled(domain, facts)
+
+
+def with_pixel_scale(domain: Domain, workspace: Workspace) -> Domain:
+    return _scaled(domain, decode(domain, workspace).facts)
+
+
+def _scaled(domain: Domain, facts: Mapping[str, ImageFacts]) -> Domain:
+    known = (sample.digest for sample in domain.samples if sample.digest in facts)
+    spans = {digest: span for digest in known if (span := facts[digest].span)}
+    if not spans:
         return domain
-    report = _unreadable(domain, faults)
-    if len(faults) == len(domain):
+    scale = scale_of(spans.values())
+    scaled = (
+        s._replace(scale=s.scale or scale) if s.digest in spans else s for s in domain.samples
+    )
+    return replace(domain, samples=tuple(scaled))
+
+
+def report_unreadable(name: str, lines: Sequence[str], total: int, skip: bool) -> None:
+    """A warning with `skip`, unless nothing is left; else an error."""
+    report = _unreadable(name, lines)
+    if len(lines) == total:
         raise DataError(f"{report}\nNothing would be left even with --skip-unreadable: mend them.")
     if not skip:
         raise DataError(
@@ -39,7 +56,6 @@ def drop_or_refuse_unreadable(domain: Domain, workspace: Workspace, *, skip: boo
             "(the setting skip_unreadable)."
         )
     log.warning("%s\nThey are skipped.", report)
-    return domain.take(row for row in range(len(domain)) if row not in faults)
 
 
 def validate(
@@ -59,32 +75,12 @@ def of_source_classes(target: Domain, source: Domain) -> Domain:
     return target.with_labels(s.label if s.label in known else None for s in target.samples)
 
 
-def _decode(domain: Domain, workspace: Workspace) -> _Decoded:
-    if domain.vectors is not None:
-        return _Decoded({}, {})
-    folder = workspace.checks / _SIZES_FOLDER
-    sizes: dict[str, list[int]] = {}
-    for record in folder.glob("*.json"):
-        # A damaged record only means that its images are decoded again.
-        with suppress(ValueError):
-            sizes.update(json.loads(record.read_bytes()))
-    todo = [(row, s) for row, s in enumerate(domain.samples) if s.digest not in sizes]
-    new, faults = {}, {}
-    with progress_bar(f"Checking {domain.name}", len(todo), "image") as bar:
-        for row, sample in todo:
-            try:
-                new[sample.digest] = list(checked_size(sample.path))
-            except UnreadableImage as error:
-                faults[row] = error.args[1]
-            bar.update()
-    if new:
-        write_json(folder / f"{digest_of(sorted(new))[:32]}.json", new)
-    return _Decoded(sizes | new, faults)
+def _lines(domain: Domain, faults: dict[int, str]) -> list[str]:
+    return [f"{domain.samples[row].path}: {reason}" for row, reason in faults.items()]
 
 
-def _unreadable(domain: Domain, faults: dict[int, str]) -> str:
-    lines = [f"{domain.samples[row].path}: {reason}" for row, reason in faults.items()]
-    return f"'{domain.name}' has {counted(len(lines), 'unreadable image')}:{indented(lines)}"
+def _unreadable(name: str, lines: Sequence[str]) -> str:
+    return f"'{name}' has {counted(len(lines), 'unreadable image')}:{indented(lines)}"
 
 
 def _between(column: str, low: int | None, high: int | None) -> Expectation:
@@ -109,7 +105,7 @@ _TARGET: dict[str, Expectation] = _ANY_DOMAIN | {
 }
 
 
-def _manifest(domain: Domain, source: Domain | None, decoded: _Decoded) -> dict[str, list[object]]:
+def _manifest(domain: Domain, source: Domain | None, decoded: Decoded) -> dict[str, list[object]]:
     """A row for each sample. It holds no paths and, of the source, only what a row shares with it,
     so one remembered result serves a domain wherever it lies and whatever it is paired with."""
     samples = domain.samples
@@ -117,7 +113,7 @@ def _manifest(domain: Domain, source: Domain | None, decoded: _Decoded) -> dict[
     for sample in samples:
         if sample.label is not None:
             labels_of[sample.key].add(sample.label)
-    sides = (min(decoded.sizes.get(s.digest, [MIN_SIDE])) for s in samples)
+    sides = (min(decoded.facts.get(s.digest, [MIN_SIDE])[:2]) for s in samples)
     manifest: dict[str, list[object]] = {
         "content": [s.key for s in samples],
         "label": [s.label for s in samples],
@@ -139,7 +135,7 @@ def _findings(
     domain: Domain, source: Domain | None, workspace: Workspace
 ) -> list[tuple[str, bool]]:
     """Each failed expectation's message, and whether it stops the run. A target has a `source`."""
-    decoded = _decode(domain, workspace)
+    decoded = decode(domain, workspace)
     suite = _SOURCE if source is None else _TARGET
     if not len(domain):
         suite = {"count": suite["count"]}
@@ -153,7 +149,8 @@ def _findings(
     findings = []
     for name, rows in failed.items():
         if name == "decodable":
-            findings.append((f"{_unreadable(domain, decoded.faults)}\nMend or remove them.", True))
+            report = _unreadable(domain.name, _lines(domain, decoded.faults))
+            findings.append((f"{report}\nMend or remove them.", True))
             continue
         stops = {
             "size": False,

@@ -128,5 +128,5 @@ def write_image_folders(domain: Domain, folder: Path) -> None:
 
 
 def _picture(sample: Sample, at_least: int | None = None) -> Image.Image:
-    image = open_image(sample.path, at_least)
+    image = open_image(sample.path, at_least, sample.scale)
     return tinted(image, sample.tint) if sample.tint else image

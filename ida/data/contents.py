@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ida.console import log
@@ -40,9 +40,27 @@ def read_folder(folder: Path) -> list[Entry]:
     return entries
 
 
+def stream_folder(folder: Path) -> Iterator[str]:
+    """The images of `read_folder`, without their labels."""
+    others, is_empty = [], True
+    for parts in files_under(folder):
+        if is_image_name(parts[-1]):
+            is_empty = False
+            yield os.path.join(folder, *parts)
+        elif _may_be_image(file := folder.joinpath(*parts)):
+            others.append(file)
+    _note_passed_over(folder, others, is_empty)
+    if is_empty:
+        raise DataError(f"'{folder}' is empty: it holds no images. Check the path, or add some.")
+
+
+def _may_be_image(file: Path) -> bool:
+    """Any unknown kind of file may be one: DICOM files often have no extension."""
+    return (file.suffix or file.name).lower() not in _NEVER_IMAGES
+
+
 def _note_passed_over(folder: Path, files: Sequence[Path], is_all: bool) -> None:
-    """Any unknown kind of file may be an image: DICOM files often have no extension."""
-    unknown = [file for file in files if (file.suffix or file.name).lower() not in _NEVER_IMAGES]
+    unknown = list(filter(_may_be_image, files))
     if not unknown:
         return
     kinds = Counter(file.suffix.lower() or "without an extension" for file in unknown)

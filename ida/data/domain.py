@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ida.data.classes import class_order
+from ida.data.images import Picture
+from ida.data.pixel_scale import FULL_RANGE, PixelScale
 from ida.errors import DataError
 from ida.files import digest_of
 
@@ -22,11 +24,22 @@ class Sample(NamedTuple):
     label: str | None = None
     tint: str | None = None
     """The colour that the grey image is multiplied by, in a coloured domain."""
+    scale: PixelScale | None = None
+    """Its domain's, for an image of more than 8 bits."""
 
     @property
     def key(self) -> str:
-        """What the backbone sees: the same for equal content, wherever it lies."""
+        """The same for equal content, wherever it lies."""
         return f"{self.digest}:{self.tint}" if self.tint else self.digest
+
+    @property
+    def cache_key(self) -> str:
+        as_stored = self.scale in (None, PixelScale(FULL_RANGE))
+        return self.key if as_stored else digest_of([self.key, self.scale])
+
+    @property
+    def picture(self) -> Picture:
+        return Picture(self.path, self.tint, self.scale, self.digest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +68,10 @@ class Domain:
     def digest(self) -> str:
         """Names the content and its labels, whatever their order and paths."""
         return digest_of(sorted((s.key, s.label or "") for s in self.samples))
+
+    @cached_property
+    def scale(self) -> PixelScale | None:
+        return next((sample.scale for sample in self.samples if sample.scale), None)
 
     def class_numbers(self, classes: Sequence[str]) -> NDArray[np.int64]:
         """Each sample's position in `classes`, or -1 where it has none."""

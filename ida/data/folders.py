@@ -32,14 +32,17 @@ def is_image_name(name: str) -> bool:
 
 def visible(folder: Path) -> list[os.DirEntry[str]]:
     """A folder's entries by name, without what editors and file managers leave there."""
+    return sorted(_scanned(folder), key=lambda entry: entry.name)
+
+
+def _scanned(folder: Path) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            kept = [e for e in entries if not e.name.startswith(".") and e.name not in _CLUTTER]
+            yield from (e for e in entries if not e.name.startswith(".") and e.name not in _CLUTTER)
     except OSError as error:
         raise DataError(
             f"Cannot open the folder '{folder}': {error.strerror}. Check its permissions."
         ) from error
-    return sorted(kept, key=lambda entry: entry.name)
 
 
 def files_under(
@@ -67,11 +70,12 @@ def files_under(
                 f"Links under '{folder}' lead to '{real}' in more than {_MOST_VISITS} ways. "
                 "Remove the links that repeat it."
             )
-        for entry in visible(place):
-            if not os.path.isdir(entry):
-                yield (*parts, entry.name)
+        # Names alone, as a folder may hold a million files.
+        for name in sorted(entry.name for entry in _scanned(place)):
+            if not os.path.isdir(os.path.join(place, name)):
+                yield (*parts, name)
             elif levels is None or len(parts) < levels:
-                yield from walk((*parts, entry.name), (*above, real))
+                yield from walk((*parts, name), (*above, real))
 
     return walk((), above)
 

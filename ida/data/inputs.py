@@ -1,12 +1,12 @@
 """From what a user names (a folder, archive, list, table or feature file) to a domain."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ida.data.archives import archive_stem, unpacked
-from ida.data.contents import read_folder
+from ida.data.contents import read_folder, stream_folder
 from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
 from ida.data.matching import match_domains
@@ -58,10 +58,7 @@ def read_images(paths: Iterable[str | Path], *, root: str | Path | None = None) 
     domains = []
     for path in paths:
         place = Path(os.path.expanduser(path))
-        # A missing image stays, to be listed with the other unreadable ones.
-        if not os.path.isdir(place) and (
-            is_image_name(place.name) or (os.path.isfile(place) and not _is_domain_file(place))
-        ):
+        if _is_one_image(place):
             domains.append(Domain(name_as_text(place.name), samples_of([(str(place), None)])))
         else:
             domains.append(read_domain(path, root=root))
@@ -69,6 +66,28 @@ def read_images(paths: Iterable[str | Path], *, root: str | Path | None = None) 
         raise DataError("No images were given. Name image files, folders, lists or tables.")
     name = domains[0].name if len(domains) == 1 else "images"
     return replace(pool(domains).unlabelled(), name=name)
+
+
+def image_paths(paths: Iterable[str | Path], root: str | Path | None = None) -> Iterator[str]:
+    """The files of `read_images`, one at a time and unread. No folder is held in memory whole."""
+    for path in paths:
+        if _is_one_image(place := Path(os.path.expanduser(path))):
+            yield str(place)
+        elif _existing(path).is_dir() or archive_stem(place):
+            yield from stream_folder(place if place.is_dir() else unpacked(place))
+        else:
+            entries = located(written_entries(place), place, _existing(root) if root else None)
+            yield from (file for file, _ in entries)
+
+
+def names_features(paths: Iterable[str | Path]) -> bool:
+    return any(Path(path).suffix.lower() in FEATURE_SUFFIXES for path in paths)
+
+
+def _is_one_image(place: Path) -> bool:
+    """A missing image counts, to be listed with the other unreadable ones."""
+    is_other_file = os.path.isfile(place) and not _is_domain_file(place)
+    return not os.path.isdir(place) and (is_image_name(place.name) or is_other_file)
 
 
 def _is_domain_file(place: Path) -> bool:

@@ -70,7 +70,7 @@ def _some(domain: Domain) -> Domain:
 def _mean_colours(domain: Domain) -> NDArray[np.float64]:
     means = []
     for sample in domain.samples:
-        image = open_image(sample.path, at_least=16).resize((16, 16))
+        image = open_image(sample.path, 16, sample.scale).resize((16, 16))
         pixels = np.asarray(tinted(image, sample.tint) if sample.tint else image)
         means.append(pixels.mean(axis=(0, 1)))
     # Half a grey level of noise keeps grey images and flat colours from a singular covariance.

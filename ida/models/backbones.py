@@ -11,9 +11,10 @@ from pydantic import BaseModel, ConfigDict
 
 from ida.console import log
 from ida.errors import ModelError, SettingsError
-from ida.files import cached_digest
+from ida.files import cached_digest, digest_of
 from ida.models.names import Cut, backbone_parts
 from ida.models.preprocessing import Preprocessing
+from ida.models.processors import as_declared, as_observed
 
 CUTS: tuple[Cut, ...] = get_args(Cut)
 
@@ -166,34 +167,22 @@ def _timm(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
 
 
 def _transformers(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
-    def read(file: str) -> dict[str, Any]:
-        return dict(json.loads(model_file(name, weights, file).read_text(encoding="utf-8")))
-
-    config = {k: v for k, v in read("config.json").items() if k not in ("id2label", "label2id")}
+    config = _json(model_file(name, weights, "config.json"))
+    processor = model_file(name, weights, "preprocessor_config.json")
+    declared = _json(processor)
     spec = BackboneSpec(
         name=name,
         family="transformers",
-        architecture=config,
-        preprocessing=_from_processor(read("preprocessor_config.json")),
+        architecture={k: v for k, v in config.items() if k not in ("id2label", "label2id")},
+        preprocessing=as_declared(declared)
+        if name in _TRANSFORMERS
+        else as_observed(name, processor.parent, digest_of([config, declared])),
     )
     return spec, weights or model_file(name, None, "model.safetensors")
 
 
-def _from_processor(processor: dict[str, Any]) -> Preprocessing:
-    def side(size: int | dict[str, int]) -> int:
-        return size if isinstance(size, int) else min(size.values())
-
-    canvas = size = side(processor["size"])
-    keep_aspect = isinstance(processor["size"], dict) and "shortest_edge" in processor["size"]
-    if processor.get("do_center_crop"):
-        size, keep_aspect = side(processor["crop_size"]), keep_aspect or "crop_size" in processor
-    elif processor.get("crop_pct"):
-        canvas, keep_aspect = int(size / processor["crop_pct"]), True
-    return Preprocessing(
-        canvas=max(canvas, size),
-        size=size,
-        keep_aspect=keep_aspect,
-        interpolation="bicubic" if processor.get("resample") == 3 else "bilinear",
-        mean=processor["image_mean"],
-        std=processor["image_std"],
-    )
+def _json(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_text(encoding="utf-8-sig")))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"'{file}' is damaged. Download it again.") from error

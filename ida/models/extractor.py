@@ -1,6 +1,6 @@
 """Running a backbone's frozen prefix over images, as fast as the device allows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -8,57 +8,70 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ida.data.images import ImageSource
+from ida.data.images import Picture
 from ida.files import digest_of
 from ida.models.backbones import Backbone
 from ida.models.batch_norm import fold_batch_norm
+from ida.models.engines import Precision, memory_format
+from ida.models.int8 import INT8_VERSION, Int8Siglip
 from ida.models.names import Cut
 from ida.models.stages import split
 
 FEATURE_VERSION = 1
 """Raise it when the same image and weights come to give other features."""
 
-Picture = tuple[ImageSource, str | None]
-"""An image and its tint."""
-
 _CPU = torch.device("cpu")
+_IN_KEY = {"float32": False, "bfloat16": True, "int8": f"int8-{INT8_VERSION}"}
 
 
 class Extractor:
     """Images to what training reads: the prefix's output, or canvases when it is empty."""
 
     def __init__(
-        self, backbone: Backbone, cut: Cut, device: torch.device = _CPU, bfloat16: bool = False
+        self,
+        backbone: Backbone,
+        cut: Cut,
+        device: torch.device = _CPU,
+        precision: Precision = "float32",
     ) -> None:
         self.backbone, self.cut, self.device = backbone, cut, device
-        self.bfloat16 = bfloat16 and cut != "pixels"
+        self.precision: Precision = "float32" if cut == "pixels" else precision
 
     @property
     def key(self) -> str:
         spec = self.backbone.spec
-        frozen = [spec.family, spec.digest, self.cut, self.bfloat16] if self.cut != "pixels" else []
-        return digest_of([FEATURE_VERSION, spec.preprocessing.model_dump(), frozen])
+        frozen = [spec.family, spec.digest, self.cut, _IN_KEY[self.precision]]
+        return digest_of(
+            [
+                FEATURE_VERSION,
+                spec.preprocessing.model_dump(),
+                [] if self.cut == "pixels" else frozen,
+            ]
+        )
 
     @cached_property
     def prefix(self) -> nn.Module:
+        """In float32, whatever the engine: for gradients, and for tracing."""
         prefix = split(self.backbone, self.cut)[0]
         fold_batch_norm(prefix)
-        return prefix.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return prefix.to(self.device, memory_format=memory_format(self.device))  # type: ignore[call-overload]
+
+    @cached_property
+    def _engine(self) -> Callable[[Tensor], Tensor]:
+        return Int8Siglip(self.backbone) if self.precision == "int8" else self.prefix
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
         return torch.cat(list(self.batches(pictures)))
 
     def batches(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
         """The output in order, a batch at a time."""
-        if self.device.type == "cpu":
-            # Small batches stay in the processor's cache. A thread for each batch keeps every
-            # core busy, where threads inside one batch would wait on each other and on decoding.
-            size, work = (256 if self.cut == "pixels" else 4), self._decode_and_run
-        else:
-            size, work = 32, self._decode
+        # Small batches stay in the processor's cache. A thread for each batch keeps every
+        # core busy, where threads inside one batch would wait on each other and on decoding.
+        work = self._decode_and_run if self.device.type == "cpu" else self._decode
+        size = self._batch_size
         chunks = [pictures[i : i + size] for i in range(0, len(pictures), size)]
         if self.cut != "pixels":
-            _ = self.prefix  # built once, before the threads ask for it
+            _ = self._engine  # built once, before the threads ask for it
         threads = torch.get_num_threads()
         try:
             with ThreadPoolExecutor(threads, initializer=lambda: torch.set_num_threads(1)) as pool:
@@ -66,6 +79,13 @@ class Extractor:
                     yield batch if self.device.type == "cpu" else self._run(batch)
         finally:
             torch.set_num_threads(threads)
+
+    @property
+    def _batch_size(self) -> int:
+        if self.device.type != "cpu" or self.cut == "pixels":
+            return 32
+        # Coarse rounding would let an image's company in a batch show in its vector.
+        return 4 if self.precision == "float32" else 1
 
     def _decode(self, pictures: Sequence[Picture]) -> Tensor:
         to_canvas = self.backbone.spec.preprocessing.to_canvas
@@ -75,9 +95,9 @@ class Extractor:
         if self.cut == "pixels":
             return canvases
         pixels = self.backbone.spec.preprocessing.centre(canvases.to(self.device))
-        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, self.bfloat16):
-            output: Tensor = self.prefix(pixels)
-        return output.float().contiguous().cpu()
+        bfloat16 = self.precision == "bfloat16"
+        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, bfloat16):
+            return self._engine(pixels).float().contiguous().cpu()
 
     def _decode_and_run(self, pictures: Sequence[Picture]) -> Tensor:
         return self._run(self._decode(pictures))

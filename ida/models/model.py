@@ -1,34 +1,45 @@
 """A trained classifier, and the one rule that turns its probabilities into labels."""
 
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import BaseModel
 from torch import Tensor
 
-from ida.console import progress_bar
+from ida.console import log, progress_bar
+from ida.data.decoding import chunks
 from ida.data.domain import Domain
-from ida.data.images import ImageSource
+from ida.data.images import ImageSource, Picture, UnreadableImage, image_facts
+from ida.data.pixel_scale import PixelScale
 from ida.data.target_labels import UNKNOWN, refuse_class_named_unknown
+from ida.data.wording import counted
 from ida.errors import DataError, ModelError, SettingsError
 from ida.models.backbones import Backbone, BackboneSpec
-from ida.models.extractor import Extractor, Picture, join
+from ida.models.engines import Precision, nearest_precision
+from ida.models.extractor import Extractor, join
+from ida.models.framing import framing_warnings
 from ida.models.inference import encodings, outputs, outputs_from_encodings
 from ida.models.names import Cut
 from ida.models.network import Bottleneck, Network
 from ida.models.preprocessing import Preprocessing
 from ida.models.reference import Reference
 
-MODEL_FORMAT = 1
-_PREDICTION_BATCH = 64
+MODEL_FORMAT = 2
+PREDICTION_BATCH = 128
+_LOOKED_AT = 8
 
-Inputs = ImageSource | Sequence[ImageSource] | NDArray[Any] | Domain
+Inputs = ImageSource | Iterable[ImageSource] | NDArray[Any] | Domain
+"""Also a pandas Series of paths, and a DataFrame of numbers or with a column of paths."""
 
 
 class Decisions(NamedTuple):
@@ -60,6 +71,10 @@ class Card(BaseModel):
     """The unfamiliarity above which an image is of no known class."""
     source: str | None = None
     """The source's name."""
+    precisions: tuple[Precision, ...] = ()
+    """That each backbone ran in during training; none stands for float32."""
+    pixel_scale: PixelScale | None = None
+    """For images of more than 8 bits."""
 
     @property
     def frozen_files(self) -> list[str]:
@@ -115,8 +130,13 @@ class Model:
 
     @cached_property
     def extractors(self) -> list[Extractor]:
-        device = self.network.classifier.weight.device
-        return [Extractor(backbone, self.card.cut, device) for backbone in self.backbones]
+        return self.extractors_on(self.network.classifier.weight.device)
+
+    def extractors_on(self, device: torch.device) -> list[Extractor]:
+        return [
+            Extractor(backbone, self.card.cut, device, nearest_precision(own or "float32", device))
+            for backbone, own in zip_longest(self.backbones, self.card.precisions)
+        ]
 
     def predict(
         self, images: Inputs, unknown: bool = False, threshold: float | None = None
@@ -144,17 +164,21 @@ class Model:
     def classify(
         self, images: Inputs, unknown: bool = False, threshold: float | None = None
     ) -> tuple[Decisions, Scores]:
-        rejects = unknown or threshold is not None
-        if threshold is not None and not math.isfinite(threshold):
-            raise SettingsError(f"The threshold cannot be {threshold}. Give a number, such as 0.4.")
-        if rejects:
-            refuse_class_named_unknown(self.classes)
-            self.require_reference("tell unknown images")
+        decide = self.decider(unknown, threshold)
         parts = [self.scores(encodings(self.network, x, self.pixels)) for x in self._inputs(images)]
         none = Scores(np.empty((0, len(self.classes)), np.float32), np.empty(0, np.float32))
         scores = Scores(*map(np.concatenate, zip(none, *parts, strict=True)))
-        unfamiliarity = scores.unfamiliarity if rejects else None
-        return self.card.decide(scores.probabilities, unfamiliarity, threshold), scores
+        return decide(scores), scores
+
+    def decider(self, unknown: bool, threshold: float | None) -> Callable[[Scores], Decisions]:
+        """The card's rule for these options, which are checked before any image is read."""
+        if not unknown and threshold is None:
+            return lambda scores: self.card.decide(scores.probabilities)
+        if threshold is not None and not math.isfinite(threshold):
+            raise SettingsError(f"The threshold cannot be {threshold}. Give a number, such as 0.4.")
+        refuse_class_named_unknown(self.classes)
+        self.require_reference("tell unknown images")
+        return lambda scores: self.card.decide(*scores, threshold)
 
     def probabilities(self, inputs: Tensor) -> NDArray[np.float32]:
         """From the frozen prefix's output."""
@@ -176,32 +200,80 @@ class Model:
             )
         return self.reference
 
+    def scores_of_images(self, images: Sequence[ImageSource]) -> Scores:
+        """Of one batch, with no progress bar and no warning."""
+        inputs = self._prefix_output([Picture(image) for image in images])
+        return self.scores(encodings(self.network, inputs, self.pixels))
+
+    def warn_about(self, images: Sequence[ImageSource]) -> None:
+        """Judged by the first few."""
+        facts = []
+        for image in images[:_LOOKED_AT]:
+            with suppress(UnreadableImage):
+                facts.append(image_facts(image, whole=False))
+        these = f"the first {counted(len(facts), 'image')}"
+        for warning in framing_warnings(these, facts, self.card.backbones, self.card.pixel_scale):
+            log.warning(warning)
+
     def _inputs(self, images: Inputs) -> Iterator[Tensor]:
         """The frozen prefix's output, a batch at a time."""
-        vectors = images.vectors if isinstance(images, Domain) else images
-        if isinstance(vectors, np.ndarray):
-            yield self._checked(vectors)
+        found = _vectors_or_pictures(images)
+        if isinstance(found, np.ndarray):
+            yield self._checked(found)
             return
         if not self.backbones:
             raise DataError(
                 "This model was trained on feature files and has no backbone to read images. "
                 f"Give it vectors of {self.card.width} values."
             )
-        pictures: list[Picture]
-        if isinstance(images, Domain):
-            pictures = [(sample.path, sample.tint) for sample in images.samples]
-        else:
-            several = isinstance(images, Sequence) and not isinstance(images, str)
-            pictures = [(image, None) for image in (images if several else [images])]  # type: ignore[union-attr, misc]
-        with progress_bar("Predicting", len(pictures), "image") as bar:
-            for start in range(0, len(pictures), _PREDICTION_BATCH):
-                batch = pictures[start : start + _PREDICTION_BATCH]
-                yield join([extractor(batch) for extractor in self.extractors])
+        total = len(images) if isinstance(images, Sized) and not isinstance(images, str) else None
+        with progress_bar("Predicting", total, "image") as bar:
+            for number, batch in enumerate(chunks(found, PREDICTION_BATCH)):
+                if not number:
+                    self.warn_about([picture.source for picture in batch])
+                yield self._prefix_output(batch)
                 bar.update(len(batch))
+
+    def _prefix_output(self, pictures: Sequence[Picture]) -> Tensor:
+        scaled = [picture._replace(scale=self.card.pixel_scale) for picture in pictures]
+        return join([extractor(scaled) for extractor in self.extractors])
 
     def _checked(self, vectors: NDArray[Any]) -> Tensor:
         width = self.card.width
         if self.card.cut != "fc7" or vectors.shape[1:] != (width,) or not len(vectors):
             takes = "image files or PIL images" if self.backbones else f"rows of {width} values"
             raise DataError(f"This model takes {takes}, not an array of shape {vectors.shape}.")
-        return torch.tensor(vectors, dtype=torch.float32)
+        if not np.isfinite(vectors).all():
+            raise DataError("The features hold NaN or infinity. Give finite numbers.")
+        return torch.from_numpy(np.array(vectors, np.float32, order="C"))
+
+
+def _vectors_or_pictures(images: Any) -> NDArray[Any] | Iterator[Picture]:
+    if isinstance(images, Domain):
+        pictures = (Picture(sample.path, sample.tint) for sample in images.samples)
+        return pictures if images.vectors is None else images.vectors
+    if isinstance(images, str | os.PathLike | Image.Image) or hasattr(images, "read"):
+        return iter([Picture(images)])  # type: ignore[arg-type]
+    if hasattr(images, "columns"):
+        images = _paths_or_numbers(images)
+    if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":
+        return images
+    return map(_picture, images)
+
+
+def _paths_or_numbers(table: Any) -> Any:
+    others = table.select_dtypes(exclude=["number", "bool"])
+    if others.columns.empty:
+        return table.to_numpy(np.float32)
+    if "path" not in others and len(others.columns) > 1:
+        raise DataError("The table has several columns of text. Pass the one that holds the paths.")
+    return others["path"] if "path" in others else others.iloc[:, 0]
+
+
+def _picture(image: Any) -> Picture:
+    if not (isinstance(image, str | os.PathLike | Image.Image) or hasattr(image, "read")):
+        raise DataError(
+            f"An input of the type {type(image).__name__} is no image. Give paths or PIL images, "
+            "or features as one array or DataFrame."
+        )
+    return Picture(os.fspath(image) if isinstance(image, os.PathLike) else image)

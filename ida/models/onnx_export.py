@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from ida.models.extractor import join
 from ida.models.model import Model
 
 ONNX_FORMAT = 1
+OPSET = 20
+_MOST_BYTES = 2**31 - 2**24
+"""What one protobuf file holds, less room for the graph itself."""
 
 # Relative, so that it also tests the small probabilities of a model that is sure of itself.
 _RELATIVE_TOLERANCE = 0.01
@@ -46,6 +50,13 @@ def export_onnx(model: Model, path: Path) -> float:
     """Write the file, and return the largest difference from the model's own probabilities."""
     import onnxruntime
 
+    # The file is in float32 whatever the model's engine, so that any runtime can run it.
+    model = replace(model, card=model.card.model_copy(update={"precisions": ()}))
+    if (size := sum(tensor.nbytes for tensor in _Whole(model).state_dict().values())) > _MOST_BYTES:
+        raise ModelError(
+            f"This model's weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. Use the "
+            "saved model or `mlflow models serve`, or export a smaller one from `ida distil`."
+        )
     probes, inputs = _probes(model)
     graph = _traced(model, inputs)
     graph.model.metadata_props.update(_metadata(model))
@@ -98,6 +109,7 @@ def _traced(model: Model, inputs: dict[str, NDArray[Any]]) -> Any:
                 input_names=list(inputs),
                 output_names=["probabilities"],
                 dynamic_shapes=([{0: batch}] * len(example),),
+                opset_version=OPSET,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -115,7 +127,8 @@ def _metadata(model: Model) -> dict[str, str]:
     card, resizing = model.card, {}
     for name, spec in zip(_input_names(model), card.backbones, strict=False):
         resizing[name] = spec.preprocessing.model_dump(exclude={"flip"})
-    return {
+    scale = {"pixel_scale": json.dumps(card.pixel_scale._asdict())} if card.pixel_scale else {}
+    return scale | {
         "format": str(ONNX_FORMAT),
         "classes": json.dumps(card.classes, ensure_ascii=False),
         "decision": json.dumps(card.rule),

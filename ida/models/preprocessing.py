@@ -6,10 +6,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
 from ida.data.images import ImageSource, open_image, tinted
+from ida.data.pixel_scale import PixelScale
+from ida.models.engines import memory_format
+
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 
 
 class Preprocessing(BaseModel):
@@ -21,20 +25,33 @@ class Preprocessing(BaseModel):
     size: int = 224
     keep_aspect: bool = False
     """Trim the longer side to make the square, in place of squeezing it."""
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    interpolation: Interpolation = "bilinear"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     flip: bool = True
     """Whether a mirrored image keeps its class; digits do not."""
+    bgr: bool = Field(default=False, exclude_if=lambda bgr: not bgr)
+    """Whether the backbone reads blue first. Written only where set, to keep the caches' keys."""
 
-    def to_canvas(self, source: ImageSource, tint: str | None = None) -> NDArray[np.uint8]:
-        image = open_image(source, at_least=self.canvas)
+    def to_canvas(
+        self,
+        source: ImageSource,
+        tint: str | None = None,
+        scale: PixelScale | None = None,
+        digest: str | None = None,
+    ) -> NDArray[np.uint8]:
+        image = open_image(source, self.canvas, scale, digest)
         square, method = (self.canvas, self.canvas), Image.Resampling[self.interpolation.upper()]
         if self.keep_aspect:
             image = ImageOps.fit(image, square, method)
         else:
             image = image.resize(square, method)
         return np.asarray(tinted(image, tint) if tint else image)
+
+    def share_seen(self, width: int, height: int) -> float:
+        """The part of a frame that the centre crop keeps."""
+        square = min(width, height) / max(width, height) if self.keep_aspect else 1
+        return square * (self.size / self.canvas) ** 2
 
     def centre(self, canvases: Tensor) -> Tensor:
         start = (self.canvas - self.size) // 2
@@ -59,8 +76,11 @@ class Normalise(nn.Module):
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
+        self.bgr = preprocessing.bgr
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        x = (pixels.float() - self.mean) / self.std
+        x = (x.flip(3) if self.bgr else x).permute(0, 3, 1, 2)
+        return x if memory_format(x.device) == torch.channels_last else x.contiguous()

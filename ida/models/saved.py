@@ -8,41 +8,53 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from safetensors.torch import load_file
+from torch import nn
 
 from ida.errors import ModelError
 from ida.files import atomic, write_json
-from ida.models.backbones import Backbone
+from ida.models.backbones import Backbone, BackboneSpec
+from ida.models.frozen_files import require_intact, save_tensors, store_frozen
+from ida.models.hugging_face import from_format_1, trained_weights
 from ida.models.model import MODEL_FORMAT, Card, Model
 from ida.models.names import Cut
 from ida.models.network import Network
 from ida.models.reference import REFERENCE_FORMAT, Reference
-from ida.models.stages import read_weights, split
+from ida.models.stages import split
+from ida.models.weights import Weights
 
 _REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
+_NETWORK, _ENCODER, _ENCODER_START = "network.safetensors", "encoder.safetensors", "encoder."
 _DIGITS_KEPT = 16
 
 
 def save_model(model: Model, folder: Path, backbone_store: Path) -> None:
     """Save the trained part. A frozen backbone goes to `backbone_store`, once for all runs."""
-    for backbone, name in zip(model.backbones, model.card.frozen_files, strict=False):
-        if backbone.weights and not (backbone_store / name).exists():
-            with atomic(backbone_store / name) as draft:
-                _save_tensors(read_weights(backbone.weights), draft)
+    store_backbones(model.backbones, model.card, backbone_store)
     with atomic(folder) as draft:
         draft.mkdir()
-        _save_tensors(model.network.state_dict(), draft / "network.safetensors")
+        network = model.network.state_dict()
+        if spec := _trained_transformer(model.card):
+            save_tensors(trained_weights(spec, model.network.encoder), draft / _ENCODER)
+            network = {k: v for k, v in network.items() if not k.startswith(_ENCODER_START)}
+        save_tensors(network, draft / _NETWORK)
         if model.reference:
-            _save_tensors(model.reference.tensors(), draft / _REFERENCE)
+            save_tensors(model.reference.tensors(), draft / _REFERENCE)
         if model.trained_on is not None:
             write_json(draft / _TRAINED_ON, {"format": 1, "digests": sorted(model.trained_on)})
-        write_card(model.card, draft)
+        write_card(model.card.model_copy(update={"format": MODEL_FORMAT}), draft)
 
 
-def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
-    save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, path)
-    path.chmod(0o644)  # safetensors writes for the owner alone, and models get shared
+def store_backbones(
+    backbones: Sequence[Backbone], card: Card, store: Path, verify: bool = False
+) -> None:
+    for backbone, name in zip(backbones, card.frozen_files, strict=False):
+        store_frozen(backbone, store / name, verify)
+
+
+def _trained_transformer(card: Card) -> BackboneSpec | None:
+    trains = card.cut != "fc7" and card.backbones[0].family == "transformers"
+    return card.backbones[0] if trains else None
 
 
 def write_card(card: Card, folder: Path) -> None:
@@ -71,7 +83,17 @@ def bundle_model(folder: Path, destination: Path, stores: Sequence[Path] = ()) -
     with atomic(destination) as draft:
         shutil.copytree(folder, draft)
         for name in read_card(folder).frozen_files:
-            shutil.copyfile(_frozen_file(folder, name, stores), draft / name)
+            require_intact(file := _frozen_file(folder, name, stores))
+            shutil.copyfile(file, draft / name)
+
+
+def verify_bundle(folder: Path) -> None:
+    for name in read_card(folder).frozen_files:
+        _frozen_file(folder, name, ())
+    for file in {folder / _NETWORK, *folder.glob("*.safetensors")}:
+        if not file.exists():
+            raise _damaged(file)
+        require_intact(file)
 
 
 def load_model(
@@ -81,17 +103,31 @@ def load_model(
     card = read_card(folder)
     files = [_frozen_file(folder, name, stores) for name in card.frozen_files]
     backbones = tuple(starmap(Backbone, zip_longest(card.backbones, files)))
+    stored, trained = _read_tensors(folder / _NETWORK), None
+    if spec := _trained_transformer(card):
+        names = [name for name in stored if name.startswith(_ENCODER_START)]
+        old = {name.removeprefix(_ENCODER_START): stored.pop(name) for name in names}
+        trained = from_format_1(spec, old) if old else _read_tensors(folder / _ENCODER)
     with torch.random.fork_rng(devices=[]):
-        suffix = trainable_suffix(backbones, card.cut)
+        suffix = trainable_suffix(backbones, card.cut, trained)
         network = Network(suffix, card.width, len(card.classes), card.bottleneck)
     try:
-        network.load_state_dict(load_file(folder / "network.safetensors"))
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise ModelError(
-            f"'{folder}/network.safetensors' is missing or damaged. Copy the model again."
-        ) from error
+        network.load_state_dict(stored | (suffix.state_dict(prefix=_ENCODER_START) if spec else {}))
+    except RuntimeError as error:
+        raise _damaged(folder / _NETWORK) from error
     network = network.eval().to(device)
     return Model(card, network, backbones, _read_reference(folder), read_trained_on(folder))
+
+
+def _read_tensors(file: Path) -> Weights:
+    try:
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise _damaged(file) from error
+
+
+def _damaged(file: Path) -> ModelError:
+    return ModelError(f"'{file}' is missing or damaged. Copy the model again.")
 
 
 def _read_reference(folder: Path) -> Reference | None:
@@ -119,10 +155,12 @@ def short_digests(digests: Iterable[str]) -> list[str]:
     return [digest[:_DIGITS_KEPT] for digest in digests]
 
 
-def trainable_suffix(backbones: Sequence[Backbone], cut: Cut) -> nn.Sequential:
+def trainable_suffix(
+    backbones: Sequence[Backbone], cut: Cut, trained: Weights | None = None
+) -> nn.Sequential:
     if not backbones or cut == "fc7":
         return nn.Sequential()
-    return split(backbones[0], cut)[1]
+    return split(backbones[0], cut, trained)[1]
 
 
 def _frozen_file(folder: Path, name: str, stores: Sequence[Path]) -> Path:

@@ -1,41 +1,34 @@
 """Every backbone as three stages, which end at conv5, fc6 and fc7."""
 
-import pickle
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
-from ida.errors import ModelError, SettingsError
+from ida.errors import SettingsError
+from ida.models import hugging_face
 from ida.models.backbones import CUTS, Backbone, BackboneSpec
 from ida.models.batch_norm import shorten_filters
 from ida.models.names import Cut
 from ida.models.preprocessing import Normalise
-
-TEXT_TOWER = "text_model."
-"""How the names of a text tower's tensors start."""
-
-Weights = dict[str, Tensor]
-Layers = tuple[Sequence[nn.Module], Sequence[nn.Module], Sequence[nn.Module]]
+from ida.models.weights import Layers, Weights, explaining_wrong_weights, read_weights
 
 
-def split(backbone: Backbone, cut: Cut) -> tuple[nn.Sequential, nn.Sequential]:
-    """The frozen prefix up to `cut` and the trainable suffix after it, as named stages."""
+def split(
+    backbone: Backbone, cut: Cut, trained: Weights | None = None
+) -> tuple[nn.Sequential, nn.Sequential]:
+    """The frozen prefix up to `cut` and the trainable suffix after it, as named stages.
+
+    `trained` are a transformers model's own weights for the suffix.
+    """
     spec = backbone.spec
-    try:
+    with explaining_wrong_weights(backbone):
         weights = read_weights(backbone.weights) if backbone.weights else None
-        first, second, third = _FAMILIES[spec.family](spec, weights)
-    except (RuntimeError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
-        reason = " ".join(str(error).split())[:200]
-        raise ModelError(
-            f"'{backbone.weights}' does not hold the weights of {spec.name} ({reason}). "
-            "Give that model's state dict, as .safetensors or .pth."
-        ) from error
+        if spec.family == "transformers":
+            first, second, third = hugging_face.layers(spec, weights, trained)
+        else:
+            first, second, third = _FAMILIES[spec.family](spec, weights)
     if not second and cut in ("conv5", "fc6"):
         raise SettingsError(f"{spec.name} has no known blocks to cut at {cut}. Use fc7 or pixels.")
     layers = [[Normalise(spec.preprocessing), *first], second, third]
@@ -45,15 +38,6 @@ def split(backbone: Backbone, cut: Cut) -> tuple[nn.Sequential, nn.Sequential]:
     # Only the last two blocks: a short run spoils the earlier ones if they move as freely.
     shorten_filters(suffix[-2:])
     return prefix.eval().requires_grad_(False), suffix.train()
-
-
-def read_weights(path: Path) -> Weights:
-    """All that reads images. A text tower would only make saved models four times as large."""
-    if path.suffix == ".safetensors":
-        weights = load_file(path)
-    else:
-        weights = torch.load(path, map_location="cpu", weights_only=True)
-    return {name: value for name, value in weights.items() if not name.startswith(TEXT_TOWER)}
 
 
 def _load(model: nn.Module, weights: Weights | None) -> None:
@@ -94,63 +78,8 @@ def _timm(spec: BackboneSpec, weights: Weights | None) -> Layers:
     return [*stem, *blocks[:-2]], [blocks[-2]], [blocks[-1], model.global_pool]
 
 
-class ClassToken(nn.Module):
-    def forward(self, tokens: Tensor) -> Tensor:
-        return tokens[:, 0]
-
-
-class Pooled(nn.Module):
-    """A transformers model of any other kind, read at its pooled output."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        pooled: Tensor = self.model(pixel_values=images).pooler_output
-        return pooled.flatten(1)
-
-
-def _only_class_token(_module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
-    return (inputs[0][:, :1],)
-
-
-def transformers_config(spec: BackboneSpec) -> Any:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers.AutoConfig.for_model(**spec.architecture)
-
-
-def pretrained(build: Any, config: Any, weights: Weights) -> Any:
-    model, report = build.from_pretrained(
-        None, config=config, state_dict=weights, dtype=torch.float32, output_loading_info=True
-    )
-    unused = ("pooler",) if config.model_type == "vit" else ()
-    if missing := sorted(k for k in report["missing_keys"] if not k.startswith(unused)):
-        raise RuntimeError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
-    return model
-
-
-def _transformers(spec: BackboneSpec, weights: Weights | None) -> Layers:
-    from transformers import MODEL_MAPPING
-
-    config = transformers_config(spec)
-    config = getattr(config, "vision_config", config)
-    build: Any = MODEL_MAPPING[type(config)]
-    model = build(config) if weights is None else pretrained(build, config, weights)
-    if config.model_type not in ("vit", "dinov2"):
-        return [Pooled(model)], [], []
-    *early, last_but_one, last = model.layers if config.model_type == "vit" else model.encoder.layer
-    # Only the class token is read, so the last MLP skips the patches.
-    last.mlp.register_forward_pre_hook(_only_class_token)
-    return [model.embeddings, *early], [last_but_one], [last, ClassToken(), model.layernorm]
-
-
 _FAMILIES: dict[str, Callable[[BackboneSpec, Weights | None], Layers]] = {
     "alexnet": _alexnet,
     "small-cnn": _small_cnn,
     "timm": _timm,
-    "transformers": _transformers,
 }

@@ -10,7 +10,8 @@ from safetensors import safe_open
 
 from ida.errors import ModelError
 from ida.models.backbones import Backbone, model_file
-from ida.models.stages import TEXT_TOWER, pretrained, transformers_config
+from ida.models.hugging_face import pretrained, transformers_config
+from ida.models.weights import TEXT_TOWER, explaining_wrong_weights
 
 _BATCH = 16
 
@@ -21,7 +22,7 @@ def has_text_tower(backbone: Backbone) -> bool:
         return False
     if weights.suffix != ".safetensors":
         return False
-    with safe_open(weights, "pt") as file:
+    with explaining_wrong_weights(backbone), safe_open(weights, "pt") as file:
         names = file.keys()
     return any(name.startswith(TEXT_TOWER) for name in names)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from PIL import Image, ImageOps
 
 from ida.analysis.embedding import DOMAIN_COLOURS, class_colour
-from ida.data.images import UnreadableImage, open_image
+from ida.data.images import UnreadableImage, open_for_display
 from ida.files import write_text
 
 MOST_IN_A_LEGEND = 31
@@ -36,7 +36,7 @@ def inline(picture: Image.Image | Path) -> str:
 def picture_of(file: str | Path, side: int, square: bool = False) -> str | None:
     """None for a file that has moved since it was read: that must not cost the page."""
     try:
-        image = open_image(file, at_least=side)
+        image = open_for_display(file, side)
     except UnreadableImage:
         return None
     if square:

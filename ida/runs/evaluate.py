@@ -16,7 +16,7 @@ from ida.data.domain import Domain
 from ida.data.target_labels import UNKNOWN
 from ida.errors import TrainingError
 from ida.models.model import Decisions, Model
-from ida.models.saved import read_card, save_model, short_digests
+from ida.models.saved import read_card, save_model, short_digests, store_backbones
 from ida.runs.record import Record
 from ida.runs.run import Run
 from ida.runs.train import finished
@@ -48,7 +48,8 @@ class Result:
         reference, threshold = reference_of(run, data, source, target)
         labelled = [sample.digest for sample in run.source.samples] + list(run.labels.classes)
         inherited = run.parent.trained_on or () if run.parent else ()
-        about = {"unknown_threshold": threshold, "source": run.source.name}
+        about: dict[str, object] = {"unknown_threshold": threshold, "source": run.source.name}
+        about["pixel_scale"] = run.pixel_scale
         model = replace(
             self.model,
             card=self.model.card.model_copy(update=about),
@@ -73,6 +74,7 @@ class Result:
     @contextmanager
     def shipped_folder(self) -> Iterator[Path]:
         """The shipped model as files, without its frozen backbone."""
+        store_backbones(self.run.backbones, self.model.card, self.run.workspace.backbones, True)
         with TemporaryDirectory() as scratch:
             save_model(self.shipped_model, Path(scratch) / "model", self.run.workspace.backbones)
             yield Path(scratch) / "model"

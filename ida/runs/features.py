@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.console import log
-from ida.data.cache import FeatureCache
+from ida.data.cache import SHARD_IMAGES, FeatureCache
 from ida.data.domain import Domain, Sample
-from ida.models.backbones import Backbone, find_backbones
+from ida.errors import SettingsError
+from ida.models.backbones import BackboneSpec, find_backbones
+from ida.models.engines import Precision, cpu_has, has_bfloat16
 from ida.models.extractor import Extractor, join
+from ida.models.int8 import has_int8
 from ida.runs.settings import RunSettings
 from ida.training.devices import explaining_out_of_memory, find_device, uses_bfloat16
 from ida.workspace import Workspace
@@ -20,43 +23,74 @@ from ida.workspace import Workspace
 _WORTH_A_HINT = 500
 
 
-def extractors(settings: RunSettings, backbones: Sequence[Backbone] = ()) -> list[Extractor]:
-    """For the backbones that the settings name, unless a saved model brings its own."""
-    device = find_device(settings.device)
-    bfloat16 = uses_bfloat16(settings.precision, device)
-    backbones = backbones or find_backbones(settings.backbone, settings.weights)
-    return [Extractor(backbone, settings.frozen_to, device, bfloat16) for backbone in backbones]
+def extractors(settings: RunSettings) -> list[Extractor]:
+    device, backbones = (
+        find_device(settings.device),
+        find_backbones(settings.backbone, settings.weights),
+    )
+    precisions = [_precision(settings, backbone.spec, device) for backbone in backbones]
+    if settings.precision == "int8" and "int8" not in precisions:
+        raise SettingsError(
+            "precision=int8 runs a wholly frozen SigLIP, such as siglip2, on a CPU. "
+            "Set precision=auto, or device=cpu with that backbone and no 'cut'."
+        )
+    pairs = zip(backbones, precisions, strict=True)
+    return [Extractor(backbone, settings.frozen_to, device, own) for backbone, own in pairs]
+
+
+def _precision(settings: RunSettings, spec: BackboneSpec, device: torch.device) -> Precision:
+    if device.type == "cpu" and settings.frozen_to == "fc7" and has_int8(spec):
+        # Its cost in accuracy is measured for siglip2 alone. With AMX, products are so cheap in
+        # bfloat16 that rotating and rounding would cost about what they save.
+        pays = spec.name == "siglip2" and not (has_bfloat16(device) and cpu_has("amx_bf16"))
+        if settings.precision == "int8" or (settings.precision == "auto" and pays):
+            return "int8"
+    return "bfloat16" if uses_bfloat16(settings.precision, device) else "float32"
 
 
 def cache_features(
-    samples: Sequence[Sample], parts: Sequence[Extractor], workspace: Workspace
+    samples: Sequence[Sample],
+    parts: Sequence[Extractor],
+    workspace: Workspace,
+    at_once: int = SHARD_IMAGES,
 ) -> int:
     """Compute what the cache lacks, and return how many images that was."""
-    computed = 0
-    for extractor in parts:
-        cache, spec = FeatureCache(workspace.features, extractor.key), extractor.backbone.spec
-        slow = spec.family == "transformers" and extractor.device.type == "cpu"
-        if slow and (count := len(cache.missing(samples))) > _WORTH_A_HINT:
-            log.info(
-                "%s reads %d images once. --backbone resnet18 is several times as fast, and "
-                "less accurate.",
-                *(spec.name, count),
-            )
-        with explaining_out_of_memory(extractor.device):
-            computed += cache.fill(samples, partial(_compute, extractor), f"{spec.name} features")
-    return computed
+    return sum(_fill(FeatureCache(workspace.features, e.key), samples, e, at_once) for e in parts)
+
+
+def _fill(
+    cache: FeatureCache,
+    samples: Sequence[Sample],
+    extractor: Extractor,
+    at_once: int = SHARD_IMAGES,
+) -> int:
+    spec, device = extractor.backbone.spec, extractor.device
+    if (
+        (count := len(cache.missing(samples))) > _WORTH_A_HINT
+        and spec.family == "transformers"
+        and device.type == "cpu"
+    ):
+        log.info(
+            "%s reads %d images once. --backbone resnet18 is several times as fast, and "
+            "less accurate.",
+            *(spec.name, count),
+        )
+    with explaining_out_of_memory(device):
+        return cache.fill(samples, partial(_compute, extractor), f"{spec.name} features", at_once)
 
 
 def _compute(extractor: Extractor, samples: Sequence[Sample]) -> Iterator[NDArray[Any]]:
-    for batch in extractor.batches([(sample.path, sample.tint) for sample in samples]):
+    for batch in extractor.batches([sample.picture for sample in samples]):
         yield batch.numpy()
 
 
 def outputs_of(domain: Domain, parts: Sequence[Extractor], workspace: Workspace) -> list[Tensor]:
     """Of each backbone."""
-    cache_features(domain.samples, parts, workspace)
-    caches = [FeatureCache(workspace.features, extractor.key) for extractor in parts]
-    return [torch.from_numpy(cache.read(domain.samples)) for cache in caches]
+    outputs = []
+    for extractor in parts:
+        _fill(cache := FeatureCache(workspace.features, extractor.key), domain.samples, extractor)
+        outputs.append(torch.from_numpy(cache.read(domain.samples)))
+    return outputs
 
 
 def inputs_of(domain: Domain, parts: Sequence[Extractor], workspace: Workspace) -> Tensor:

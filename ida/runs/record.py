@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from torch import Tensor
 from ida.analysis.verdict import Verdict
 from ida.errors import ModelError
 from ida.files import atomic, digest_of, write_json
+from ida.models.frozen_files import opens
 from ida.training.history import History
 
 RUN_FORMAT = 1
@@ -59,15 +61,23 @@ class RunFolder:
         return self.path / "checkpoint.pt"
 
     def record(self) -> Record | None:
-        """None unless the run is finished and its files are all there."""
-        needed = self.model / "network.safetensors", self.path / "probabilities.npy"
+        """None unless the run is trained and its model's files are whole."""
         try:
+            json.loads((self.model / "model.json").read_bytes())
             stored = json.loads((self.path / "record.json").read_text(encoding="utf-8"))
         except (FileNotFoundError, ValueError):
             return None
         if stored["format"] > RUN_FORMAT:
             raise ModelError(f"A newer release wrote the run '{self.path}'. Upgrade ida.")
-        return Record.model_validate(stored) if all(p.exists() for p in needed) else None
+        needed = {self.model / "network.safetensors", *self.model.glob("*.safetensors")}
+        return Record.model_validate(stored) if all(map(opens, needed)) else None
+
+    def has_probabilities(self) -> bool:
+        try:
+            np.load(self.path / "probabilities.npy", mmap_mode="r")
+        except (FileNotFoundError, ValueError, EOFError):
+            return False
+        return True
 
     def probabilities(self) -> NDArray[np.float32]:
         """On the target, whose rows are ordered by content digest."""
@@ -84,10 +94,11 @@ class RunFolder:
         return self.path / "notes" / f"{name}-{digest_of(about)[:16]}.json"
 
     def remember(self, name: str, about: object, measure: Callable[[], Any]) -> Any:
-        """The JSON value that `measure` gives, computed once."""
+        """The JSON value that `measure` gives, computed once, and again only if it is damaged."""
         path = self.note(name, about)
-        if not path.exists():
-            write_json(path, measure())
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(path.read_bytes())
+        write_json(path, measure())
         return json.loads(path.read_text(encoding="utf-8"))
 
 

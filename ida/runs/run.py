@@ -13,6 +13,7 @@ from torch import Tensor
 from ida.analysis.scores import SCORING_VERSION
 from ida.data.descriptions import read_descriptions
 from ida.data.domain import Domain
+from ida.data.pixel_scale import PixelScale
 from ida.data.target_labels import TargetLabels, refuse_class_named_unknown
 from ida.errors import SettingsError
 from ida.files import digest_of
@@ -21,7 +22,7 @@ from ida.methods.registry import find_method, method_version
 from ida.models.backbones import Backbone
 from ida.models.extractor import Extractor
 from ida.models.model import Model
-from ida.models.saved import load_model
+from ida.models.saved import load_model, read_card, store_backbones
 from ida.models.text import has_text_tower
 from ida.runs.class_names import phrases
 from ida.runs.features import extractors, inputs_of
@@ -66,7 +67,10 @@ class Run:
     def extractors(self) -> list[Extractor]:
         if self.target.vectors is not None:
             return []
-        return extractors(self.settings, self.parent.backbones if self.parent else ())
+        if self.parent:
+            # The engine too: the reference, which is the source, came from it.
+            return self.parent.extractors_on(find_device(self.settings.device))
+        return extractors(self.settings)
 
     @property
     def backbones(self) -> tuple[Backbone, ...]:
@@ -96,13 +100,15 @@ class Run:
         }
         pretrained = bool(self.backbones) and not settings.from_scratch
         bfloat16 = pretrained and uses_bfloat16(settings.precision, find_device(settings.device))
+        frozen = "+".join(dict.fromkeys(extractor.precision for extractor in self.extractors))
+        is_whole = settings.frozen_to == "fc7" and frozen
         vectors = self.source.vectors
         unusual = vectors is not None and Standardisation.of(torch.from_numpy(vectors)).is_unusual
         return {
             **settings.model_dump(mode="json", exclude=_NOT_IN_KEY | _ONLY_WHERE_SET),
             "backbone": settings.backbone if self.backbones else None,
             "cut": settings.frozen_to,
-            "precision": "bfloat16" if bfloat16 else "float32",
+            "precision": frozen if is_whole else "bfloat16" if bfloat16 else "float32",
             **self._additions,
             **({"standardised": True} if unusual else {}),
             **own,
@@ -116,6 +122,9 @@ class Run:
             additions["phrases"] = digest_of(self.phrases)
         if self.labels:
             additions["labels"] = digest_of(dict(self.labels.classes))
+        samples = (*self.source.samples, *self.target.samples)
+        if rescaled := sorted(s.cache_key for s in samples if s.cache_key != s.key):
+            additions["pixel_scales"] = digest_of(rescaled)
         if self.parent:
             additions["parent"] = self.parent.card.run_key
         if settings.unknown:
@@ -164,9 +173,21 @@ class Run:
         """The target's rows by content digest. Their order on disk would tell their classes."""
         return np.argsort([sample.key for sample in self.target.samples], kind="stable")
 
+    @property
+    def pixel_scale(self) -> PixelScale | None:
+        """The target's, as the model is for such images; for a kind that it lacks, the source's."""
+        earlier = self.parent.card.pixel_scale if self.parent else self.source.scale
+        if not (earlier and self.target.scale):
+            return self.target.scale or earlier
+        return PixelScale(
+            *(own or other for own, other in zip(self.target.scale, earlier, strict=True))
+        )
+
     def saved_model(self) -> Model:
-        device = find_device(self.settings.device)
-        return load_model(self.folder.model, device, [self.workspace.backbones])
+        """A stored backbone that is lost or damaged is first written again."""
+        device, store = find_device(self.settings.device), self.workspace.backbones
+        store_backbones(self.backbones, read_card(self.folder.model), store)
+        return load_model(self.folder.model, device, [store])
 
     def inputs(self, domain: Domain) -> Tensor:
         return inputs_of(domain, self.extractors, self.workspace)

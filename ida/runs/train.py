@@ -34,7 +34,8 @@ Argument = TypeVar("Argument")
 
 def finished(run: Run) -> Record | None:
     record = run.folder.record()
-    return record if record and record.scoring_version == SCORING_VERSION else None
+    is_scored = record and record.scoring_version == SCORING_VERSION
+    return record if is_scored and run.folder.has_probabilities() else None
 
 
 def train(run: Run, watch: Watch | None = None) -> Record:
@@ -97,6 +98,8 @@ def fit(
         bottleneck=network.bottleneck_kind,
         method=run.method,
         run_key=run.key,
+        precisions=tuple(extractor.precision for extractor in run.extractors),
+        pixel_scale=run.pixel_scale,
     )
     return Model(card, network, run.backbones), history, seconds
 

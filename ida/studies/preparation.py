@@ -1,13 +1,17 @@
 """The steps before training: download, validate, colour, cache features."""
 
 from itertools import chain
+from typing import NamedTuple
 
 from ida.console import log
+from ida.data.cache import FeatureCache
 from ida.data.checks import of_source_classes, validate
 from ida.data.colored import check_colored, write_colored
-from ida.data.domain import Domain
+from ida.data.domain import Domain, Sample
 from ida.runs.features import cache_features, extractors
+from ida.runs.settings import RunSettings
 from ida.studies.plan import Plan
+from ida.workspace import Workspace
 
 
 def download(plan: Plan) -> dict[str, str]:
@@ -51,11 +55,36 @@ def colour(plan: Plan) -> dict[str, str]:
     return folders
 
 
+class Extraction(NamedTuple):
+    """Images for the cache. Processes that run the same one share its work."""
+
+    samples: list[Sample]
+    settings: RunSettings
+    workspace: Workspace
+    at_once: int = 64
+    """Few enough that the workers end together."""
+
+    def fill(self) -> int:
+        return cache_features(self.samples, extractors(self.settings), self.workspace, self.at_once)
+
+
+def missing_features(plan: Plan) -> Extraction:
+    samples, root = _images(plan), plan.workspace.features
+    caches = [FeatureCache(root, recipe) for recipe in feature_recipes(plan)]
+    missing = dict.fromkeys(sample for cache in caches for sample in cache.missing(samples))
+    return Extraction(list(missing), plan.settings, plan.workspace)
+
+
 def fill_feature_cache(plan: Plan) -> int:
     """Return how many images went through a backbone."""
-    samples = {sample.key: sample for domain in _image_domains(plan) for sample in domain.samples}
-    parts = extractors(plan.settings) if samples else []
-    return cache_features(list(samples.values()), parts, plan.workspace)
+    samples = _images(plan)
+    return cache_features(samples, extractors(plan.settings) if samples else [], plan.workspace)
+
+
+def _images(plan: Plan) -> list[Sample]:
+    return list(
+        {s.cache_key: s for domain in _image_domains(plan) for s in domain.samples}.values()
+    )
 
 
 def feature_recipes(plan: Plan) -> list[str]:
@@ -71,8 +100,12 @@ def _image_domains(plan: Plan) -> list[Domain]:
     return [domain for domain in dict.fromkeys(domains) if domain.vectors is None]
 
 
-def prepare(plan: Plan) -> None:
+def prepare_domains(plan: Plan) -> None:
     download(plan)
     validate_data(plan)
     colour(plan)
+
+
+def prepare(plan: Plan) -> None:
+    prepare_domains(plan)
     fill_feature_cache(plan)

@@ -6,12 +6,14 @@ from statistics import mean, stdev
 from typing import NamedTuple
 
 from ida.analysis.scores import SELECTION_SCORE
+from ida.console import log
 from ida.data.real_shifts import SET_OF_DOMAIN
 from ida.data.spreadsheet import write_csv
 from ida.files import write_json
 from ida.studies.analyses import analyse
 from ida.studies.plan import Plan, PlannedRun
 from ida.studies.workers import Executor, in_pool, pending, worker_count
+from ida.training.devices import find_device
 
 
 class Row(NamedTuple):
@@ -29,6 +31,8 @@ def train_all(plan: Plan) -> int:
     todo = pending(plan.runs, analyses=False)
     first = {planned.entry.key: planned for planned in reversed(todo)}
     todo = [planned for planned in todo if first[planned.entry.key] is planned]
+    if todo:
+        log.info("Device: %s.", find_device(plan.settings.device))
     _for_each(_train, todo, worker_count(plan), "Runs")
     return len(todo)
 

@@ -19,7 +19,7 @@ from ida.console import log, progress_bar
 from ida.errors import IdaError, TrainingError
 from ida.studies.analyses import is_analysed
 from ida.studies.plan import Plan, PlannedRun
-from ida.training.devices import find_device
+from ida.training.devices import find_device, on_gpu
 
 T = TypeVar("T")
 Ended = tuple[PlannedRun, Callable[[], T]]
@@ -79,16 +79,14 @@ def worker_count(plan: Plan, runs_per_gpu: int = 4) -> int:
     return min(cores(), _MOST_WORKERS) if light and device.type == "cpu" else 1
 
 
-def share_machine(index: int, workers: int) -> None:
-    """Give this process, one of `workers`, an even share of the cores and of the GPUs."""
+def share_cores(workers: int) -> None:
+    """Give this process, one of `workers`, an even share."""
     from threadpoolctl import threadpool_limits
 
     threads = max(1, cores() // workers)
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
     threadpool_limits(threads)
     torch.set_num_threads(threads)
-    if torch.cuda.is_available():
-        torch.cuda.set_device(index % torch.cuda.device_count())
 
 
 def in_this_process(
@@ -126,7 +124,8 @@ def worker_pool(workers: int) -> ProcessPoolExecutor:
 def _start_worker(started: Any, workers: int) -> None:
     log.setLevel("ERROR")  # the parent has already given each notice once
     with started.get_lock():
-        share_machine(started.value, workers)
+        share_cores(workers)
+        on_gpu(started.value).__enter__()  # for good, as this process does nothing else
         started.value += 1
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -12,7 +12,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ida.files import digest_of, link_folder, write_json
-from ida.tracking.store import LoggedRun, client, experiment_id, find_run, moved_uri
+from ida.tracking.store import LoggedRun, client, every_page, experiment_id, find_run, moved_uri
 from ida.workspace import Workspace
 
 _TAG, _LOCKS = "receipt", "receipts"  # released stores use these names
@@ -143,9 +143,13 @@ def close_abandoned(workspace: Workspace) -> None:
     for marker in _markers(workspace).glob("[!.]*.json"):
         lock = FileLock(workspace.mlruns / _LOCKS / f"{marker.stem}.lock", blocking=False)
         with suppress(Timeout, FileNotFoundError), lock:
-            experiment, store = json.loads(marker.read_bytes())["experiment"], client(workspace)
+            store = client(workspace)
+            try:
+                experiments = [json.loads(marker.read_bytes())["experiment"]]
+            except ValueError:
+                experiments = [e.experiment_id for e in every_page(store.search_experiments)]
             left = f"tags.{_TAG} = '{marker.stem}' AND attributes.status = 'RUNNING'"
-            for run in store.search_runs([experiment], left):
+            for run in store.search_runs(experiments, left):
                 store.set_tag(run.info.run_id, "error", "Its process died. Start it again.")
                 store.set_terminated(run.info.run_id, "KILLED")
             marker.unlink()

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from ida.data.inputs import read_domain
 from ida.errors import ModelError, SettingsError
+from ida.models.saved import verify_bundle
 from ida.tracking.promotion_checks import check_set_checks, label_free_checks
 from ida.tracking.registry import (
     CANDIDATE,
@@ -58,6 +59,7 @@ def promote(
                 f"'{name}' has no candidate to promote. Register one with `ida adapt --register` "
                 "or the flow ida/train."
             )
+        verify_bundle(version_folder(candidate, workspace))
         if check_set is None:
             checks = label_free_checks(candidate, champion, workspace)
         else:
@@ -98,7 +100,7 @@ def roll_back(name: str, workspace: Workspace, note: str = "") -> Decision:
         for number in reversed(earlier):
             held = unless_missing(store.get_model_version, name, str(number))
             if held and str(number) != str(model.aliases.get(CHAMPION)):
-                version_folder(held, workspace)
+                verify_bundle(version_folder(held, workspace))
                 why = [f"version {number} was the champion before"]
                 decision = _record(store, model, "rolled back", number, why, note)
                 store.set_registered_model_alias(name, CHAMPION, str(number))

@@ -15,10 +15,10 @@ from filelock import BaseFileLock, FileLock
 from ida.errors import ModelError, unknown_name
 from ida.files import atomic, digest_of, write_json
 from ida.models.saved import short_digests
+from ida.tracking.database import database
 from ida.tracking.entries import Entry
-from ida.tracking.relocation import database
 from ida.tracking.serving import MODEL_FOLDER, VERSION_FOLDER, write_servable, write_version
-from ida.tracking.store import client, moved_uri, tracking_uri, unless_missing
+from ida.tracking.store import client, every_page, moved_uri, tracking_uri, unless_missing
 from ida.workspace import Workspace
 
 CANDIDATE, CHAMPION = "candidate", "champion"
@@ -80,7 +80,7 @@ def registered_models(workspace: Workspace) -> list[Any]:
     """Looking makes no database."""
     if not moved_uri(workspace) and not database(workspace).exists():
         return []
-    return list(client(workspace).search_registered_models(max_results=1000))
+    return list(every_page(client(workspace).search_registered_models))
 
 
 def latest_version(name: str, workspace: Workspace, alias: str | None = None) -> Any:
@@ -127,7 +127,8 @@ def find_version(uri: str, workspace: Workspace) -> Any:
         raise ModelError(f"'{name}' has no champion yet. Run `ida promote {name}` first.")
     if alias and alias not in model.aliases:
         raise ModelError(unknown_name(f"alias of {name}", alias, model.aliases))
-    numbers = sorted(int(v.version) for v in store.search_model_versions(f'name = "{name}"'))
+    versions = every_page(store.search_model_versions, f'name = "{name}"')
+    numbers = sorted(int(version.version) for version in versions)
     number = model.aliases[alias] if alias else number.replace("latest", str(max([0, *numbers])))
     if int(number) not in numbers:
         listed = ", ".join(map(str, numbers)) or "none"
@@ -146,7 +147,14 @@ def version_folder(version: Any, workspace: Workspace) -> Path:
 
 def seen_by(version: Any, workspace: Workspace) -> set[str]:
     """The shortened digests of the source and target images that a version trained on."""
-    return set(json.loads((_servable(version, workspace) / _SEEN).read_bytes())["digests"])
+    file = _servable(version, workspace) / _SEEN
+    try:
+        return set(json.loads(file.read_bytes())["digests"])
+    except ValueError as error:
+        raise ModelError(
+            f"'{file}' is damaged. Restore it, or delete version {version.version} of "
+            f"'{version.name}' in MLflow and register its run again."
+        ) from error
 
 
 def _servable(version: Any, workspace: Workspace) -> Path:

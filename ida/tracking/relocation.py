@@ -1,11 +1,10 @@
 """MLflow stores where artifacts lie as absolute paths. These follow a project that has moved."""
 
 import json
-import sqlite3
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import suppress
 
 from ida.files import write_json
+from ida.tracking.database import connected, database
 from ida.workspace import Workspace
 
 _COLUMNS = (
@@ -17,20 +16,16 @@ _COLUMNS = (
 )
 
 
-def database(workspace: Workspace) -> Path:
-    return workspace.mlruns / "mlflow.db"
-
-
 def follow_move(workspace: Workspace) -> None:
     """Costs one small read where nothing has moved, and imports no MLflow."""
     note, here, before = workspace.mlruns / "location.json", workspace.mlruns.resolve(), None
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, ValueError):
         before = json.loads(note.read_bytes())
     now = {"format": 1, "uri": f"{here.as_uri()}/", "path": f"{here.as_posix()}/"}
     if before == now or not database(workspace).exists():
         return
     if before:
-        with closing(sqlite3.connect(database(workspace), timeout=60)) as connection, connection:
+        with connected(workspace) as connection:
             for table, column in _COLUMNS:
                 connection.executemany(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

@@ -23,6 +23,7 @@ from ida.errors import DataError, IdaError
 from ida.files import write_json
 from ida.models.model import Card, Inputs, Model
 from ida.models.saved import bundle_model, load_model, read_card
+from ida.training.devices import find_device
 
 MODEL_FOLDER = "data/model"
 """Where the saved model lies inside the MLflow model."""
@@ -31,6 +32,8 @@ VERSION_FOLDER = "version"
 
 _VERSION_FILE = f"{VERSION_FOLDER}/version.json"
 _SKIP, _UNKNOWN = "skip_unreadable", "unknown"
+_NEEDED = """imagecodecs mlflow numpy onnx onnxruntime pandas pillow pydantic safetensors tifffile
+    timm torch torchvision tqdm transformers"""
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
 
 
@@ -83,8 +86,7 @@ def _signature(card: Card) -> Any:
 
 
 def _requirements() -> list[str]:
-    names = "mlflow numpy pandas pillow pydantic safetensors timm torch torchvision tqdm"
-    versions = {name: metadata.version(name) for name in [*names.split(), "transformers"]}
+    versions = {name: metadata.version(name) for name in _NEEDED.split()}
     return [f"{name}=={version.partition('+')[0]}" for name, version in versions.items()]
 
 
@@ -194,7 +196,9 @@ def _load_pyfunc(data_path: str) -> Served:
     folder = Path(data_path)
     note = folder.absolute().parents[1] / _VERSION_FILE
     address = json.loads(note.read_bytes())["address"] if note.exists() else None
-    served = Served(load_model(folder, "cuda" if torch.cuda.is_available() else "cpu"), address)
+    served = Served(
+        load_model(folder, find_device("auto") if torch.cuda.is_available() else "cpu"), address
+    )
     served.warm_up()
     _refuse_deep_json()
     return served

@@ -2,22 +2,24 @@
 
 import logging
 import os
-import sqlite3
+import shlex
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from filelock import FileLock
 
 from ida.console import turn_telemetry_off
 from ida.errors import SettingsError
 from ida.files import atomic
-from ida.tracking.relocation import database, follow_move
+from ida.tracking.database import SQLITE, address_of, connected, database
+from ida.tracking.relocation import follow_move
 from ida.workspace import Workspace
 
-_SQLITE = "sqlite:///"
 _LATEST_RUN = """SELECT run_uuid, experiment_id, status FROM tags JOIN runs USING (run_uuid)
     WHERE key = ? AND value = ? AND lifecycle_stage = 'active' ORDER BY start_time DESC"""
 
@@ -33,14 +35,14 @@ class LoggedRun(NamedTuple):
 def moved_uri(workspace: Workspace) -> str | None:
     """MLFLOW_TRACKING_URI, unless it is only another name for the project's own database."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or None
-    if uri and uri.startswith(_SQLITE):
-        file = Path(uri.removeprefix(_SQLITE))
+    if uri and uri.startswith(SQLITE):
+        file = Path(unquote(uri.removeprefix(SQLITE)))
         return None if file.resolve() == database(workspace).resolve() else uri
     return uri
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    return moved_uri(workspace) or _SQLITE + database(workspace).absolute().as_posix()
+    return moved_uri(workspace) or address_of(database(workspace))
 
 
 def is_served(workspace: Workspace) -> bool:
@@ -64,6 +66,9 @@ def _prepare_database(workspace: Workspace) -> None:
             if not database(workspace).exists():
                 with atomic(database(workspace)) as draft:
                     draft.write_bytes(_empty_database())
+    # MLflow would try a damaged file again and again, for minutes.
+    with connected(workspace) as connection:
+        connection.execute("SELECT * FROM alembic_version")
     follow_move(workspace)
     with suppress(OSError):  # a bare `mlflow ui` looks for ./mlflow.db
         (workspace.root / "mlflow.db").symlink_to("mlruns/mlflow.db")
@@ -73,7 +78,7 @@ def _prepare_database(workspace: Workspace) -> None:
 def _empty_database() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "mlflow.db"
-        _open(_SQLITE + path.as_posix())
+        _open(address_of(path))
         return path.read_bytes()
 
 
@@ -85,6 +90,13 @@ def _client(workspace: Workspace, uri: str) -> Any:
         with FileLock(workspace.mlruns / ".lock"):
             return _open(uri)
     except mlflow.MlflowException as error:
+        if "out-of-date database schema" in error.message:
+            place = "$MLFLOW_TRACKING_URI" if moved_uri(workspace) else shlex.quote(uri)
+            raise SettingsError(
+                f"Another release of MLflow than {mlflow.__version__} wrote the tracking database. "
+                f"If that was an older one, back the database up and run: mlflow db upgrade {place}"
+                "\nIf it was a newer one, upgrade MLflow."
+            ) from error
         if not moved_uri(workspace):
             raise
         raise SettingsError(
@@ -123,13 +135,19 @@ def find_run(workspace: Workspace, experiment: str, tag: str, value: str) -> Log
         follow_move(workspace)
         # MLflow takes 3 s to import and 32 ms a search, against 4 ms for these queries, and a
         # finished study asks for each of its hundreds of runs.
-        with closing(sqlite3.connect(database(workspace), timeout=60)) as connection:
+        with connected(workspace) as connection:
             for run_id, number, status in connection.execute(_LATEST_RUN, [tag, value]).fetchall():
                 query = "SELECT key, value FROM {} WHERE run_uuid = ?".format
                 metrics = dict(connection.execute(query("latest_metrics"), [run_id]))
                 tags = dict(connection.execute(query("tags"), [run_id]))
                 return LoggedRun(run_id, str(number), status, metrics, tags)
     return None
+
+
+def every_page(search: Any, *arguments: object) -> Iterator[Any]:
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
 
 
 def unless_missing(get: Any, *arguments: object) -> Any:

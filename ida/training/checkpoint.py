@@ -29,8 +29,8 @@ def save_checkpoint(
     }
     if device.type != "cpu":
         state["random"][device.type] = torch.get_device_module(device).get_rng_state(device)  # type: ignore[index]
-    with atomic(path) as draft:
-        torch.save(state, draft)
+    with atomic(path) as draft, draft.open("wb") as file:
+        torch.save(state, file)
 
 
 def load_checkpoint(
@@ -46,6 +46,9 @@ def load_checkpoint(
         return History()
     if state["format"] > CHECKPOINT_FORMAT:
         raise TrainingError(f"A newer release wrote '{path}'. Upgrade ida, or delete the file.")
+    if state["method"].keys() != method.state_dict().keys():
+        log.warning("An upgrade has renamed the layers in '%s'; the run starts again.", path)
+        return History()
     method.load_state_dict(state["method"])
     optimisers.load_state_dict(state["optimisers"])
     torch.set_rng_state(state["random"]["cpu"])

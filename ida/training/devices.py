@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ida.console import log
 from ida.errors import SettingsError, TrainingError, unknown_name
+from ida.models.engines import cpu_has, has_bfloat16
 
 
 def find_device(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if name == "auto":
-        return torch.device(next((kind for kind, there in available.items() if there), "cpu"))
+        usable = (kind for kind, there in available.items() if there and not _is_unusable(kind))
+        return torch.device(next(usable, "cpu"))
     if not re.fullmatch(r"cpu|mps|cuda(:\d{1,2})?", name):
         raise SettingsError(unknown_name("device", name, ["auto", "cpu", "mps", "cuda", "cuda:N"]))
     device = torch.device(name)
@@ -22,19 +26,27 @@ def find_device(name: str) -> torch.device:
         device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     ):
         raise SettingsError(f"This machine has no device '{name}'. Set device=auto or device=cpu.")
+    if device.type != "cpu" and _is_unusable(name):
+        raise SettingsError(f"The device '{name}' cannot be used. Set device=auto or device=cpu.")
     return device
 
 
-def _cpu_has(feature: str) -> bool:
-    return torch.cpu.get_capabilities().get(feature, False)
+@cache
+def _is_unusable(name: str) -> bool:
+    """A GPU counts as available also where this build of torch has no kernels for it."""
+    try:
+        (torch.ones(2, device=name) + 1).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        log.warning(
+            "torch %s cannot run on '%s' (%s). To use it, install a build that supports it.",
+            *(torch.__version__, name, str(error).strip().partition("\n")[0]),
+        )
+        return True
+    return False
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    if precision != "auto":
-        return precision == "bfloat16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and _cpu_has("avx512_bf16")
+    return has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
 
 
 def resident(values: Tensor, device: torch.device) -> Tensor:
@@ -63,7 +75,7 @@ def fast_products() -> Iterator[None]:
     """
     products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = products.fp32_precision
-    if _cpu_has("avx512_bf16") and not _cpu_has("amx_tile"):
+    if cpu_has("avx512_bf16") and not cpu_has("amx_tile"):
         products.fp32_precision = "bf16"
     try:
         yield
@@ -75,6 +87,13 @@ def _index(device: torch.device) -> int:
     if device.index is None and device.type == "cuda":
         return torch.cuda.current_device()
     return device.index or 0
+
+
+def on_gpu(number: int) -> AbstractContextManager[object]:
+    """Let `cuda` mean that GPU, counted round, and then what it meant before."""
+    if not torch.cuda.is_available():
+        return nullcontext()
+    return torch.cuda.device(number % torch.cuda.device_count())
 
 
 @contextmanager
@@ -90,7 +109,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 def explaining_out_of_memory(device: torch.device) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except (RuntimeError, MemoryError) as error:
+        # MPS and the CPU raise a plain RuntimeError.
+        by_text = re.search("out of memory|can't allocate memory", str(error))
+        if not (by_text or isinstance(error, torch.OutOfMemoryError | MemoryError)):
+            raise
         raise TrainingError(
             f"The device '{device}' ran out of memory. Lower batch_size, run fewer workers, "
             "or freeze more of the backbone with cut=fc6 or cut=fc7."

@@ -26,8 +26,9 @@ class TrainingSettings(Strict):
     """SGD's weight decay."""
     augment: bool = True
     """Random crops and flips, where the network reads pixels."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of a pretrained backbone's arithmetic; auto takes bfloat16 where the hardware has it."""
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    """Of a pretrained backbone's arithmetic; auto takes int8 for a frozen siglip2 on a CPU, and
+    otherwise bfloat16 where the hardware has it."""
     compile: bool = False
     """Run the step through torch.compile, with CUDA graphs on a GPU."""
     checkpoint_seconds: NonNegativeFloat = 30

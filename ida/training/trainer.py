@@ -13,6 +13,7 @@ from torch import Tensor
 from ida.console import progress_bar
 from ida.methods.base import Batch, Method, TrainingSet
 from ida.models.batch_norm import keep_statistics
+from ida.models.engines import memory_format
 from ida.training.batches import batches
 from ida.training.checkpoint import load_checkpoint, save_checkpoint
 from ida.training.devices import (
@@ -63,7 +64,7 @@ class Trainer:
                 target=resident(data.target, device),
             )
             method.to(device).prepare(self.data)
-            method.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+            method.to(device, memory_format=memory_format(device)).train()  # type: ignore[call-overload]
             if data.pretrained:
                 keep_statistics(method.pretrained())
             self.optimisers = Optimisers(method, settings, data.pretrained)

@@ -1,6 +1,10 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
+from ida.data import cache as cache_module
 from ida.data.cache import FeatureCache
 from ida.data.domain import Sample
 
@@ -51,3 +55,48 @@ def test_a_damaged_shard_is_computed_again(tmp_path):
     shard.write_bytes(shard.read_bytes()[:-9])
     assert cache.fill(samples(1, 2), Backbone(), "") == 2
     assert cache.read(samples(2)).tolist() == [[2, 0]]
+
+
+def test_a_fill_reads_no_shard_more_often_as_the_cache_grows(tmp_path, monkeypatch):
+    opened, rows = [], cache_module._cached_rows
+    monkeypatch.setattr(cache_module, "_cached_rows", lambda s: opened.append(s) or rows(s))
+    FeatureCache(tmp_path, "recipe").fill(samples(*range(40)), Backbone(), "", at_once=1)
+    assert len(opened) <= 2 * 40
+
+
+def test_two_fills_compute_side_by_side_and_repeat_nothing(tmp_path):
+    both_inside, seen = threading.Barrier(2, timeout=60), []
+
+    def fill(wanted):
+        def compute(shard):
+            if not backbone.seen:
+                both_inside.wait()
+            return backbone(shard)
+
+        backbone, cache = Backbone(), FeatureCache(tmp_path, "recipe")
+        cache.fill(wanted, compute, "", at_once=8)
+        seen.extend(backbone.seen)
+        return cache.read(wanted)[:, 0].tolist()
+
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(fill, [samples(*range(50)), samples(*range(3, 60))]))
+    assert found == [list(range(50)), list(range(3, 60))]
+    assert len(seen) == len(set(seen)) == 60
+
+
+def test_the_claim_of_a_process_that_failed_falls_to_the_other(tmp_path):
+    claimed, other_is_done = threading.Event(), threading.Event()
+
+    def failing(_shard):
+        claimed.set()
+        other_is_done.wait(60)
+        raise MemoryError
+
+    def compute(shard):
+        other_is_done.set()
+        return Backbone()(shard)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(FeatureCache(tmp_path, "recipe").fill, samples(1, 2), failing, "")
+        claimed.wait(60)
+        assert FeatureCache(tmp_path, "recipe").fill(samples(1, 2, 3), compute, "") == 3

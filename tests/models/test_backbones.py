@@ -103,7 +103,8 @@ def test_the_cache_key_follows_weights_cut_precision_and_preprocessing(tmp_path)
     extractors = [
         Extractor(first, "fc7"),
         Extractor(first, "fc6"),
-        Extractor(first, "fc7", bfloat16=True),
+        Extractor(first, "fc7", precision="bfloat16"),
+        Extractor(first, "fc7", precision="int8"),
         Extractor(backbone("b.safetensors", 2.0), "fc7"),
         Extractor(type(first)(cropped, first.weights), "fc7"),
     ]

@@ -118,3 +118,14 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     with pytest.raises(ModelError, match="differ from the model's"):
         export_onnx(model_of((), "fc7", 8), tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_opset_is_pinned_and_a_model_past_the_limit_is_refused(tmp_path, monkeypatch):
+    import onnx
+
+    model = model_of((), "fc7", 8)
+    export_onnx(model, tmp_path / "m.onnx")
+    assert {o.domain: o.version for o in onnx.load(tmp_path / "m.onnx").opset_import}[""] == 20
+    monkeypatch.setattr(onnx_export, "_MOST_BYTES", 8 * 256 * 4)
+    with pytest.raises(ModelError, match="one ONNX file holds 2 GB"):
+        export_onnx(model, tmp_path / "large.onnx")

@@ -30,7 +30,7 @@ def test_a_model_of_format_1_still_opens():
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("model.json", json.dumps({"format": 2}), "Upgrade ida"),
+        ("model.json", json.dumps({"format": 3}), "Upgrade ida"),
         ("model.json", "{", "model.json' is damaged"),
         ("network.safetensors", "cut", "missing or damaged"),
     ],

@@ -18,7 +18,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import requests
+from urllib3 import Retry
 
+from ida.data.domain import Domain
 from ida.studies import results
 from ida.studies.plan import plan_study
 from ida.tracking.store import client
@@ -171,8 +173,13 @@ def up(new_project):
     ports = {"PREFECT_PORT": str(prefect), "MLFLOW_PORT": str(mlflow)}
     api = f"http://127.0.0.1:{prefect}/api"
 
+    # The server answers 503 while its SQLite file is locked, and Prefect's own client asks again.
+    session = requests.Session()
+    again = Retry(8, status_forcelist=[503], allowed_methods=None, backoff_factor=0.2, read=0)
+    session.mount("http://", requests.adapters.HTTPAdapter(max_retries=again))
+
     def post(path, **body):
-        response = requests.post(f"{api}/{path}", json=body, timeout=120)
+        response = session.post(f"{api}/{path}", json=body, timeout=120)
         response.raise_for_status()
         return response.json()
 
@@ -180,7 +187,7 @@ def up(new_project):
         return post("flow_runs/filter", flow_runs={"id": {"any_": [run_id]}})[0]
 
     def launch(name, /, **parameters):
-        deployment = requests.get(f"{api}/deployments/name/ida/{name}", timeout=120).json()
+        deployment = session.get(f"{api}/deployments/name/ida/{name}", timeout=120).json()
         return post(f"deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
 
     def ending(run_id):
@@ -432,6 +439,30 @@ def test_a_cluster_loses_a_worker_and_logs_to_a_server(up, new_project, unbroken
     assert not (root / "mlruns/mlflow.db").exists()
     runs = runs_in(client(Workspace()), "remote")
     assert [run.info.status for run in runs] == ["FINISHED"] * 5  # four, and the candidate
+
+
+def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_siglip, monkeypatch):
+    from prefect import flow
+
+    from ida.runs.features import extractors, inputs_of
+    from ida.studies.preparation import missing_features
+    from pipelines.cluster import Cluster
+
+    monkeypatch.chdir(root := new_project())
+    plan = plan_study(overrides={"backbone": "siglip2", "weights": str(tiny_siglip)})
+    job = missing_features(plan)._replace(at_once=1)
+    assert len(job.samples) == 90
+
+    @flow(name="ida")
+    def spread():
+        with ExitStack() as lifetime:
+            return Cluster(2, None, lifetime).extract(job)
+
+    counts = spread()
+    assert len(counts) == 2 and sum(counts) == 90 and not missing_features(plan).samples
+    images, parts = Domain("all", tuple(job.samples)), extractors(plan.settings)
+    by_one = inputs_of(images, parts, Workspace(root / "alone"))
+    assert inputs_of(images, parts, plan.workspace).equal(by_one)
     model = load_model(model_folder("models:/studio-to-phone@candidate", Workspace()))
     assert model.classes == ("flat", "upright")
 

@@ -11,6 +11,7 @@ from torch import nn
 from ida.errors import SettingsError, TrainingError
 from ida.methods import Method, MethodSettings, TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
+from ida.models.engines import memory_format
 from ida.models.network import Network
 from ida.training.batches import shuffled_rows
 from ida.training.devices import (
@@ -128,6 +129,7 @@ def test_fast_products_keep_float32_accuracy_and_the_callers_setting():
 def test_the_processor_decides_precision_and_kernel(monkeypatch, features, bfloat16, one_dnn):
     capabilities = dict.fromkeys(features.split(), True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
     assert uses_bfloat16("auto", CPU) == bfloat16
     with fast_products():
         assert (torch.backends.mkldnn.matmul.fp32_precision == "bf16") == one_dnn
@@ -142,3 +144,29 @@ def test_a_device_that_is_not_there_is_refused(name, message):
 def test_running_out_of_memory_names_the_fixes():
     with pytest.raises(TrainingError, match="Lower batch_size"), explaining_out_of_memory(CPU):
         raise torch.OutOfMemoryError
+
+
+def test_a_gpu_that_this_torch_cannot_run_is_passed_over(monkeypatch):
+    if torch.cuda.is_available() or torch.backends.mps.is_available():
+        pytest.skip("this needs a GPU that does not work")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert find_device("auto") == CPU
+    with pytest.raises(SettingsError, match="cannot be used"):
+        find_device("cuda")
+
+
+def test_running_out_of_memory_is_known_by_its_text_too():
+    with pytest.raises(TrainingError, match="ran out of memory"), explaining_out_of_memory(CPU):
+        torch.empty(2**50)
+    with pytest.raises(TrainingError, match="ran out of memory"), explaining_out_of_memory(CPU):
+        raise RuntimeError("MPS backend out of memory (MPS allocated: 9.02 GB)")
+    with pytest.raises(RuntimeError, match="shape"), explaining_out_of_memory(CPU):
+        torch.ones(2).view(3)
+
+
+@pytest.mark.parametrize(("version", "is_last"), [("2.13.0", False), ("2.14.0", True)])
+def test_mps_gets_channels_last_only_where_it_is_right(version, is_last, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    assert (memory_format(torch.device("mps")) == torch.channels_last) == is_last
+    assert memory_format(CPU) == torch.channels_last

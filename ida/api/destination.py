@@ -1,0 +1,67 @@
+"""A folder that a command writes a model to: what it may replace, and how it does so whole."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from ida.errors import DataError
+
+_DRAFT, _REPLACING = ".ida-draft", ".ida-replacing"
+_MODEL_FILE = re.compile(
+    r"(model|trained-on)\.json|(network|encoder|reference|[0-9a-f]{64})\.safetensors|\.DS_Store"
+)
+
+
+def claim(folder: Path, outputs: Sequence[str], command: str) -> Path:
+    """Other files in the folder stay. Only the command's earlier outputs are replaced."""
+    model = folder / "model"
+    # The second is what an interrupted run of release 0.1.0 leaves.
+    interrupted = (folder / _REPLACING).exists() or any(folder.glob(".model.????????.old"))
+    if interrupted or (model / "network.safetensors").exists():
+        in_the_way = [p for p in model.glob("*") if not _MODEL_FILE.fullmatch(p.name)]
+    else:
+        in_the_way = [folder / name for name in outputs if (folder / name).exists()]
+    if in_the_way:
+        raise DataError(
+            f"'{in_the_way[0]}' would be replaced, and `{command}` did not write it. "
+            "Move it, or name another folder for the results."
+        )
+    return writable(folder)
+
+
+def writable(folder: Path) -> Path:
+    if folder.exists() and not folder.is_dir():
+        raise DataError(f"'{folder}' is a file. Name a folder for the results.")
+    existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise DataError(f"'{existing}' cannot be written to. Name another folder for the results.")
+    return folder
+
+
+@contextmanager
+def replacing(folder: Path, locks: Path) -> Iterator[Path]:
+    """Yield an empty folder, whose content then takes the place of the same names in `folder`.
+
+    The old outputs stay until all the new are written, and are gone before the first one arrives.
+    """
+    draft, old = folder / _DRAFT, folder / _REPLACING
+    with FileLock(locks / ".outputs.lock"):
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+            old.mkdir(exist_ok=True)
+            names = sorted(os.listdir(draft))
+            for name in (name for name in names if os.path.lexists(folder / name)):
+                shutil.rmtree(old / name, ignore_errors=True)
+                (folder / name).replace(old / name)
+            for name in names:
+                (draft / name).replace(folder / name)
+            shutil.rmtree(old)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
