@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -439,6 +439,8 @@ def test_a_cluster_loses_a_worker_and_logs_to_a_server(up, new_project, unbroken
     assert not (root / "mlruns/mlflow.db").exists()
     runs = runs_in(client(Workspace()), "remote")
     assert [run.info.status for run in runs] == ["FINISHED"] * 5  # four, and the candidate
+    model = load_model(model_folder("models:/studio-to-phone@candidate", Workspace()))
+    assert model.classes == ("flat", "upright")
 
 
 def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_siglip, monkeypatch):
@@ -463,8 +465,6 @@ def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_sig
     images, parts = Domain("all", tuple(job.samples)), extractors(plan.settings)
     by_one = inputs_of(images, parts, Workspace(root / "alone"))
     assert inputs_of(images, parts, plan.workspace).equal(by_one)
-    model = load_model(model_folder("models:/studio-to-phone@candidate", Workspace()))
-    assert model.classes == ("flat", "upright")
 
 
 def test_two_studies_at_once_share_their_work(new_project, unbroken):
