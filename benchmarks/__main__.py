@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import features, gpu, scale, steps, studies
+from benchmarks import commands, features, gpu, scale, steps, studies
 from benchmarks.timing import Case
 from ida.console import as_command
 from ida.data.spreadsheet import write_csv
@@ -10,15 +10,19 @@ from ida.errors import SettingsError, unknown_name
 from ida.workspace import Workspace
 
 CASES = {
+    "adapt": commands.adapt,
+    "features": features.features,
+    "predict": commands.predict,
+    "readapt": commands.readapt,
     "dann-step": steps.dann_step,
     "ida-step": steps.ida_step,
     "seeds": studies.seeds,
-    "features": features.features,
     "finetune-step": steps.finetune_step,
     "overhead": studies.overhead,
     "scale": scale.scale,
     "gpu": gpu.gpu,
 }
+_ON_REQUEST = ("scale",)
 
 if __name__ == "__main__":
     with as_command():
@@ -26,7 +30,7 @@ if __name__ == "__main__":
             raise SettingsError(unknown_name("case", name, CASES))
         measured: list[Case] = []
         print(*Case._fields, sep=",")
-        for name in sys.argv[1:] or CASES:
+        for name in sys.argv[1:] or [name for name in CASES if name not in _ON_REQUEST]:
             for case in CASES[name]():
                 print(*case, sep=",", flush=True)
                 measured.append(case)

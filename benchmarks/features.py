@@ -1,57 +1,124 @@
-"""Images a second, from JPEG files to features."""
+"""Images a second, from JPEG files to vectors, and the share of the processor that this uses."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import torch
-from torch import Tensor
+from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from benchmarks import script
+from benchmarks.office import copied, office
 from benchmarks.timing import Case, alternate, rate_case
-from ida.data.catalog import catalog_domain
-from ida.runs.features import extractors
+from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.inputs import read_domain
+from ida.models.extractor import Extractor
+from ida.models.graph import CONTRIB, Graph
+from ida.runs.features import extractors, inputs_of, with_default_precision
 from ida.runs.settings import run_settings
+from ida.training.devices import fast_products, threads
 from ida.workspace import Workspace
+
+_DOMAINS = ("amazon", "dslr", "webcam")
+_TOKENS, _WIDTH, _LAYERS = 196, 768, 12
+_GFLOP_AN_IMAGE = _LAYERS * 2 * _TOKENS * _WIDTH * (12 * _WIDTH + 2 * _TOKENS) / 1e9
+"""SigLIP 2's matrix products: six with weights in each layer, and attention's two."""
+
+
+def _extractor(**settings: str) -> Extractor:
+    chosen = run_settings({"device": "cpu", **settings})
+    return extractors(chosen if "precision" in settings else with_default_precision(chosen))[0]
+
+
+def _as_adapt_does(folder: Path, extractor: Extractor) -> None:
+    """With an empty cache: list and check the files, embed them, and store the vectors."""
+    with TemporaryDirectory() as scratch, patch.dict(os.environ, IDA_CACHE=scratch):
+        domain = drop_or_refuse_unreadable(read_domain(folder), empty := Workspace(Path(scratch)))
+        inputs_of(domain, [extractor], empty)
+
+
+def _case(name: str, folder: Path, ours: Extractor, reference: Callable[[Any], object]) -> Case:
+    files = script.images_in(folder)
+    ours([(files[0], None)]), reference(files[:1])  # type: ignore[list-item]
+    times = alternate(lambda: _as_adapt_does(folder, ours), lambda: reference(files), 3, False)
+    return rate_case(name, len(files) / times[0], len(files) / times[1], "images/s")
 
 
 def features() -> list[Case]:
-    import timm
-    from transformers import AutoModel
-
-    resnet = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
-    dinov2 = AutoModel.from_pretrained("facebook/dinov2-small").eval()
-    # The slower of the two stands under the case's plain name.
-    cases = [_case("resnet18", resnet, 96), _case("dinov2-small", dinov2, 32)]
-    return [min(cases, key=lambda case: case.ratio)._replace(case="features"), *cases]
-
-
-def _case(name: str, model: Callable[[Tensor], object], count: int) -> Case:
-    domains = [catalog_domain(f"office31/{d}", Workspace()) for d in ("amazon", "dslr", "webcam")]
-    everything = [sample for domain in domains for sample in domain.samples]
-    paths = [sample.path for sample in everything[:: len(everything) // count][:count]]
-    (extractor,) = extractors(run_settings({"backbone": name, "device": "cpu"}))
-    recipe = extractor.backbone.spec.preprocessing
-    transform = transforms.Compose(
-        [
-            transforms.Resize((recipe.canvas, recipe.canvas)),
-            transforms.CenterCrop(recipe.size),
-            transforms.ToTensor(),
-            transforms.Normalize(recipe.mean, recipe.std),
-        ]
-    )
+    default, reference = _extractor(), script.Embedder(script.has_bfloat16())
+    same = "bfloat16" if reference.bfloat16 else "float32"
+    print(f"features: ours in {default.precision}, and the reference in {same}")
     with TemporaryDirectory() as scratch:
-        (Path(scratch) / "all").mkdir()
-        for number, path in enumerate(paths):
-            (Path(scratch) / "all" / f"{number}.jpg").symlink_to(path)
-        loader = DataLoader(ImageFolder(scratch, transform), batch_size=32)
+        small = copied(office(*_DOMAINS, count=64), Path(scratch) / "small")
+        large = _enlarged(copied(office("dslr", count=32), Path(scratch) / "large"))
+        many = copied(office(*_DOMAINS, count=256), Path(scratch) / "many")
+        return [
+            _case("features", small, default, reference),
+            _case("features/same-precision", small, _extractor(precision=same), reference),
+            _case("features/12-megapixel", large, default, reference),
+            _products(default, small),
+            _case("features/resnet18", many, _extractor(backbone="resnet18"), _resnet18(many)),
+        ]
 
-        def reference() -> None:
-            with torch.no_grad():
-                for images, _ in loader:
-                    model(images)
 
-        times = alternate(lambda: extractor([(path, None) for path in paths]), reference, rounds=3)
-    return rate_case(f"features/{name}", count / times[0], count / times[1], "images/s")
+def _enlarged(folder: Path) -> Path:
+    """With a sensor's noise, which gives a file the size and the cost of a photograph."""
+    noise = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), np.int16)
+    for file in script.images_in(folder):
+        pixels = np.asarray(Image.open(file).resize((4000, 3000))) + noise
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, quality=90)
+    return folder
+
+
+def _resnet18(folder: Path) -> Callable[[Sequence[Path]], None]:
+    import timm
+
+    model: Any = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
+    model.eval().to(memory_format=torch.channels_last)
+    steps = transforms.Resize((256, 256)), transforms.CenterCrop(224), transforms.ToTensor()
+    normalise = transforms.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+    images = ImageFolder(folder, transforms.Compose([*steps, normalise]))
+
+    @torch.no_grad()
+    def embed(_files: Sequence[Path]) -> None:
+        for x, _ in DataLoader(images, 8, num_workers=1):
+            model(x.contiguous(memory_format=torch.channels_last))
+
+    return embed
+
+
+def _products(extractor: Extractor, folder: Path) -> Case:
+    """Against large bare products on every core, in the backbone's own engine."""
+    side, repeats, cores = 1024, 100, torch.get_num_threads()
+    product = _bare_product(extractor.precision, side)
+
+    def on_one_core(_: int) -> None:
+        for _ in range(repeats):
+            product()
+
+    def reference() -> None:
+        with threads(1), fast_products(), ThreadPoolExecutor(cores) as pool:
+            list(pool.map(on_one_core, range(cores)))
+
+    times = alternate(lambda: _as_adapt_does(folder, extractor), reference, rounds=3)
+    work = len(script.images_in(folder)) * _GFLOP_AN_IMAGE, cores * repeats * 2 * side**3 / 1e9
+    return rate_case("features/products", work[0] / times[0], work[1] / times[1], "GFLOP/s")
+
+
+def _bare_product(precision: str, side: int) -> Callable[[], object]:
+    x = torch.rand(side, side)
+    if precision != "int8":
+        x = x.to(getattr(torch, precision))
+        return lambda: x @ x
+    graph, one = Graph(), np.float32(1)
+    rounded, weight = graph("QuantizeLinear", graph.input, one), np.ones((side, side), np.int8)
+    run = graph.compiled(graph("MatMulIntegerToFloat", rounded, weight, one, one, domain=CONTRIB))
+    return lambda: run(x.numpy())

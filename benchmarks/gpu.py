@@ -17,6 +17,7 @@ from benchmarks.steps import CLASSES, office_sized, trainer
 from benchmarks.timing import Case, alternate, rate_case, seconds, time_case
 from ida.methods.base import TrainingSet
 from ida.models.backbones import Backbone, BackboneSpec
+from ida.models.engines import has_bfloat16
 from ida.models.network import Network
 from ida.models.stages import split
 
@@ -61,11 +62,11 @@ def _alexnet() -> Case:
     files, model = _Jpegs(canvases), AlexNet(CLASSES).cuda()
     endless = RandomSampler(files, replacement=True, num_samples=10**6)
     loader = iter(DataLoader(files, 128, sampler=endless, num_workers=4, pin_memory=True))
-    sgd = plain_sgd(model.parameters())
+    sgd, bfloat16 = plain_sgd(model.parameters()), has_bfloat16(torch.device("cuda"))
 
     def reference() -> None:
         for images, classes in islice(loader, steps):
-            supervised_step(model, sgd, images.cuda(), classes.cuda())
+            supervised_step(model, sgd, images.cuda(), classes.cuda(), bfloat16)
         torch.cuda.synchronize()
 
     times = alternate(ours.fit, reference, rounds=3)

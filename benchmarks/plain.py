@@ -16,9 +16,13 @@ def plain_sgd(parameters: Iterable[nn.Parameter]) -> torch.optim.SGD:
     return torch.optim.SGD(parameters, 0.01, momentum=0.9, nesterov=True, weight_decay=5e-4)
 
 
-def supervised_step(model: nn.Module, sgd: torch.optim.SGD, images: Tensor, labels: Tensor) -> None:
+def supervised_step(
+    model: nn.Module, sgd: torch.optim.SGD, images: Tensor, labels: Tensor, bfloat16: bool
+) -> None:
     sgd.zero_grad()
-    F.cross_entropy(model(images), labels).backward()
+    with torch.autocast(images.device.type, torch.bfloat16, bfloat16):
+        loss = F.cross_entropy(model(images), labels)
+    loss.backward()
     sgd.step()
 
 

@@ -1,80 +1,73 @@
-"""`auto` on many vectors, in a process of its own so that its peak memory can be read.
+"""Ten times the image files through `ida adapt`, from an empty cache to the predictions.
 
-`python -m benchmarks.scale 500000` runs that many synthetic vectors once.
+`python -m benchmarks.scale ROWS [CLASSES]` takes that many synthetic vectors through it once.
 """
 
-import multiprocessing
-import resource
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
-from statistics import median
-from typing import NamedTuple
+from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 
+from benchmarks.office import office
+from benchmarks.processes import IDA, Cost, cost_of
 from benchmarks.timing import Case, rate_case
-from ida.api.estimator import AdaptiveClassifier
-from ida.data.domain import pool
-from ida.studies.plan import plan_study
+from ida.models.backbones import find_backbones
 
-Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
-
-
-class Measured(NamedTuple):
-    rows: int
-    seconds: float
-    gibibytes: float
-    accuracy: float
+_FEW, _USUAL, _MANY = 300, 3_000, 30_000
+_AIM_GIBIBYTES = 1.5
+_ON_CPU = ("--out", "adapted", "--set", "device=cpu")
 
 
-def _through_auto(source: Labelled, target: Labelled) -> Measured:
-    started = time.perf_counter()
-    classifier = AdaptiveClassifier(settings={"device": "cpu"}).fit(*source, X_target=target[0])
-    accuracy = 100 * float((classifier.predict(target[0]) == target[1]).mean())
-    seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
-        30 if sys.platform == "darwin" else 20
-    )
-    return Measured(len(source[0]) + len(target[0]), seconds, peak, accuracy)
+def _write_crops(domain: str, count: int, folder: Path) -> None:
+    """Distinct files of Office's usual size: random crops, with their own classes."""
+    generator = np.random.default_rng(0)
+    samples = office(domain)
+    rows = cycle(generator.permutation(len(samples)))
+    for number in range(count):
+        image = Image.open((sample := samples[next(rows)]).path)
+        margins = generator.uniform(0, 0.15, (2, 2)) * image.size
+        box = (*margins[0], *(image.size - margins[1]))
+        (folder / str(sample.label)).mkdir(parents=True, exist_ok=True)
+        crop = image.resize((300, 300), Image.Resampling.BILINEAR, box)
+        crop.save(folder / str(sample.label) / f"{number}.jpg")
 
 
-def _office(copies: int) -> Measured:
-    """amazon to dslr and webcam pooled, which is all of Office-31; copies get a little noise."""
-    runs = plan_study("office", {"experiments": "one-to-one", "device": "cpu"}).runs
-    planned = next(planned for planned in runs if planned.task.name == "amazon->webcam")
-    run, webcam = planned.run, planned.target
-    dslr = next(planned.target for planned in runs if planned.task.name == "amazon->dslr")
-    generator, sides = np.random.default_rng(0), []
-    for domain in (run.source, pool([webcam, dslr])):
-        x = np.tile(run.inputs(domain).numpy(), (copies, 1))
-        x *= 1 + 0.1 * generator.standard_normal(x.shape, np.float32)
-        sides.append((x, np.tile(domain.class_numbers(run.classes), copies)))
-    return _through_auto(*sides)
+def _images(count: int) -> Cost:
+    with TemporaryDirectory() as scratch:
+        for domain in ("amazon", "webcam"):
+            _write_crops(domain, count // 2, Path(scratch) / domain)
+        command = ("adapt", "amazon", "webcam", "--backbone", "resnet18", *_ON_CPU)
+        return cost_of(Path(scratch), *IDA, *command)
 
 
 def scale() -> list[Case]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        measured = list(process.map(_office, [1, 10] * 3))
-    usual, large = (
-        m[0].rows / median(one.seconds for one in m) for m in (measured[::2], measured[1::2])
-    )
-    peak = measured[-1].gibibytes
+    """Imports, training and the report are no throughput, so a run on a few files is taken off."""
+    find_backbones("resnet18")
+    fixed, usual, many = map(_images, (_FEW, _USUAL, _MANY))
+    rates = ((n - _FEW) / (c.seconds - fixed.seconds) for n, c in ((_MANY, many), (_USUAL, usual)))
+    peak = many.gibibytes
     return [
-        rate_case("scale", large, usual, "vectors/s"),
-        Case("scale/memory", round(peak, 2), 4, "GiB", round(4 / peak, 3)),
+        rate_case("scale", next(rates), next(rates), "images/s"),
+        Case(
+            "scale/memory", round(peak, 2), _AIM_GIBIBYTES, "GiB", round(_AIM_GIBIBYTES / peak, 3)
+        ),
     ]
 
 
-def _synthetic(rows: int, shift: float, seed: int) -> Labelled:
-    centres = np.random.default_rng(0).normal(scale=0.25, size=(32, 512)).astype(np.float32)
-    x = np.random.default_rng(seed).standard_normal((rows, 512), np.float32)
-    for number in range(31):
-        x[number::31] += centres[number] + shift * centres[31]
-    return x, np.arange(rows) % 31
+def _vectors(rows: int, classes: int = 31) -> Cost:
+    generator = np.random.default_rng(0)
+    centres = generator.normal(scale=0.25, size=(classes + 1, 512)).astype(np.float32)
+    labels = np.arange(rows // 2) % classes
+    with TemporaryDirectory() as scratch:
+        for name, shift in (("source", 0), ("target", 3)):
+            x = generator.standard_normal((len(labels), 512), np.float32)
+            x += centres[labels] + shift * centres[-1]
+            np.savez(Path(scratch) / name, features=x, labels=labels)
+        return cost_of(Path(scratch), *IDA, "adapt", "source.npz", "target.npz", *_ON_CPU)
 
 
 if __name__ == "__main__":
-    half = int(sys.argv[1]) // 2
-    print(_through_auto(_synthetic(half, 0, seed=1), _synthetic(half, 3, seed=2)))
+    print(_vectors(*map(int, sys.argv[1:])))

@@ -1,8 +1,5 @@
 """The cost of a training step."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,9 +12,10 @@ from ida.methods.base import TrainingSet
 from ida.methods.parts import mlp, reverse_gradient
 from ida.methods.registry import find_method
 from ida.models.backbones import find_backbones
+from ida.models.batch_norm import keep_statistics
 from ida.models.network import Network
 from ida.models.stages import split
-from ida.training.devices import fast_products, threads
+from ida.training.devices import fast_products, threads, uses_bfloat16
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
 
@@ -76,7 +74,7 @@ def dann_step() -> list[Case]:
     domains = 3 * (y >= 0) - 2
     steps = epochs * len(data.source) // 64
     ours = trainer("dann", data, steps=steps)
-    with threads(1):
+    with threads(1), fast_products():
         times = alternate(ours.fit, lambda: peer.fit(x, y, sample_domain=domains), rounds=7)
     peer_steps = sum(len(epoch["batches"]) for epoch in peer.history)
     return [time_case("dann-step", 1000 * times[0] / steps, 1000 * times[1] / peer_steps, "ms")]
@@ -90,32 +88,27 @@ def ida_step() -> list[Case]:
     ours, matrix = trainer("ida", data, steps=steps), torch.randn(side, side)
     work = steps * counter.get_total_flops() / 1e9, products * 2 * side**3 / 1e9
 
-    def case(name: str, kernel: Callable[[], AbstractContextManager[None]]) -> Case:
-        def reference() -> None:
-            with kernel():
-                for _ in range(products):
-                    matrix @ matrix
-
-        with threads(1):
-            times = alternate(ours.fit, reference, rounds=7)
-        return rate_case(name, work[0] / times[0], work[1] / times[1], "GFLOP/s")
-
-    return [case("ida-step", nullcontext), case("ida-step/same-kernel", fast_products)]
+    with threads(1), fast_products():
+        times = alternate(ours.fit, lambda: [matrix @ matrix for _ in range(products)], rounds=7)
+    return [rate_case("ida-step", work[0] / times[0], work[1] / times[1], "GFLOP/s")]
 
 
 def finetune_step() -> list[Case]:
+    """The reference gets our precision, memory layout, kernel and frozen BatchNorm statistics."""
     import timm
 
     size, (backbone,) = 8, find_backbones("resnet18")
     canvases, labels = torch.randint(256, (32, 256, 256, 3)).byte(), torch.arange(32) % 4
     data = TrainingSet(canvases, labels, canvases, backbone.spec.preprocessing)
-    model, images = timm.create_model("resnet18", num_classes=CLASSES), torch.randn(16, 3, 224, 224)
-    reference = partial(supervised_step, model, plain_sgd(model.parameters()), images, labels[:16])
+    network = Network(split(backbone, "pixels")[1], 512, CLASSES)
+    ours = trainer("ida", data, network, steps=1, batch_size=size)
 
-    def case(name: str, precision: str) -> Case:
-        network = Network(split(backbone, "pixels")[1], 512, CLASSES)
-        ours = trainer("ida", data, network, steps=1, batch_size=size, precision=precision)
-        times = alternate(ours.fit, reference, rounds=5)
-        return rate_case(name, 2 * size / times[0], len(images) / times[1], "images/s")
-
-    return [case("finetune-step", "auto"), case("finetune-step/float32", "float32")]
+    model: Any = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=CLASSES)
+    keep_statistics([model.to(memory_format=torch.channels_last)])
+    images = torch.randn(2 * size, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    sgd, bfloat16 = plain_sgd(model.parameters()), uses_bfloat16("auto", torch.device("cpu"))
+    with fast_products():
+        times = alternate(
+            ours.fit, lambda: supervised_step(model, sgd, images, labels[: 2 * size], bfloat16), 5
+        )
+    return [rate_case("finetune-step", 2 * size / times[0], 2 * size / times[1], "images/s")]

@@ -1,6 +1,8 @@
 """What a study costs: many runs at once, and the bookkeeping round each."""
 
 import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -17,7 +19,7 @@ from ida.runs.training_set import training_set
 from ida.studies.plan import Plan, PlannedRun, plan_study
 from ida.studies.preparation import fill_feature_cache
 from ida.studies.workers import cores, worker_pool
-from ida.training.devices import threads
+from ida.training.devices import fast_products, threads
 from ida.workspace import Workspace
 
 _CPU = torch.device("cpu")
@@ -33,21 +35,21 @@ def _fit(planned: PlannedRun) -> None:
     fit(planned.run, training_set(planned.run), _CPU)
 
 
+def _fit_plainly(planned: PlannedRun) -> None:
+    with threads(1), fast_products():
+        plain_ida(training_set(planned.run), planned.run.settings.steps)
+
+
 def seeds() -> list[Case]:
-    """Runs are cut to 50 steps to keep the case short, so starting the workers is left out."""
-    steps = 50
-    runs = _office(methods="ida", steps=steps).runs
-    data = {planned.task: training_set(planned.run) for planned in runs if planned.seed == 0}
-
-    def reference() -> None:
-        with threads(1):
-            for planned in runs:
-                plain_ida(data[planned.task], steps)
-
+    """Both sides get the same workers. Runs are cut to 50 steps to keep the case short."""
+    runs = _office(methods="ida", steps=50).runs
     with worker_pool(cores()) as pool:
-        list(pool.map(_fit, runs[::3]))
-        times = alternate(lambda: list(pool.map(_fit, runs)), reference, rounds=3, warm_up=False)
-    return [time_case("seeds", *times, "s")]
+        ours, reference = (partial(_all, pool, work, runs) for work in (_fit, _fit_plainly))
+        return [time_case("seeds", *alternate(ours, reference, rounds=3), "s")]
+
+
+def _all(pool: Executor, work: Callable[[PlannedRun], None], runs: Sequence[PlannedRun]) -> None:
+    list(pool.map(work, runs))
 
 
 def overhead() -> list[Case]:

@@ -36,4 +36,4 @@ def time_case(name: str, ours: float, reference: float, unit: str) -> Case:
 
 
 def rate_case(name: str, ours: float, reference: float, unit: str) -> Case:
-    return Case(name, round(ours, 1), round(reference, 1), unit, round(ours / reference, 3))
+    return Case(name, round(ours, 2), round(reference, 2), unit, round(ours / reference, 3))

@@ -19,8 +19,9 @@ from ida.models.framing import framing_warnings
 from ida.models.model import Model
 from ida.runs.evaluate import Result
 from ida.runs.execute import execute
+from ida.runs.features import with_default_precision
 from ida.runs.run import Run
-from ida.runs.settings import HOLDOUT, RunSettings, checked_settings
+from ida.runs.settings import HOLDOUT, checked_settings
 from ida.training.devices import find_device
 from ida.workspace import Workspace
 
@@ -88,8 +89,8 @@ def adapt(
         if not values.keys() & {"backbone", "weights", "cut"}:
             kept = registration.champions_backbone(name, workspace)
             chosen = checked_settings({**values, **kept}, method, seed)
-    if "precision" not in settings and not _is_fast_by_default(chosen):
-        chosen = chosen.model_copy(update={"precision": "float32"})
+    if "precision" not in settings:
+        chosen = with_default_precision(chosen)
     run = Run(
         read.source, read.target.unlabelled(), method, seed, chosen, workspace, read.labels, parent
     )
@@ -132,13 +133,6 @@ def _inherited(parent: Model | None, settings: Mapping[str, Any]) -> dict[str, A
             "adapt from the source's images."
         )
     return own
-
-
-def _is_fast_by_default(settings: RunSettings) -> bool:
-    """Other backbones stay in float32 unless told otherwise, so that their caches stay valid."""
-    on_cpu = find_device(settings.device).type == "cpu"
-    frozen_default = settings.backbone == "siglip2" and settings.frozen_to == "fc7"
-    return settings.cut == "pixels" or (frozen_default and on_cpu)
 
 
 def _framing(run: Run) -> Iterator[str]:

@@ -38,6 +38,16 @@ def extractors(settings: RunSettings) -> list[Extractor]:
     return [Extractor(backbone, settings.frozen_to, device, own) for backbone, own in pairs]
 
 
+def with_default_precision(settings: RunSettings) -> RunSettings:
+    """For users' own images. Other frozen backbones than the default on a CPU stay in float32,
+    so that their caches stay valid."""
+    on_cpu = find_device(settings.device).type == "cpu"
+    frozen_default = settings.backbone == "siglip2" and settings.frozen_to == "fc7"
+    if settings.cut == "pixels" or (frozen_default and on_cpu):
+        return settings
+    return settings.model_copy(update={"precision": "float32"})
+
+
 def _precision(settings: RunSettings, spec: BackboneSpec, device: torch.device) -> Precision:
     if device.type == "cpu" and settings.frozen_to == "fc7" and has_int8(spec):
         # Its cost in accuracy is measured for siglip2 alone. With AMX, products are so cheap in
