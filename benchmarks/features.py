@@ -19,6 +19,7 @@ from benchmarks import script
 from benchmarks.office import copied, office
 from benchmarks.timing import Case, alternate, rate_case
 from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.images import Picture
 from ida.data.inputs import read_domain
 from ida.models.extractor import Extractor
 from ida.models.graph import CONTRIB, Graph
@@ -41,13 +42,14 @@ def _extractor(**settings: str) -> Extractor:
 def _as_adapt_does(folder: Path, extractor: Extractor) -> None:
     """With an empty cache: list and check the files, embed them, and store the vectors."""
     with TemporaryDirectory() as scratch, patch.dict(os.environ, IDA_CACHE=scratch):
-        domain = drop_or_refuse_unreadable(read_domain(folder), empty := Workspace(Path(scratch)))
+        empty = Workspace(Path(scratch))
+        domain = drop_or_refuse_unreadable(read_domain(folder), empty, skip=False)
         inputs_of(domain, [extractor], empty)
 
 
 def _case(name: str, folder: Path, ours: Extractor, reference: Callable[[Any], object]) -> Case:
     files = script.images_in(folder)
-    ours([(files[0], None)]), reference(files[:1])  # type: ignore[list-item]
+    ours([Picture(files[0])]), reference(files[:1])
     times = alternate(lambda: _as_adapt_does(folder, ours), lambda: reference(files), 3, False)
     return rate_case(name, len(files) / times[0], len(files) / times[1], "images/s")
 

@@ -35,8 +35,9 @@ class Inputs(NamedTuple):
 
 
 def listed(places: Places) -> list[Any]:
-    is_one = isinstance(places, str | os.PathLike) or hasattr(places, "columns")
-    return [places] if is_one else list(places)
+    if isinstance(places, str | os.PathLike) or hasattr(places, "columns"):
+        return [places]
+    return list(places)
 
 
 def read_places(places: Places, root: str | Path | None, role: str) -> list[Domain]:
@@ -52,9 +53,9 @@ def read_places(places: Places, root: str | Path | None, role: str) -> list[Doma
                 f"The {role} holds a {type(place).__name__}, which is no path. Remove it."
             )
         elif is_image_name(str(place)) and not os.path.isdir(place):
-            files.append(place)
+            files.append(os.fspath(place))
         else:
-            domains.append(read_domain(place, root=root))
+            domains.append(read_domain(os.fspath(place), root=root))
     return domains + ([replace(read_images(files), name=role)] if files else [])
 
 

@@ -106,9 +106,9 @@ def _stages(model: Any) -> Layers:
     if model.config.model_type not in _IN_BLOCKS:
         return [Pooled(model)], [], []
     *early, last_but_one, last = next(m for m in model.modules() if isinstance(m, nn.ModuleList))
-    if hasattr(last, "mlp"):
+    if mlp := getattr(last, "mlp", None):
         # Only the class token is read, so the last MLP skips the patches.
-        last.mlp.register_forward_pre_hook(_only_class_token)
+        mlp.register_forward_pre_hook(_only_class_token)
     return [model.embeddings, *early], [last_but_one], [last, ClassToken(), model.layernorm]
 
 

@@ -253,7 +253,7 @@ def _vectors_or_pictures(images: Any) -> NDArray[Any] | Iterator[Picture]:
         pictures = (Picture(sample.path, sample.tint) for sample in images.samples)
         return pictures if images.vectors is None else images.vectors
     if isinstance(images, str | os.PathLike | Image.Image) or hasattr(images, "read"):
-        return iter([Picture(images)])  # type: ignore[arg-type]
+        return iter([_picture(images)])
     if hasattr(images, "columns"):
         images = _paths_or_numbers(images)
     if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":

@@ -11,7 +11,9 @@ import ida
 from ida.errors import ModelError
 from ida.models.backbones import find_backbones
 from ida.models.extractor import Extractor
+from ida.models.frozen_files import save_tensors
 from ida.models.preprocessing import Normalise
+from ida.models.saved import read_card, write_card
 
 LAYERS = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
 VIT = {**LAYERS, "num_hidden_layers": 3, "image_size": 64, "patch_size": 16}
@@ -127,3 +129,10 @@ def test_a_fine_tuned_model_is_saved_under_the_publishers_names(
     # The predictions are of the network as it was trained, before it was saved.
     found = ida.load(folder).predict_proba([row.path for row in done.predictions]).max(1)
     np.testing.assert_allclose(found, [row.confidence for row in done.predictions], atol=2e-4)
+
+    # Format 1 held the whole network in one file, under the library's own names.
+    save_tensors(done.model.network.state_dict(), folder / "network.safetensors")
+    (folder / "encoder.safetensors").unlink()
+    write_card(read_card(folder).model_copy(update={"format": 1}), folder)
+    migrated = ida.load(folder).predict_proba([row.path for row in done.predictions]).max(1)
+    np.testing.assert_array_equal(migrated, found)
