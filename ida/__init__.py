@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ida.api.adaptation import Adaptation, adapt
     from ida.api.cleaning import clean
+    from ida.api.distilling import distil
     from ida.api.estimator import AdaptiveClassifier
     from ida.api.evaluation import evaluate
     from ida.api.labelling import label
@@ -24,6 +25,7 @@ __all__ = [
     "Model",
     "adapt",
     "clean",
+    "distil",
     "evaluate",
     "label",
     "load",
@@ -37,6 +39,7 @@ _HOMES = {
     "Model": "ida.models.model",
     "adapt": "ida.api.adaptation",
     "clean": "ida.api.cleaning",
+    "distil": "ida.api.distilling",
     "evaluate": "ida.api.evaluation",
     "label": "ida.api.labelling",
     "load": "ida.api.loading",

@@ -11,6 +11,8 @@ from filelock import FileLock
 
 from ida.errors import DataError
 
+DISTILLATION = "distillation.json"
+
 _DRAFT, _REPLACING = ".ida-draft", ".ida-replacing"
 _MODEL_FILE = re.compile(
     r"(model|trained-on)\.json|(network|encoder|reference|[0-9a-f]{64})\.safetensors|\.DS_Store"
@@ -26,6 +28,8 @@ def claim(folder: Path, outputs: Sequence[str], command: str) -> Path:
         in_the_way = [p for p in model.glob("*") if not _MODEL_FILE.fullmatch(p.name)]
     else:
         in_the_way = [folder / name for name in outputs if (folder / name).exists()]
+    if DISTILLATION not in outputs and model.exists() and (folder / DISTILLATION).exists():
+        in_the_way.append(model)
     if in_the_way:
         raise DataError(
             f"'{in_the_way[0]}' would be replaced, and `{command}` did not write it. "

@@ -16,7 +16,7 @@ from ida.data.inputs import from_arrays, match_domains, read_domain, read_images
 from ida.data.shortcuts import colour_shortcut
 from ida.data.target_labels import TargetLabels, is_unknown, target_labels
 from ida.data.vectors import feature_rows
-from ida.data.wording import counted
+from ida.data.wording import counted, quoted
 from ida.errors import DataError, ModelError
 from ida.models.model import Model
 from ida.workspace import Workspace
@@ -148,5 +148,10 @@ def remembered_source(model: Model, target: Domain) -> Domain:
         takes = "images" if model.backbones else f"vectors of {model.card.width} values"
         raise DataError(f"This model takes {takes}, which '{target.name}' does not hold.")
     names = [model.classes[number] for number in reference.source_labels.tolist()]
+    if unseen := sorted(set(model.classes) - set(names)):
+        raise ModelError(
+            f"This model was distilled without an image of {quoted(unseen)}. Adapt its teacher, "
+            "and distil that again."
+        )
     vectors = reference.vectors(reference.source).numpy()
     return from_arrays(model.card.source or "model", vectors, names)

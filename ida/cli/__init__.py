@@ -5,7 +5,7 @@ import typer
 from ida.cli import measuring, own_data, studies
 from ida.cli.clean import clean
 from ida.cli.explain import explain
-from ida.cli.shipping import export, promote
+from ida.cli.shipping import distil, export, promote
 from ida.console import as_command
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(own_data.adapt, own_data.predict, own_data.check, explain, export, promote),
+    *(own_data.adapt, own_data.predict, own_data.check, explain, distil, export, promote),
     *(measuring.label, measuring.evaluate, measuring.monitor),
     *(studies.study, studies.methods, studies.colored),
     clean,

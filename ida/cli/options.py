@@ -1,9 +1,12 @@
 """The arguments that several commands share."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from ida.errors import SettingsError
 
 Source = Annotated[
     Path, Argument(help="Labelled images: class folders, a list, a table or features.")
@@ -23,3 +26,16 @@ ModelName = Annotated[str, Argument(help="A model folder, or models:/NAME@ALIAS.
 Images = Annotated[list[Path], Argument(help="Images, folders, lists, tables or features.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Unknown = Annotated[bool, Option("--unknown", help="Label unfamiliar images `unknown`.")]
+
+
+def settings_of(
+    assignments: list[str] | None, flags: Mapping[str, Any], options: Iterable[str]
+) -> dict[str, Any]:
+    """Those of --set, and the flags that stand for settings. `options` are no settings."""
+    from ida.studies.yaml_text import read_assignments
+
+    settings = read_assignments(assignments or ())
+    for option in settings.keys() & set(options):
+        flag = option.replace("_", "-")
+        raise SettingsError(f"'{option}' is not a setting. Use the option --{flag}.")
+    return settings | {name: value for name, value in flags.items() if value}

@@ -17,9 +17,10 @@ from ida.cli.options import (
     Source,
     Target,
     Unknown,
+    settings_of,
 )
 from ida.console import log
-from ida.errors import ModelError, SettingsError
+from ida.errors import ModelError
 from ida.workspace import Workspace
 
 
@@ -52,15 +53,12 @@ def adapt(
 ) -> None:
     """Train a classifier on SOURCE that works on TARGET. SOURCE may be a saved model."""
     from ida.api import adaptation
-    from ida.studies.yaml_text import read_assignments
 
-    settings = read_assignments(assignments or ())
     options: dict[str, Any] = {"method": method, "seed": seed, "root": root, "register": register}
     options |= {"name": name, "labels": labels}
-    for flag in settings.keys() & {"source", "target", "out", *options}:
-        raise SettingsError(f"'{flag}' is not a setting. Use the option --{flag}.")
     flags = {"backbone": backbone, "about": about, "names": names, "unknown": unknown}
-    settings |= {k: v for k, v in {**flags, "skip_unreadable": skip_unreadable}.items() if v}
+    flags |= {"skip_unreadable": skip_unreadable}
+    settings = settings_of(assignments, flags, ["source", "target", "out", *options])
     sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
     done = adaptation.adapt(sources, targets, out, **options, **settings)
     print(f"Method: {done.method}")

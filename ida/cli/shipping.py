@@ -1,10 +1,11 @@
 """The commands that take a trained model to its users."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ida.cli.options import Assignments, ModelName, Root, SkipUnreadable, settings_of
 from ida.errors import SettingsError
 
 
@@ -64,8 +65,48 @@ def promote(
         raise typer.Exit(1)
 
 
+def distil(
+    model: ModelName,
+    images: Annotated[list[Path], typer.Argument(help="Images like those that it will meet.")],
+    out: Annotated[Path, typer.Option(help="The folder for the small model and its figures.")],
+    backbone: Annotated[str | None, typer.Option(help="A MobileNetV3 unless set.")] = None,
+    check_set: Annotated[
+        Path | None, typer.Option(help="Labelled images, kept out of training, to score both on.")
+    ] = None,
+    register: Annotated[
+        bool, typer.Option("--register", help="Register it as the candidate of --name.")
+    ] = False,
+    name: Annotated[str | None, typer.Option(help="The registered model that it joins.")] = None,
+    seed: int = 0,
+    assignments: Assignments = None,
+    root: Root = None,
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Train a small, fast model on MODEL's answers for unlabelled IMAGES."""
+    from ida.api import distilling
+    from ida.data.wording import counted
+
+    options: dict[str, Any] = {"seed": seed, "root": root, "check_set": check_set}
+    options |= {"register": register, "name": name}
+    flags = {"backbone": backbone, "skip_unreadable": skip_unreadable}
+    settings = settings_of(assignments, flags, ["model", "images", "out", *options])
+    done = distilling.distil(model, images, out, **options, **settings)
+    low, high = done.interval
+    print(f"Agreement: {done.agreement:.1f} % of {counted(done.images_aside, 'image')} kept aside")
+    print(f"95 % interval: {low:.1f} to {high:.1f} %")
+    if done.accuracy is not None:
+        to_reach = f"the teacher's {done.teacher_accuracy:.1f} %"
+        print(f"Accuracy on the check set: {done.accuracy:.1f} %, for {to_reach}")
+    print(f"Size: {done.megabytes:.0f} MB, for the teacher's {done.teacher_megabytes:.0f} MB")
+    rate, teachers = done.images_per_second, done.teacher_images_per_second
+    print(f"Speed: {rate:.1f} images a second, {rate / teachers:.1f} times the teacher's")
+    print(f"Model: {out / 'model'}")
+    if done.registered:
+        print(f"Registered: {done.registered}")
+
+
 def export(
-    model: Annotated[str, typer.Argument(help="A model folder, or models:/NAME@ALIAS.")],
+    model: ModelName,
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("model.onnx"),
 ) -> None:
     """Write a model as one ONNX file: pixels in, calibrated probabilities out.

@@ -58,7 +58,8 @@ class Reference:
 
     def similarities(self, placed: Tensor) -> Tensor:
         """(3, N, classes): to each class's nearest source image, by the probe, and to its name."""
-        labels = self.source_labels.expand(len(placed), -1)
+        # A student may know no image of a class, and the probe and the names then lack it too.
+        labels = self.source_labels.unique(return_inverse=True)[1].expand(len(placed), -1)
         nearest = placed.new_full((len(placed), len(self.names)), -1)
         nearest.scatter_reduce_(1, labels, placed @ self._placed_source.T, "amax")
         return torch.stack([nearest, placed @ self.probe + self.probe_bias, placed @ self.names.T])

@@ -21,7 +21,7 @@ from ida.models.names import Cut
 from ida.models.network import Network
 from ida.models.reference import REFERENCE_FORMAT, Reference
 from ida.models.stages import split
-from ida.models.weights import Weights
+from ida.models.weights import Weights, read_weights
 
 _REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
 _NETWORK, _ENCODER, _ENCODER_START = "network.safetensors", "encoder.safetensors", "encoder."
@@ -50,6 +50,14 @@ def store_backbones(
 ) -> None:
     for backbone, name in zip(backbones, card.frozen_files, strict=False):
         store_frozen(backbone, store / name, verify)
+
+
+def size_in_bytes(model: Model) -> int:
+    """Of the tensors that a shipped copy holds."""
+    frozen = model.backbones[: len(model.card.frozen_files)]
+    parts = [read_weights(backbone.weights) for backbone in frozen if backbone.weights]
+    parts += [model.network.state_dict(), model.reference.tensors() if model.reference else {}]
+    return sum(tensor.nbytes for part in parts for tensor in part.values())
 
 
 def _trained_transformer(card: Card) -> BackboneSpec | None:

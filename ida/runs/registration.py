@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from pathlib import Path
 
 from ida.analysis.scores import SELECTION_SCORE
 from ida.console import log
@@ -10,11 +11,13 @@ from ida.data.classes import class_key
 from ida.data.domain import Domain
 from ida.data.wording import quoted
 from ida.errors import SettingsError
+from ida.methods.distillation import Distillation
 from ida.models.saved import short_digests
 from ida.runs.evaluate import Result
 from ida.runs.execute import entry_of, execute, lineage
 from ida.runs.run import Run
-from ida.tracking.entries import commit_tags
+from ida.runs.student import Student
+from ida.tracking.entries import Entry, commit_tags
 from ida.tracking.registry import (
     CHAMPION,
     add_candidate,
@@ -69,6 +72,21 @@ def register(
         return add_candidate(name, entry, folder, tags, seen)
 
 
+def register_student(student: Student, entry: Entry, folder: Path, name: str) -> str:
+    """It has no source holdout and no verdict, so the gate will ask for a check set."""
+    tags = {
+        **commit_tags(student.workspace.root),
+        "run_key": student.key,
+        "method": Distillation.name,
+        "parent": _version_or_run(student.teacher.card.run_key, student.workspace),
+        "cut": "fc7",
+        "target": student.images.name,
+        "backbone": student.settings.backbone,
+        "classes": json.dumps(student.teacher.classes, ensure_ascii=False),
+    }
+    return add_candidate(name, entry, folder, tags, (s.digest for s in student.trained.samples))
+
+
 def _parent(run: Run, address: str | None) -> str:
     if not run.parent:
         return "none"
@@ -77,9 +95,20 @@ def _parent(run: Run, address: str | None) -> str:
         # The alias may have moved while this run trained.
         if version.tags["run_key"] == run.parent.card.run_key:
             return f"models:/{version.name}/{version.version}"
-    key = run.parent.card.run_key
+    return _version_or_run(run.parent.card.run_key, run.workspace)
+
+
+def _version_or_run(key: str, workspace: Workspace) -> str:
     is_key = re.fullmatch("[0-9a-f]+", key)
-    return (is_key and version_of_run(key, run.workspace)) or f"run {key}"
+    return (is_key and version_of_run(key, workspace)) or f"run {key}"
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,199}", name):
+        raise SettingsError(
+            f"--name cannot be {quoted([name])}. Use letters, digits, '-', '_' and '.'."
+        )
+    return name
 
 
 def name_for(
@@ -87,11 +116,7 @@ def name_for(
 ) -> str:
     """The registered model that a user's run joins. Asked before training, which may be long."""
     if name is not None:
-        if not re.fullmatch(r"\w[\w.-]{0,199}", name):
-            raise SettingsError(
-                f"--name cannot be {quoted([name])}. Use letters, digits, '-', '_' and '.'."
-            )
-        return name
+        return checked_name(name)
     if parent and parent.startswith("models:/"):
         return str(find_version(parent, workspace).name)
     name = model_name(source.name, target.name)

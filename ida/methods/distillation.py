@@ -1,0 +1,28 @@
+"""A student learns a teacher's answers, after Hinton, Vinyals and Dean, "Distilling the Knowledge
+in a Neural Network", 2015. It adapts nothing, so it is not among the named methods."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ida.methods.base import Batch, Losses, Method, MethodSettings
+from ida.models.network import Network
+
+
+class Distillation(Method[MethodSettings]):
+    """The labelled rows carry the teacher's classes, and `answers` has its probabilities for the
+    target's rows."""
+
+    name = "distillation"
+    answers: Tensor
+
+    def __init__(self, network: Network, answers: Tensor) -> None:
+        super().__init__(MethodSettings(), network)
+        self.register_buffer("answers", answers, persistent=False)
+
+    def losses(self, batch: Batch, progress: float) -> Losses:
+        _, logits = self.network(batch.inputs)
+        return {
+            # An unsure teacher's probabilities are nearly flat, and alone would teach little.
+            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "soft_class": F.cross_entropy(logits[batch.size :], self.answers[batch.target_rows]),
+        }
