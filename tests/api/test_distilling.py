@@ -133,9 +133,13 @@ def test_a_class_without_images_is_kept_and_named(tiny):
 
 
 def test_a_student_can_be_monitored_and_adapted(tiny):
-    paint(Path("more"), 4, 40)
+    paint(Path("more"), 5, 40)
+    paint(Path("later"), 6, 20)
     ida.distil("teacher", "more", "whole", **tiny)
-    assert not ida.monitor("whole", "field").drift
+    assert not ida.monitor("whole", "later").drift
+    for file in files("later"):
+        Image.fromarray(np.asarray(Image.open(file)) // 2).save(file)
+    assert ida.monitor("whole", "later").drift
     assert ida.adapt("whole", "new", steps=60).metrics["target_accuracy"] == 100
     with pytest.raises(DataError, match="`ida adapt` did not write it"):
         ida.adapt("lab", "field", "whole")

@@ -236,7 +236,8 @@ def test_root_does_not_redirect_paths_that_exist(tree):
 def test_a_written_table_reads_back(tree):
     folder = tree("set", "=a.jpg")
     write_csv(folder / "a.csv", ["path", "label", "confidence"], [["=a.jpg", "@home", 0.5]])
-    assert read_domain(folder / "a.csv").samples[0][::2] == (str(folder / "=a.jpg"), "@home")
+    (sample,) = read_domain(folder / "a.csv").samples
+    assert (sample.path, sample.label) == (str(folder / "=a.jpg"), "@home")
 
 
 def test_a_real_list_gives_the_same_domain_as_its_folder(shared_data):

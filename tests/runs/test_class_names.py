@@ -33,6 +33,7 @@ def test_weights_or_a_cut_alone_still_mean_dinov2():
 def test_both_towers_are_the_librarys_own(run, tiny_siglip):
     from transformers import SiglipModel
 
+    run = changed(run, precision="float32")
     model, data = SiglipModel.from_pretrained(tiny_siglip).eval(), training_set(run)
     ids = torch.tensor([[1, 2, 3, 1, word] + [0] * 7 for word in (4, 5)])
     canvas = run.backbones[0].spec.preprocessing.to_canvas(run.source.samples[0].path)
