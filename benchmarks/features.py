@@ -91,7 +91,7 @@ def _resnet18(folder: Path) -> Callable[[Sequence[Path]], None]:
 
     @torch.no_grad()
     def embed(_files: Sequence[Path]) -> None:
-        for x, _ in DataLoader(images, 8, num_workers=1):
+        for x, _ in DataLoader(images, 16):
             model(x.contiguous(memory_format=torch.channels_last))
 
     return embed

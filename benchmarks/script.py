@@ -44,11 +44,13 @@ class Images(torch.utils.data.Dataset[torch.Tensor]):
 class Embedder:
     def __init__(self, bfloat16: bool) -> None:
         self.bfloat16 = bfloat16
+        transformers.logging.set_verbosity_error()
         self.processor = transformers.AutoImageProcessor.from_pretrained(BACKBONE)
         self.model = transformers.SiglipVisionModel.from_pretrained(BACKBONE).eval()
 
     def __call__(self, paths: Sequence[Path]) -> NDArray[np.float32]:
-        loader = torch.utils.data.DataLoader(Images(paths, self.processor), 8, num_workers=1)
+        # On two cores, a worker that decodes takes more from the backbone than it gives.
+        loader = torch.utils.data.DataLoader(Images(paths, self.processor), 16)
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, self.bfloat16):
             return torch.cat([self.model(x).pooler_output.float() for x in loader]).numpy()
 

@@ -6,10 +6,10 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -57,6 +57,14 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def remembered_json(path: Path, measure: Callable[[], Any]) -> Any:
+    """The JSON value that `measure` gives, computed once, and again only if it is damaged."""
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(path.read_bytes())
+    write_json(path, measure())
+    return json.loads(path.read_bytes())
 
 
 def digest_of(value: object) -> str:

@@ -18,7 +18,7 @@ from ida.workspace import Workspace
 _FEATURE_FOLDER = r"v\d+-[0-9a-f]{24}"
 _FEATURES = _FEATURE_FOLDER + r"/[0-9a-f]{24}\.npy"
 _PSEUDO_LABELS = r"[0-9a-f]{24}\.safetensors"
-_CHECKS = r"(images|suites)-v\d+/[0-9a-f]{32}\.json"
+_CHECKS = r"(images|suites|colours)-v\d+/[0-9a-f]{32}\.json"
 _COLOURED = r"[^/]+-P[\d.]+-seed\d+-[0-9a-f]{8}/(manifest\.csv|contact-sheet\.png)"
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 _REGISTERED = r"(downloads|.+/artifacts/registered[^/]*)/.+"

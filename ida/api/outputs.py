@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,15 +37,21 @@ def write_outputs(
     assert verdict
     unadapted = replace(run, method="source", labels=TargetLabels())
     baseline = Result(unadapted, train(unadapted), result.target)
-    faults = find_source_faults(run)
+    faults = find_source_faults(unadapted)
     summary = {"format": METRICS_FORMAT, "method": result.method, **result.metrics}
     judged = {"verdict": verdict.name, "reasons": verdict.reasons, "warnings": warnings}
     notes, step = [*filter(None, [result.record.reason]), *warnings], next_step(verdict, folder)
-    with replacing(folder, run.workspace.runs) as draft:
-        with result.shipped_folder() as shipped:
-            bundle_model(shipped, draft / "model", [run.workspace.backbones])
+    with replacing(folder, run.workspace.runs) as draft, ThreadPoolExecutor(1) as beside:
+        # Verifying and copying a backbone waits on the disk, and the report on the processor.
+        bundled = beside.submit(_bundle, result, draft / "model")
         write_predictions(draft / "predictions.csv", predictions)
         write_json(draft / "metrics.json", summary | judged)
         write_samples(draft / SAMPLES, result)
         write_suspects(draft / SUSPECTS, faults)
         write_adaptation_report(draft / "report.html", result, baseline, notes, step, faults)
+        bundled.result()
+
+
+def _bundle(result: Result, destination: Path) -> None:
+    with result.shipped_folder() as shipped:
+        bundle_model(shipped, destination, [result.run.workspace.backbones])

@@ -104,7 +104,7 @@ def read_checked(
     given = TargetLabels({key: name for key, name in given.classes.items() if key in kept})
     checked = of_source_classes(target_domain, source_domain)
     warnings = validate(source_domain, checked, workspace, isinstance(source, Model))
-    if shortcut := colour_shortcut(source_domain, checked):
+    if shortcut := colour_shortcut(source_domain, checked, workspace):
         warnings.append(shortcut)
     return Inputs(source_domain, target_domain, given, warnings)
 

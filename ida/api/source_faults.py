@@ -10,6 +10,7 @@ from ida.analysis.suspects import MOST_IMAGES, SourceFaults, near_duplicates, su
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted, indented
 from ida.errors import DataError
+from ida.runs.record import remembered_tensors
 from ida.runs.run import Run
 from ida.runs.settings import HOLDOUT
 
@@ -27,10 +28,17 @@ def find_source_faults(run: Run) -> SourceFaults:
     # With no holdout of its own, the one that registering would draw.
     settings = run.settings.model_copy(update={"holdout": run.settings.holdout or HOLDOUT})
     trained, held = replace(run, source=source, settings=settings).split_source()
-    found = suspect_labels(run.inputs(source), torch.from_numpy(source.class_numbers(run.classes)))
+
+    def judge() -> dict[str, torch.Tensor]:
+        labels = torch.from_numpy(source.class_numbers(run.classes))
+        suspects = suspect_labels(run.inputs(source), labels)
+        return {"found": torch.tensor(suspects, dtype=torch.float64)}
+
+    in_order = [sample.key for sample in source.samples]
+    found = remembered_tensors(run.shared_file("suspects", in_order), judge)["found"].tolist()
     pairs = near_duplicates(run.inputs(trained), run.inputs(held)) if len(held) else []
     return SourceFaults(
-        [(source.samples[row], run.classes[likelier], lead) for row, likelier, lead in found],
+        [(source.samples[int(row)], run.classes[int(other)], lead) for row, other, lead in found],
         [(held.samples[one], trained.samples[other]) for one, other in pairs],
         len(held),
     )

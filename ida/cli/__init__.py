@@ -1,5 +1,7 @@
 """The `ida` command. Each command imports what it needs when it runs, so --help is instant."""
 
+import gc
+
 import typer
 
 from ida.cli import measuring, own_data, studies
@@ -25,5 +27,11 @@ for command in (
 
 
 def main() -> None:
-    with as_command():
-        app(prog_name="ida")
+    # The libraries' million objects live to the end. Searching them for cycles, again and again
+    # while they are imported and once more at the exit, would take seconds.
+    gc.set_threshold(50_000)
+    try:
+        with as_command():
+            app(prog_name="ida")
+    finally:
+        gc.freeze()

@@ -5,9 +5,12 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from ida.data.domain import Domain
+from ida.data.domain import Domain, Sample
 from ida.data.images import open_image, tinted
+from ida.files import digest_of, remembered_json
+from ida.workspace import Workspace
 
+_FOLDER = "colours-v1"
 _MOST_IMAGES = 1000
 _STRONG = 0.35
 """How far from chance to perfect the colour alone must get to count as a shortcut."""
@@ -15,7 +18,9 @@ _UNFAMILIAR = 0.25
 """The share of an unlabelled target in colours unlike the source's that earns a warning."""
 
 
-def colour_shortcut(source: Domain, target: Domain) -> str | None:
+def colour_shortcut(
+    source: Domain, target: Domain, workspace: Workspace | None = None
+) -> str | None:
     """A warning where an image's mean colour predicts the source's labels but not the target's.
 
     Without target labels, it warns where much of the target has colours that the source lacks.
@@ -34,7 +39,7 @@ def colour_shortcut(source: Domain, target: Domain) -> str | None:
     count = len(set(labels))
     if count < 2:
         return None
-    colours = _mean_colours(source)
+    colours = _mean_colours(source, workspace)
     model = LinearDiscriminantAnalysis(priors=np.full(count, 1 / count))
     with warnings.catch_warnings(action="ignore"):
         in_source = _balanced_accuracy(labels, cross_val_predict(model, colours, labels, cv=3))
@@ -43,7 +48,7 @@ def colour_shortcut(source: Domain, target: Domain) -> str | None:
     luck = 3 * np.sqrt(chance * (1 - chance) * np.mean(1 / np.bincount(labels)[labels]) / count)
     if in_source - chance < max(_STRONG * (1 - chance), luck):
         return None
-    target_colours, target_labels = _mean_colours(target), target.class_numbers(classes)
+    target_colours, target_labels = _mean_colours(target, workspace), target.class_numbers(classes)
     known = np.isin(target_labels, labels)
     if known.any():
         in_target = _balanced_accuracy(target_labels[known], model.predict(target_colours[known]))
@@ -67,12 +72,18 @@ def _some(domain: Domain) -> Domain:
     return domain.take(np.random.default_rng(0).permutation(len(domain))[:_MOST_IMAGES])
 
 
-def _mean_colours(domain: Domain) -> NDArray[np.float64]:
-    means = []
-    for sample in domain.samples:
-        image = open_image(sample.path, 16, sample.scale).resize((16, 16))
-        pixels = np.asarray(tinted(image, sample.tint) if sample.tint else image)
-        means.append(pixels.mean(axis=(0, 1)))
+def _mean_colour(sample: Sample) -> list[float]:
+    image = open_image(sample.path, 16, sample.scale).resize((16, 16))
+    pixels = np.asarray(tinted(image, sample.tint) if sample.tint else image)
+    return pixels.mean(axis=(0, 1)).tolist()
+
+
+def _mean_colours(domain: Domain, workspace: Workspace | None) -> NDArray[np.float64]:
+    def measure() -> list[list[float]]:
+        return list(map(_mean_colour, domain.samples))
+
+    name = f"{digest_of([sample.cache_key for sample in domain.samples])[:32]}.json"
+    means = remembered_json(workspace.checks / _FOLDER / name, measure) if workspace else measure()
     # Half a grey level of noise keeps grey images and flat colours from a singular covariance.
     return np.array(means) + np.random.default_rng(0).normal(0, 0.5, (len(means), 3))
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _ITERATIONS = 50
+_TOLERANCE, _USUAL_CLASSES = 1e-4, 64
 _NAME_SCALES = (0.0, *(1.5**power for power in range(15)))
 _LEAST_NAME_WEIGHT = 0.05
 """Names that explain less than this do so by chance."""
@@ -29,7 +30,9 @@ def fit_probe(x: Tensor, labels: Tensor, c: float, weights: Tensor | None = None
     if (count := int(labels.max()) + 1) == 1:
         return Probe(torch.zeros(x.shape[1], 1), torch.zeros(1))
     # With two classes scikit-learn fits one logit, whose penalty is twice that of a pair.
-    model = LogisticRegression(C=2 * c if count == 2 else c, max_iter=_ITERATIONS)
+    # A class's gradient shrinks with its share: among thousands, it starts below the tolerance.
+    tolerance = _TOLERANCE * min(1, _USUAL_CLASSES / count)
+    model = LogisticRegression(C=2 * c if count == 2 else c, max_iter=_ITERATIONS, tol=tolerance)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # capped on purpose
         model.fit(x.numpy(), labels.numpy(), None if weights is None else weights.numpy())
     weight, bias = torch.tensor(model.coef_.T).float(), torch.tensor(model.intercept_).float()

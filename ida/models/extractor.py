@@ -52,13 +52,23 @@ class Extractor:
     @cached_property
     def prefix(self) -> nn.Module:
         """In float32, whatever the engine: for gradients, and for tracing."""
+        return self._new_prefix()
+
+    def _new_prefix(self) -> nn.Module:
         prefix = split(self.backbone, self.cut)[0]
         fold_batch_norm(prefix)
         return prefix.to(self.device, memory_format=memory_format(self.device))  # type: ignore[call-overload]
 
     @cached_property
     def _engine(self) -> Callable[[Tensor], Tensor]:
-        return Int8Siglip(self.backbone) if self.precision == "int8" else self.prefix
+        if self.precision != "bfloat16":
+            return Int8Siglip(self.backbone) if self.precision == "int8" else self.prefix
+        # Autocast would round these weights to the same values again for every batch.
+        prefix = self._new_prefix()
+        for layer in prefix.modules():
+            if isinstance(layer, nn.Linear):
+                layer.bfloat16()
+        return prefix
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
         return torch.cat(list(self.batches(pictures)))

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from ida.analysis.verdict import Verdict
 from ida.errors import ModelError
-from ida.files import atomic, digest_of, write_json
+from ida.files import atomic, digest_of, remembered_json, write_json
 from ida.models.frozen_files import opens
 from ida.training.history import History
 
@@ -94,12 +93,7 @@ class RunFolder:
         return self.path / "notes" / f"{name}-{digest_of(about)[:16]}.json"
 
     def remember(self, name: str, about: object, measure: Callable[[], Any]) -> Any:
-        """The JSON value that `measure` gives, computed once, and again only if it is damaged."""
-        path = self.note(name, about)
-        with suppress(FileNotFoundError, ValueError):
-            return json.loads(path.read_bytes())
-        write_json(path, measure())
-        return json.loads(path.read_text(encoding="utf-8"))
+        return remembered_json(self.note(name, about), measure)
 
 
 def remembered_tensors(path: Path, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:

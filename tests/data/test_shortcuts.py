@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 from PIL import Image
 
 from ida.data.colored import colour_pair, write_image_folders
 from ida.data.inputs import read_domain
 from ida.data.shortcuts import colour_shortcut
+from ida.workspace import Workspace
 
 
 @pytest.fixture
@@ -25,6 +28,15 @@ def test_brightness_is_a_shortcut_only_where_the_target_breaks_it(greys):
     assert colour_shortcut(source, alike) is None
     assert colour_shortcut(source, alike.unlabelled()) is None
     assert colour_shortcut(flat, source) is None
+
+
+def test_colours_are_remembered_by_content(greys, tmp_path):
+    source, flat = greys("source", 30, 200), greys("flat", 99, 99)
+    workspace = Workspace(tmp_path)
+    warning = colour_shortcut(source, flat, workspace)
+    assert colour_shortcut(source, greys("alike", 31, 201), workspace) is None
+    shutil.rmtree(tmp_path / "source")
+    assert "but 50% in" in warning and colour_shortcut(source, flat, workspace) == warning
 
 
 @pytest.mark.parametrize("count", [2, 3])

@@ -8,7 +8,7 @@ from ida.labelling import Hints, label_target
 from ida.labelling.geometry import best_of_each_class, centred, whitening
 from ida.labelling.modes import are_coarse
 from ida.labelling.neighbours import class_similarities, smooth
-from ida.labelling.probe import fit_names
+from ida.labelling.probe import fit_names, fit_probe
 from ida.labelling.queries import choose_queries, query_vectors
 from tests.clusters import clusters
 
@@ -20,6 +20,13 @@ def accuracy(source, labels, target, truth, **options):
         .mean()
         .item()
     )
+
+
+def test_the_probe_learns_a_thousand_classes():
+    # Its gradient starts below scikit-learn's own tolerance, which would leave it at zero.
+    x = centred(torch.randn(1000, 256, generator=torch.Generator().manual_seed(0)))
+    x, labels = torch.cat([x, x]) / 4, torch.arange(2000) % 1000
+    assert fit_probe(x, labels, 10.0)(x).argmax(1).equal(labels)
 
 
 def test_whitening_adds_the_ridge_to_the_scaled_scatter():

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 import ida
+from ida.data.images import Picture
 from ida.errors import SettingsError
 from ida.models.backbones import find_backbones
 from ida.models.engines import nearest_precision
@@ -99,3 +100,14 @@ def test_a_model_predicts_on_the_engine_that_trained_it(
     expected = Extractor(model.backbones[0], "fc7", precision="int8")([(f, None) for f in files])
     assert np.array_equal(model.embed(files), expected)
     assert "runs it in int8" in command("export out --out model.onnx")
+
+
+def test_rounding_the_weights_once_gives_autocasts_vectors(tiny_siglip, draw_domain, tmp_path):
+    (backbone,) = find_backbones("siglip2", tiny_siglip)
+    extractor = Extractor(backbone, "fc7", precision="bfloat16")
+    picture = Picture(next(draw_domain(tmp_path / "images", 0).rglob("*.png")))
+    vectors, preprocessing = extractor([picture]), backbone.spec.preprocessing
+    pixels = preprocessing.centre(torch.tensor(preprocessing.to_canvas(*picture))[None])
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        assert vectors.equal(extractor.prefix(pixels).float())
+    assert {weight.dtype for weight in extractor.prefix.parameters()} == {torch.float32}
