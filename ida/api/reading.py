@@ -82,7 +82,8 @@ def read_checked(
     added = (
         [name for name in handed_over.classes if not is_unknown(name, ())] if handed_over else []
     )
-    source_domain, target_domain = match_domains(sources, targets, added, open_set)
+    warnings: list[str] = []
+    source_domain, target_domain = match_domains(sources, targets, added, open_set, warnings.append)
     given = TargetLabels()
     if handed_over:
         given = target_labels(handed_over, source_domain.classes)
@@ -103,7 +104,7 @@ def read_checked(
     kept = {sample.key for sample in target_domain.samples}
     given = TargetLabels({key: name for key, name in given.classes.items() if key in kept})
     checked = of_source_classes(target_domain, source_domain)
-    warnings = validate(source_domain, checked, workspace, isinstance(source, Model))
+    warnings += validate(source_domain, checked, workspace, isinstance(source, Model))
     if shortcut := colour_shortcut(source_domain, checked, workspace):
         warnings.append(shortcut)
     return Inputs(source_domain, target_domain, given, warnings)

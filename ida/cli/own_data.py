@@ -119,11 +119,14 @@ def check(
     from ida.api.reading import read_checked
     from ida.api.source_faults import describe_faults, find_source_faults, write_suspects
     from ida.data.inputs import describe
+    from ida.runs.features import with_default_precision
     from ida.runs.run import Run
     from ida.runs.settings import run_settings
     from ida.studies.yaml_text import read_assignments
 
-    settings = run_settings({"backbone": backbone}, read_assignments(assignments or ()))
+    settings = run_settings({"backbone": backbone}, given := read_assignments(assignments or ()))
+    if "precision" not in given:
+        settings = with_default_precision(settings)
     sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
     skip = skip_unreadable or settings.skip_unreadable
     labelled, unlabelled, _, warnings = read_checked(sources, targets, root, skip, Workspace())

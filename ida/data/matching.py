@@ -2,8 +2,8 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import permutations
+from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations, starmap
 
 from ida.console import log
 from ida.data.classes import class_key
@@ -24,6 +24,7 @@ def match_domains(
     targets: Sequence[Domain],
     added: Sequence[str] = (),
     open_set: bool = False,
+    warn: Callable[[str], None] = log.warning,
 ) -> tuple[Domain, Domain]:
     """Pool each side. The target comes back in the source's spelling, or unlabelled.
 
@@ -48,15 +49,18 @@ def match_domains(
             f"The source '{source.name}' has only one class, '{source.classes[0]}', but at least "
             f"two classes are needed. {_HOW_TO_LABEL}"
         )
-    # Before matching, which may refuse the target for this very cause.
-    for one, other in permutations([*sources, *targets], 2):
-        if warning := numbering_warning(one, other):
-            log.warning("%s", warning)
+    pairs = permutations([*sources, *targets], 2)
+    doubts = list(filter(None, starmap(numbering_warning, pairs)))
     spelling = {class_key(name): name for name in added} | spelling
     if open_set and any(class_key(name) in spelling for d in targets for name in d.classes):
         targets = [_with_unknown(domain, spelling) for domain in targets]
         spelling.setdefault(UNKNOWN, UNKNOWN)
-    target = pool([_matched_target(domain, spelling) for domain in targets])
+    try:
+        target = pool([_matched_target(domain, spelling) for domain in targets])
+    except DataError as error:
+        raise DataError("\n".join([str(error), *doubts])) from None
+    for doubt in doubts:
+        warn(doubt)
     _note_gaps(source, target)
     return source, target
 

@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
+import ida
 from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample
 from ida.data.inputs import from_arrays, match_domains
@@ -86,11 +90,24 @@ def test_numbered_folders_beside_a_lists_numbers_get_a_warning(notices, order):
     assert "2 means the folder '10'" in notices.text
 
 
-def test_folders_from_1_beside_numbers_from_0_get_the_warning_before_the_error(notices):
+def test_folders_from_1_beside_numbers_from_0_get_the_warning_in_the_error():
     source, target = numbered([1, 2, 3], range(3))
-    with pytest.raises(DataError, match="lacks: '0'"):
+    with pytest.raises(DataError, match=r"(?s)lacks: '0'.*0 means the folder '1'"):
         match_domains([source], [target])
-    assert "0 means the folder '1'" in notices.text
+
+
+def test_the_warning_about_numbers_stands_beside_the_accuracy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    generator, lines = np.random.default_rng(0), []
+    for number in range(22):
+        for file in (Path(f"lab/{number % 11}/{number}.png"), Path(f"field/i{number}.png")):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(generator.integers(0, 255, (32, 32, 3), np.uint8)).save(file)
+        lines.append(f"{file} {number % 11}\n")
+    Path("field.txt").write_text("".join(lines))
+    done = ida.adapt("lab", "field.txt", "out", backbone="small-cnn", method="source", steps=2)
+    assert "text order" in done.warnings[0]
+    assert "text order" in Path("out/report.html").read_text()
 
 
 def test_numbers_that_cannot_have_moved_get_no_warning(notices):
