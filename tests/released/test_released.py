@@ -126,7 +126,9 @@ def test_a_finished_run_is_reused_with_its_features_checks_and_receipt(release, 
     assert len(steps) == 0
     assert run_folder(done) == Path(release["runs"][name]["folder"])
     assert done.metrics["target_accuracy"] == release["runs"][name]["metrics"]["target_accuracy"]
-    assert stamps("data/features", "data/checks") == remembered
+    now = stamps("data/features", "data/checks")
+    # Release 0.1.0 did not remember the mean colours.
+    assert {file: now[file] for file in now if file.parent.name != "colours-v1"} == remembered
     assert any("1 duplicate image" in w for w in done.warnings) == (name != "features")
     assert tracked_runs() == tracked
 
