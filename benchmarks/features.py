@@ -36,7 +36,7 @@ _GFLOP_AN_IMAGE = _LAYERS * 2 * _TOKENS * _WIDTH * (12 * _WIDTH + 2 * _TOKENS) /
 
 def _extractor(**settings: str) -> Extractor:
     chosen = run_settings({"device": "cpu", **settings})
-    return extractors(chosen if "precision" in settings else with_default_precision(chosen))[0]
+    return extractors(with_default_precision(chosen, settings))[0]
 
 
 def _as_adapt_does(folder: Path, extractor: Extractor) -> None:

@@ -89,8 +89,7 @@ def adapt(
         if not values.keys() & {"backbone", "weights", "cut"}:
             kept = registration.champions_backbone(name, workspace)
             chosen = checked_settings({**values, **kept}, method, seed)
-    if "precision" not in settings:
-        chosen = with_default_precision(chosen)
+    chosen = with_default_precision(chosen, settings)
     run = Run(
         read.source, read.target.unlabelled(), method, seed, chosen, workspace, read.labels, parent
     )

@@ -137,7 +137,7 @@ def _checked(settings: Mapping[str, Any], seed: int) -> RunSettings:
     chosen = checked_settings({"backbone": LIGHT_BACKBONE, **settings}, "source", seed)
     if chosen.frozen_to != "fc7":
         raise SettingsError("A student's backbone stays frozen. Choose a pretrained one.")
-    return chosen if "precision" in settings else with_default_precision(chosen)
+    return with_default_precision(chosen, settings)
 
 
 def _claim(folder: Path) -> Path:

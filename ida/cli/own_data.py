@@ -124,9 +124,8 @@ def check(
     from ida.runs.settings import run_settings
     from ida.studies.yaml_text import read_assignments
 
-    settings = run_settings({"backbone": backbone}, given := read_assignments(assignments or ()))
-    if "precision" not in given:
-        settings = with_default_precision(settings)
+    given = read_assignments(assignments or ())
+    settings = with_default_precision(run_settings({"backbone": backbone}, given), given)
     sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
     skip = skip_unreadable or settings.skip_unreadable
     labelled, unlabelled, _, warnings = read_checked(sources, targets, root, skip, Workspace())

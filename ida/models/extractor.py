@@ -61,8 +61,10 @@ class Extractor:
 
     @cached_property
     def _engine(self) -> Callable[[Tensor], Tensor]:
-        if self.precision != "bfloat16":
-            return Int8Siglip(self.backbone) if self.precision == "int8" else self.prefix
+        if self.precision == "int8":
+            return Int8Siglip(self.backbone)
+        if self.precision == "float32":
+            return self.prefix
         # Autocast would round these weights to the same values again for every batch.
         prefix = self._new_prefix()
         for layer in prefix.modules():

@@ -58,8 +58,7 @@ class Reference:
 
     def similarities(self, placed: Tensor) -> Tensor:
         """(3, N, classes): to each class's nearest source image, by the probe, and to its name."""
-        # A student may know no image of a class, and the probe and the names then lack it too.
-        labels = self.source_labels.unique(return_inverse=True)[1].expand(len(placed), -1)
+        labels = self._source_columns.expand(len(placed), -1)
         nearest = placed.new_full((len(placed), len(self.names)), -1)
         nearest.scatter_reduce_(1, labels, placed @ self._placed_source.T, "amax")
         return torch.stack([nearest, placed @ self.probe + self.probe_bias, placed @ self.names.T])
@@ -84,6 +83,11 @@ class Reference:
 
     def _own_scores(self, placed: Tensor) -> Tensor:
         return torch.einsum("s,snk->nk", self.weights, self.similarities(placed))
+
+    @cached_property
+    def _source_columns(self) -> Tensor:
+        # A student may know no image of a class, and the probe and the names then lack it too.
+        return self.source_labels.unique(return_inverse=True)[1]
 
     @cached_property
     def _placed_source(self) -> Tensor:

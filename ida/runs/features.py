@@ -1,6 +1,6 @@
 """A domain as training reads it: the frozen prefix's output, through the cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -38,9 +38,11 @@ def extractors(settings: RunSettings) -> list[Extractor]:
     return [Extractor(backbone, settings.frozen_to, device, own) for backbone, own in pairs]
 
 
-def with_default_precision(settings: RunSettings) -> RunSettings:
+def with_default_precision(settings: RunSettings, given: Container[str] = ()) -> RunSettings:
     """For users' own images. Other frozen backbones than the default on a CPU stay in float32,
-    so that their caches stay valid."""
+    so that their caches stay valid. `given` names the settings that the user chose."""
+    if "precision" in given:
+        return settings
     on_cpu = find_device(settings.device).type == "cpu"
     frozen_default = settings.backbone == "siglip2" and settings.frozen_to == "fc7"
     if settings.cut == "pixels" or (frozen_default and on_cpu):
