@@ -133,6 +133,16 @@ def lives(process):
     return False
 
 
+def listening(processes):
+    """The addresses that they listen on. One that ends meanwhile has none."""
+    addresses = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            addresses |= {held.laddr for held in sockets if held.status == psutil.CONN_LISTEN}
+    return addresses
+
+
 def paused(folder):
     return [int(path.name.partition("-")[2]) for path in folder.glob("paused-*")]
 
@@ -174,7 +184,9 @@ def up(new_project):
     api = f"http://127.0.0.1:{prefect}/api"
 
     # The server answers 503 while its SQLite file is locked, and Prefect's own client asks again.
+    # It also drops that connection, unannounced, so no request may count on an earlier one's.
     session = requests.Session()
+    session.headers["Connection"] = "close"
     again = Retry(8, status_forcelist=[503], allowed_methods=None, backoff_factor=0.2, read=0)
     session.mount("http://", requests.adapters.HTTPAdapter(max_retries=again))
 
@@ -326,13 +338,7 @@ def test_a_killed_study_goes_on_to_the_same_results(up, unbroken, monkeypatch):
     eventually(lambda: len(paused(up.root)) == 2)
     workers = [psutil.Process(pid) for pid in paused(up.root)]
     flow_process = workers[0].parent()
-    listening = {
-        connection.laddr.ip
-        for process in (flow_process, *workers)
-        for connection in process.net_connections()
-        if connection.status == psutil.CONN_LISTEN
-    }
-    assert listening == {"127.0.0.1"}
+    assert {address.ip for address in listening([flow_process, *workers])} == {"127.0.0.1"}
     store, finished = client(Workspace()), trained(up.root)
     assert len(finished) > len(before)
     assert [run.info.status for run in runs_in(store)].count("RUNNING") == 2
@@ -498,14 +504,9 @@ def test_a_taken_port_and_a_second_start_are_named(up, tmp_path):
 def test_ctrl_c_stops_every_service(up):
     up.drain()
     services = psutil.Process(up.process.pid).children(recursive=True)
-    listening = {
-        tuple(connection.laddr)
-        for service in filter(lives, services)
-        for connection in service.net_connections()
-        if connection.status == psutil.CONN_LISTEN
-    }
-    assert {host for host, _ in listening} == {"127.0.0.1"}
-    assert {str(port) for _, port in listening} >= set(up.ports.values())
+    addresses = listening(filter(lives, services))
+    assert {host for host, _ in addresses} == {"127.0.0.1"}
+    assert {str(port) for _, port in addresses} >= set(up.ports.values())
     os.killpg(up.process.pid, signal.SIGINT)
     assert up.process.wait(120) == 0
     assert not any(map(lives, services))
