@@ -35,7 +35,7 @@ from ida.workspace import Workspace
 DISTILLATION_FORMAT = 1
 LIGHT_BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
 
-_FEWEST_IMAGES, _ASIDE, _MOST_ASIDE, _TIMED = 10, 0.2, 1000, 32
+_FEWEST_IMAGES, _ASIDE, _MOST_ASIDE, _TIMED, _WARM_UP = 10, 0.2, 1000, 64, 8
 _SETTINGS = (
     *TrainingSettings.model_fields,
     *("backbone", "weights", "bottleneck", "reference", "device", "skip_unreadable"),
@@ -197,7 +197,7 @@ def _measured(student: Student, small: Model) -> Distilled:
 
 def _rate(model: Model, files: list[str]) -> float:
     """From the files to the scores, as `ida predict` does it once the model is built."""
-    model.scores_of_images(files[:1])
+    model.scores_of_images(files[:_WARM_UP])  # kernels are compiled for each size of batch
     started = time.perf_counter()
     model.scores_of_images(files)
     return round(len(files) / (time.perf_counter() - started), 2)

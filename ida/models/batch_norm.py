@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+# Only in these does the order of declaration give the order of execution.
+_RESNET_BLOCKS = ("Sequential", "BasicBlock", "Bottleneck")
+_MOBILE_BLOCKS = ("MobileNetV3", "ConvBnAct", "DepthwiseSeparableConv", "InvertedResidual")
+
 
 def fold_batch_norm(frozen: nn.Module) -> None:
     """Merge each BatchNorm into the convolution before it."""
-    for parent, (name, convolution), (norm_name, norm) in _pairs(frozen):
+    for parent, (name, convolution), (norm_name, norm) in _pairs(frozen, _MOBILE_BLOCKS):
         setattr(parent, name, fuse_conv_bn_eval(convolution, norm))
-        setattr(parent, norm_name, nn.Identity())
+        setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
 
 
 def keep_statistics(pretrained: Iterable[nn.Module]) -> None:
@@ -41,12 +46,13 @@ def shorten_filters(trainable: nn.Module) -> None:
 
 
 def _pairs(
-    module: nn.Module,
+    module: nn.Module, more_blocks: tuple[str, ...] = ()
 ) -> Iterator[tuple[nn.Module, tuple[str, nn.Conv2d], tuple[str, nn.BatchNorm2d]]]:
     for parent in list(module.modules()):
-        # Only in these does the order of declaration give the order of execution.
-        if type(parent).__name__ not in ("Sequential", "BasicBlock", "Bottleneck"):
+        if (block := type(parent).__name__) not in (*_RESNET_BLOCKS, *more_blocks):
             continue
+        # timm's mobile blocks keep the activation inside their BatchNorm, as `act`.
+        norm = "BatchNormAct2d" if block in more_blocks else "BatchNorm2d"
         for (name, first), (next_name, second) in pairwise(list(parent.named_children())):
-            if type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d:
-                yield parent, (name, first), (next_name, second)
+            if type(first) is nn.Conv2d and type(second).__name__ == norm:
+                yield parent, (name, first), (next_name, cast(nn.BatchNorm2d, second))

@@ -11,6 +11,11 @@ def cpu_has(feature: str) -> bool:
     return torch.cpu.get_capabilities().get(feature, False)
 
 
+def is_mkl_slow() -> bool:
+    """On AMD's AVX-512 cores, its float32 products take twice as long as oneDNN's."""
+    return cpu_has("avx512_bf16") and not cpu_has("amx_tile")
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """In hardware. Emulated, it is three times slower than float32."""
     if device.type == "cuda":

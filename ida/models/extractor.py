@@ -12,9 +12,10 @@ from ida.data.images import Picture
 from ida.files import digest_of
 from ida.models.backbones import Backbone
 from ida.models.batch_norm import fold_batch_norm
-from ida.models.engines import Precision, memory_format
+from ida.models.engines import Precision, is_mkl_slow, memory_format
 from ida.models.int8 import INT8_VERSION, Int8Siglip
 from ida.models.names import Cut
+from ida.models.pointwise import with_onednn_pointwise
 from ida.models.stages import split
 
 FEATURE_VERSION = 1
@@ -64,6 +65,8 @@ class Extractor:
         if self.precision == "int8":
             return Int8Siglip(self.backbone)
         if self.precision == "float32":
+            if self.backbone.spec.family == "timm" and self.device.type == "cpu" and is_mkl_slow():
+                return with_onednn_pointwise(self._new_prefix())
             return self.prefix
         # Autocast would round these weights to the same values again for every batch.
         prefix = self._new_prefix()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ida.console import log
 from ida.errors import SettingsError, TrainingError, unknown_name
-from ida.models.engines import cpu_has, has_bfloat16
+from ida.models.engines import has_bfloat16, is_mkl_slow
 
 
 def find_device(name: str) -> torch.device:
@@ -68,14 +68,14 @@ def threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def fast_products() -> Iterator[None]:
-    """Give float32 matrix products to oneDNN on AMD's AVX-512 cores, where MKL is half as fast.
+    """Give float32 matrix products to oneDNN where MKL is slow.
 
     Allowing bfloat16 is torch's one switch for that. oneDNN takes the offer only on processors
     with AMX, so those are left out, and the arithmetic stays float32.
     """
     products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = products.fp32_precision
-    if cpu_has("avx512_bf16") and not cpu_has("amx_tile"):
+    if is_mkl_slow():
         products.fp32_precision = "bf16"
     try:
         yield

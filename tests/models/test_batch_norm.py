@@ -1,6 +1,7 @@
 from copy import deepcopy
 
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -29,6 +30,24 @@ def test_a_rewritten_block_computes_the_same(rewrite):
     original, images = block([14.0, 3.0, 0.5, 0.0]).eval(), torch.randn(4, 3, 6, 6)
     rewrite(rewritten := deepcopy(original))
     torch.testing.assert_close(rewritten(images), original(images), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_efficientnet", "test_resnet"])
+def test_a_folded_timm_network_computes_the_same_with_fewer_layers(name):
+    def norms(network):
+        return sum(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+
+    torch.manual_seed(0)
+    original, images = timm.create_model(name, num_classes=0), torch.randn(16, 3, 64, 64)
+    for layer in original.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+            layer.weight.data.uniform_(0.5, 1.5)
+            layer.bias.data.normal_(std=0.3)
+    original(images)
+    fold_batch_norm(folded := deepcopy(original.eval()))
+    torch.testing.assert_close(folded(images), original(images), rtol=1e-3, atol=1e-3)
+    assert norms(folded) < (1 if name.startswith("mobile") else norms(original))
 
 
 def test_only_long_filters_are_shortened():

@@ -1,0 +1,30 @@
+"""Pointwise convolutions, which are most of a MobileNet or a ResNet-50, on oneDNN's kernels.
+
+On one thread, PyTorch gives them to MKL unless they are strided or dilated. A filter of one pixel
+is the same at any dilation, so that is free to choose.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class _Pointwise(nn.Conv2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        # For a single image, a dilation would select a slower kernel than either.
+        return F.conv2d(maps, self.weight, self.bias, dilation=2 if len(maps) > 1 else 1)
+
+
+def with_onednn_pointwise(frozen: nn.Module) -> nn.Module:
+    """The same module, changed in place."""
+    for parent in list(frozen.modules()):
+        for name, layer in list(parent.named_children()):
+            if type(layer) is nn.Conv2d and _is_pointwise(layer):
+                twin = _Pointwise(layer.in_channels, layer.out_channels, 1, device="meta")
+                twin.weight, twin.bias = layer.weight, layer.bias
+                setattr(parent, name, twin)
+    return frozen
+
+
+def _is_pointwise(layer: nn.Conv2d) -> bool:
+    is_plain = layer.padding == (0, 0) and layer.groups == 1
+    return is_plain and layer.kernel_size == layer.stride == (1, 1)
