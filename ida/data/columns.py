@@ -8,6 +8,7 @@ from ida.console import log
 from ida.data.classes import class_key, is_number
 from ida.data.folders import Entry
 from ida.data.wording import counted, quoted
+from ida.errors import DataError
 
 # In order of preference, where a table has several.
 PATH_COLUMNS = (
@@ -19,8 +20,7 @@ LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "target", 
 
 # As R, pandas, spreadsheets and databases write it. 'none' and 'unknown' are often classes.
 _NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
-_ON = {"1", "1.0", "true"}
-_OFF = {"0", "0.0", "false", ""}
+_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 Row = tuple[int, list[str]]
 """A line number and that line's cells."""
@@ -35,19 +35,31 @@ def cell(cells: Sequence[str], position: int | None) -> str:
     return cells[position] if position is not None and position < len(cells) else ""
 
 
+def _flag(cells: Sequence[str], position: int) -> bool | None:
+    """None for a cell that is neither 0 nor 1."""
+    if (text := cell(cells, position).lower()) in _FLAGS:
+        return _FLAGS[text]
+    try:
+        return {0.0: False, 1.0: True}.get(float(text))
+    except ValueError:
+        return None
+
+
 def one_hot_labels(
     file: Path, header: list[str], body: list[Row], path_column: int, label_column: int | None
 ) -> list[str] | None:
     """Each row's class, where the table has a column of 0 and 1 for each; else None."""
 
     def is_flag(position: int) -> bool:
-        values = (cell(cells, position).lower() for _, cells in body)
-        return all(value in _ON or value in _OFF for value in values)
+        return all(_flag(cells, position) is not None for _, cells in body)
 
     if label_column is not None and not is_flag(label_column):
         return None
-    flags = [i for i, name in enumerate(header) if name and i != path_column and is_flag(i)]
-    marked = [[i for i in flags if cell(cells, i).lower() in _ON] for _, cells in body]
+    named = [i for i, name in enumerate(header) if name and i != path_column]
+    flags = [i for i in named if is_flag(i)]
+    if label_column is None:
+        _refuse_stray_cell(file, header, body, named, flags)
+    marked = [[i for i in flags if _flag(cells, i)] for _, cells in body]
     used = sorted({i for own in marked for i in own})
     if label_column is not None:
         # A class can be named as a label column is: 'Y' among the letters.
@@ -67,6 +79,31 @@ def one_hot_labels(
     log.info("'%s': the columns %s are the classes.", file, quoted([header[i] for i in used]))
     names = {i: header[i] for i in used if header[i].lower() not in ("unlabeled", "unlabelled")}
     return [names.get(own[0], "") if own else "" for own in marked]
+
+
+def _refuse_stray_cell(
+    file: Path, header: list[str], body: list[Row], named: list[int], flags: list[int]
+) -> None:
+    """One slip, or a row of totals, would take a whole class's column for no class."""
+
+    def marks(position: int) -> set[int]:
+        return {number for number, cells in body if _flag(cells, position)}
+
+    marked, spoilt = {number for i in flags for number in marks(i)}, []
+    most_strays = (len(body) + 15) // 20  # none in under five rows, where any column would fit
+    for i in (i for i in named if i not in flags):
+        strays = [(number, cell(cells, i)) for number, cells in body if _flag(cells, i) is None]
+        # A column of counts also marks rows that have their class already.
+        if len(strays) <= most_strays and (own := marks(i)) and not own & marked:
+            spoilt.append((*strays[0], header[i]))
+            marked |= own
+    if spoilt and len(flags) + len(spoilt) > 1:
+        number, text, name = spoilt[0]
+        raise DataError(
+            f"'{file}', line {number} has {quoted([text])} under {quoted([name])}, which looks "
+            "like a class's column of 0 and 1. Correct the cell, or remove a row of totals. If "
+            "that is no class, remove the column."
+        )
 
 
 def without_missing_labels(file: Path, entries: list[Entry]) -> list[Entry]:

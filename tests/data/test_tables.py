@@ -139,12 +139,36 @@ def labels_of(tree, name, header, *rests):
         ("filename, mug, pen", [", 0, 1", ", 1, 0", ", 0, 0"], ["pen", "mug", None]),
         ("file,age,mug,pen", [",5,False,True", ",1,TRUE,", ",0,1,0"], ["pen", "mug", "mug"]),
         ("file,mug,pen,Unlabeled", [",0,1,0", ",1,0,0", ",0,0,1"], ["pen", "mug", None]),
+        ("file,count,mug,pen", [",1,0,1", ",2,1,0", ",0,0,0"], ["pen", "mug", None]),
+        ("file,mug,pen", [",0.00,1.00", ",1.000e+00,0.000e+00", ",-0,0"], ["pen", "mug", None]),
         ("file,X,Y,Z", [",0,1,0", ",1,0,0", ",0,0,1"], ["Y", "X", "Z"]),
         ("file,label,checked", [",0,1", ",1,0", ",0,1"], ["0", "1", "0"]),
     ],
 )
 def test_one_hot_columns(tree, header, rests, expected):
     assert labels_of(tree, "a.csv", header, *rests) == expected
+
+
+@pytest.mark.parametrize(
+    ("last", "named"),
+    [
+        ("Total,2,2,1", "line 7 has '2' under 'mug'"),
+        ("5.png,x,0,0", "line 7 has 'x' under 'mug'"),
+        ("5.png,0,0,yes", "line 7 has 'yes' under 'cup'"),
+    ],
+)
+def test_a_stray_cell_costs_no_class_in_silence(tree, last, named):
+    rows = ["0.png,1,0,0", "1.png,0,1,0", "2.png,0,0,1", "3.png,1,0,0", "4.png,0,1,0", last]
+    folder = tree("set", *(f"{number}.png" for number in range(6)))
+    with pytest.raises(DataError, match=named):
+        read(folder, "a.csv", "\n".join(["file,mug,pen,cup", *rows]))
+
+
+def test_columns_of_small_counts_are_no_classes(tree):
+    rows = [f"{n}.png,{count},{count}" for n, count in enumerate([1, 1, 0, 1, 0, 2])]
+    folder = tree("set", *(f"{number}.png" for number in range(6)))
+    found = read(folder, "a.csv", "\n".join(["file,people,faces", *rows]))
+    assert [label for _, label in found] == [None] * 6
 
 
 def test_a_row_of_several_classes_is_named(tree, notices):
