@@ -12,6 +12,7 @@ from PIL import Image
 import ida
 from ida.cli import main
 from ida.methods.registry import BUILT_IN
+from ida.workspace import Workspace
 
 pytestmark = pytest.mark.xdist_group("own-data")
 QUICK = "--backbone small-cnn --set steps=40 --set batch_size=8 --set device=cpu"
@@ -137,6 +138,18 @@ def test_check_warns_of_the_colour_in_the_coloured_digits(run):
     printed = run("check tinted/source tinted/target --backbone small-cnn")
     assert "Colour or brightness alone predicts the label" in printed
     assert float(printed.split("Distance: ")[1][:4]) > 1
+
+
+def test_adapt_reuses_the_features_of_check(run, alexnet_weights, tmp_path, monkeypatch):
+    # Only a CPU with bfloat16 gives the two commands a precision to disagree on.
+    monkeypatch.setattr("ida.training.devices.has_bfloat16", lambda device: True)
+    monkeypatch.setenv("IDA_CACHE", str(tmp_path))
+    frozen = f"--backbone alexnet --set weights={alexnet_weights} --set cut=fc7"
+    common = f"studio street {frozen} --set device=cpu"
+    run(f"check {common}")
+    cached = set(Workspace().features.rglob("*"))
+    run(f"adapt {common} --out checked --method source --set steps=5")
+    assert cached and set(Workspace().features.rglob("*")) == cached
 
 
 def test_methods_lists_each_with_its_settings(run):
