@@ -67,7 +67,7 @@ stages:
     params:
       - params.yaml:
     deps:
-      - ida/analysis
+      - ida/evidence
       - ida/studies
       - reports/${study}/stages/download.json
       - reports/${study}/stages/train.json

@@ -15,7 +15,7 @@ from benchmarks.office import copied, office
 from benchmarks.processes import IDA, SCRIPT, cost_of
 from benchmarks.timing import Case, alternate, time_case
 from ida.data.spreadsheet import write_csv
-from ida.models.backbones import find_backbones, model_file
+from ida.encoders.backbones import find_backbones, model_file
 
 _ADAPT = (*IDA, "adapt", "dslr", "webcam", "--out", "adapted", "--set", "device=cpu")
 _LABELS = 30

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from ida.data.real_shifts import SET_OF_DOMAIN
-from ida.labelling import label_target
-from ida.labelling.constants import DEFAULTS
-from ida.runs.training_set import whole_set
+from ida.adapting import label_target
+from ida.adapting.constants import DEFAULTS
+from ida.project.fitting.training_set import whole_set
+from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
 from ida.studies.plan import PlannedRun, plan_study
 
 _ALWAYS, _NEVER = (-2.0, -1.0), (8.0, 9.0)

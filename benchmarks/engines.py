@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ida.models.backbones import Backbone
-from ida.models.extractor import Extractor
-from ida.models.int8 import Int8Siglip
-from ida.runs.evaluate import Result
-from ida.runs.train import train
+from ida.encoders.backbones import Backbone
+from ida.encoders.extractor import Extractor
+from ida.encoders.int8 import Int8Siglip
+from ida.project.fitting.evaluate import Result
+from ida.project.fitting.train import train
 from ida.studies.plan import plan_study
 
 _IMAGES = 200

@@ -21,11 +21,11 @@ from benchmarks.timing import Case, alternate, rate_case
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.images import Picture
 from ida.data.inputs import read_domain
-from ida.models.extractor import Extractor
-from ida.models.graph import CONTRIB, Graph
-from ida.runs.features import extractors, inputs_of, with_default_precision
-from ida.runs.settings import run_settings
-from ida.training.devices import fast_products, threads
+from ida.encoders.devices import fast_products, threads
+from ida.encoders.extractor import Extractor
+from ida.encoders.graph import CONTRIB, Graph
+from ida.project.fitting.features import extractors, inputs_of, with_default_precision
+from ida.project.fitting.settings import run_settings
 from ida.workspace import Workspace
 
 _DOMAINS = ("amazon", "dslr", "webcam")

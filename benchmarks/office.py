@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ida.data.catalog import catalog_domain
 from ida.data.domain import Sample
+from ida.studies.datasets.catalog import catalog_domain
 from ida.workspace import Workspace
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from benchmarks.office import office
 from benchmarks.processes import IDA, Cost, cost_of
 from benchmarks.timing import Case, rate_case
-from ida.models.backbones import find_backbones
+from ida.encoders.backbones import find_backbones
 
 _FEW, _USUAL, _MANY = 300, 3_000, 30_000
 _AIM_GIBIBYTES = 1.5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ida.analysis.scores import SCORES
+from ida.evidence.scores import SCORES
 
 STUDIES = ("office", "label-shift")
 ACCURACY = "target_accuracy"

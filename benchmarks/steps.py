@@ -8,14 +8,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.plain import plain_sgd, supervised_step
 from benchmarks.timing import Case, alternate, rate_case, time_case
+from ida.encoders.backbones import find_backbones
+from ida.encoders.batch_norm import keep_statistics
+from ida.encoders.devices import fast_products, threads, uses_bfloat16
+from ida.encoders.stages import split
 from ida.methods.base import TrainingSet
 from ida.methods.parts import mlp, reverse_gradient
 from ida.methods.registry import find_method
-from ida.models.backbones import find_backbones
-from ida.models.batch_norm import keep_statistics
 from ida.models.network import Network
-from ida.models.stages import split
-from ida.training.devices import fast_products, threads, uses_bfloat16
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
 

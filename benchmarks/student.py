@@ -9,8 +9,8 @@ from statistics import mean
 import numpy as np
 
 import ida
-from ida.api.distilling import LIGHT_BACKBONE, Distilled
-from ida.data.catalog import catalog_domain
+from ida.project.distilling import LIGHT_BACKBONE, Distilled
+from ida.studies.datasets.catalog import catalog_domain
 from ida.workspace import Workspace
 
 _TASKS = (("office31/amazon", "office31/webcam"), ("fruit/studio", "fruit/store"))

@@ -13,13 +13,13 @@ import torch
 
 from benchmarks.plain import plain_ida
 from benchmarks.timing import Case, alternate, time_case
-from ida.runs.execute import execute
-from ida.runs.train import fit
-from ida.runs.training_set import training_set
+from ida.encoders.devices import fast_products, threads
+from ida.project.fitting.execute import execute
+from ida.project.fitting.train import fit
+from ida.project.fitting.training_set import training_set
 from ida.studies.plan import Plan, PlannedRun, plan_study
 from ida.studies.preparation import fill_feature_cache
 from ida.studies.workers import cores, worker_pool
-from ida.training.devices import fast_products, threads
 from ida.workspace import Workspace
 
 _CPU = torch.device("cpu")

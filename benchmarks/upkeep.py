@@ -10,13 +10,13 @@ from statistics import mean
 import numpy as np
 import torch
 
-from ida.analysis.suspects import suspect_labels
-from ida.api.monitoring import drift_of
-from ida.api.reading import remembered_source
 from ida.data.domain import Domain
-from ida.runs.evaluate import Result
-from ida.runs.run import Run
-from ida.runs.train import train
+from ida.evidence.suspects import suspect_labels
+from ida.project.fitting.evaluate import Result
+from ida.project.fitting.run import Run
+from ida.project.fitting.train import train
+from ida.project.monitoring import drift_of
+from ida.project.reading import remembered_source
 from ida.studies.plan import plan_study
 
 _SHOWN, _DRAWS, _FEWEST = 100, 20, 200

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LinearRegression
 
-from ida.analysis.verdict import HIGHEST, LINE, name_for
-from ida.data.real_shifts import SET_OF_DOMAIN
+from ida.evidence.verdict import HIGHEST, LINE, name_for
+from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
 
 _SIGNS = [sign for sign in LINE if sign != "intercept"]
 _EXPERIMENTS = ["real-shifts", "one-to-one", "wide-gaps"]

@@ -7,16 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ida.api.adaptation import Adaptation, adapt
-    from ida.api.cleaning import clean
-    from ida.api.distilling import distil
-    from ida.api.estimator import AdaptiveClassifier
-    from ida.api.evaluation import evaluate
-    from ida.api.labelling import label
-    from ida.api.loading import load
-    from ida.api.monitoring import monitor
     from ida.errors import IdaError
     from ida.models.model import Model
+    from ida.project.adaptation import Adaptation, adapt
+    from ida.project.cleaning import clean
+    from ida.project.distilling import distil
+    from ida.project.estimator import AdaptiveClassifier
+    from ida.project.evaluation import evaluate
+    from ida.project.labelling import label
+    from ida.project.loading import load
+    from ida.project.monitoring import monitor
 
 __all__ = [
     "Adaptation",
@@ -33,17 +33,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Adaptation": "ida.api.adaptation",
-    "AdaptiveClassifier": "ida.api.estimator",
+    "Adaptation": "ida.project.adaptation",
+    "AdaptiveClassifier": "ida.project.estimator",
     "IdaError": "ida.errors",
     "Model": "ida.models.model",
-    "adapt": "ida.api.adaptation",
-    "clean": "ida.api.cleaning",
-    "distil": "ida.api.distilling",
-    "evaluate": "ida.api.evaluation",
-    "label": "ida.api.labelling",
-    "load": "ida.api.loading",
-    "monitor": "ida.api.monitoring",
+    "adapt": "ida.project.adaptation",
+    "clean": "ida.project.cleaning",
+    "distil": "ida.project.distilling",
+    "evaluate": "ida.project.evaluation",
+    "label": "ida.project.labelling",
+    "load": "ida.project.loading",
+    "monitor": "ida.project.monitoring",
 }
 
 if not TYPE_CHECKING:

@@ -13,16 +13,16 @@ from prefect.cache_policies import NO_CACHE
 
 from ida.console import log, turn_telemetry_off
 from ida.data.spreadsheet import write_csv
+from ida.encoders.devices import find_device
 from ida.errors import SettingsError
 from ida.files import digest_of, write_text
+from ida.project.yaml_text import read_assignments
 from ida.studies.candidates import candidate_runs, register_candidate
 from ida.studies.plan import PlannedRun, plan_study
 from ida.studies.preparation import fill_feature_cache, missing_features, prepare_domains
 from ida.studies.results import Row, summary, write_results
 from ida.studies.workers import Executor, in_this_process, pending, worker_count
-from ida.studies.yaml_text import read_assignments
 from ida.tracking.entries import close_abandoned
-from ida.training.devices import find_device
 from pipelines.cluster import Cluster
 from pipelines.tasks import RETRIES, Outcome, run_here
 
@@ -98,7 +98,7 @@ class Job(ExitStack):
 
     def report(self) -> None:
         """A study that the parameters have changed gets its own folder, beside the real one's."""
-        from ida.report.study import write_study_report
+        from ida.studies.report.study import write_study_report
 
         if self._executor.failures:
             return

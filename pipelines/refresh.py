@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from ida.api.refreshing import refresh
 from ida.console import log, turn_telemetry_off
 from ida.errors import SettingsError
-from ida.studies.yaml_text import read_assignments
+from ida.project.refreshing import refresh
+from ida.project.yaml_text import read_assignments
 from ida.workspace import Workspace
 
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from ida.files import atomic
 from ida.models.saved import read_card
-from ida.runs.record import RunFolder
+from ida.project.fitting.record import RunFolder
 from ida.studies.plan import Plan
 from ida.workspace import Workspace
 

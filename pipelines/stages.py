@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ida.console import as_command, log
 from ida.files import write_json, write_text
-from ida.runs.train import finished
+from ida.project.fitting.train import finished
 from ida.studies import preparation, results
 from ida.studies.definition import read_params
 from ida.studies.plan import Plan, plan_study
@@ -47,7 +47,7 @@ def analyse(plan: Plan) -> None:
 
 
 def report(plan: Plan) -> None:
-    from ida.report.study import write_study_report
+    from ida.studies.report.study import write_study_report
 
     rows = [row for planned in plan.runs for row in results.rows_of(planned)]
     write_text(plan.workspace.reports(plan.name) / "summary.md", results.summary(rows) + "\n")

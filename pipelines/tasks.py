@@ -98,8 +98,8 @@ class Request:
             return nullcontext()
         from distributed import get_worker
 
+        from ida.encoders.devices import on_gpu
         from ida.studies.workers import share_cores
-        from ida.training.devices import on_gpu
 
         share_cores(self._local_workers)
         # Local workers are named 0, 1, ..., and one that is restarted keeps its name.

@@ -3,8 +3,8 @@
 import torch
 import torch.nn.functional as F
 
-from ida.analysis.evidence import Evidence
-from ida.labelling import label_target
+from ida.adapting import label_target
+from ida.evidence.evidence import Evidence
 from ida.models.inference import Outputs
 
 

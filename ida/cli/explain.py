@@ -23,11 +23,11 @@ def explain(
     if any(folder.exists() and not folder.is_dir() for folder in (out, *out.parents)):
         raise SettingsError(f"--out '{out}' is a file, or lies under one. Name a folder.")
 
-    from ida.analysis.grad_cam import grad_cam
-    from ida.api.loading import load
     from ida.data.classes import class_key
     from ida.data.images import image_facts
+    from ida.evidence.grad_cam import grad_cam
     from ida.files import atomic
+    from ida.project.loading import load
 
     for image in images:
         image_facts(str(image))

@@ -19,7 +19,7 @@ def label(
     seed: Annotated[int, Option(min=0, max=2**32 - 1)] = 0,
 ) -> None:
     """Choose the target images most worth labelling, and write a page to label them on."""
-    from ida.api import labelling
+    from ida.project import labelling
 
     asked = labelling.label(folder, count, check=check, seed=seed)
     print(f"Label {len(asked.paths)} images on the page {asked.page}, or in {asked.table}.")
@@ -42,8 +42,8 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Measure a model's accuracy, with its 95 % interval."""
-    from ida.api import evaluation
     from ida.data.wording import counted, indented, quoted
+    from ida.project import evaluation
 
     found = evaluation.evaluate(
         model,
@@ -82,7 +82,7 @@ def monitor(
 
     Exits with 0 for no drift, 1 for drift, and 2 where it cannot judge.
     """
-    from ida.api import monitoring
+    from ida.project import monitoring
 
     found = monitoring.monitor(
         model, paths, out, root=root, skip_unreadable=skip_unreadable, device=device

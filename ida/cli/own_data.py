@@ -52,7 +52,7 @@ def adapt(
     unknown: Unknown = False,
 ) -> None:
     """Train a classifier on SOURCE that works on TARGET. SOURCE may be a saved model."""
-    from ida.api import adaptation
+    from ida.project import adaptation
 
     options: dict[str, Any] = {"method": method, "seed": seed, "root": root, "register": register}
     options |= {"name": name, "labels": labels}
@@ -90,8 +90,8 @@ def predict(
     ] = False,
 ) -> None:
     """Classify images with a saved or registered model."""
-    from ida.api.loading import load
-    from ida.api.predictions import predict_to_file, require_replaceable
+    from ida.project.loading import load
+    from ida.project.predictions import predict_to_file, require_replaceable
 
     require_replaceable(out)
     how = root, skip_unreadable, unknown, threshold, details
@@ -115,14 +115,14 @@ def check(
     out: Annotated[Path | None, Option(help="A CSV file for all the suspect labels.")] = None,
 ) -> None:
     """Run the data checks alone, look for wrong labels, and say how far apart the domains are."""
-    from ida.api.distance import describe_distance
-    from ida.api.reading import read_checked
-    from ida.api.source_faults import describe_faults, find_source_faults, write_suspects
     from ida.data.inputs import describe
-    from ida.runs.features import with_default_precision
-    from ida.runs.run import Run
-    from ida.runs.settings import run_settings
-    from ida.studies.yaml_text import read_assignments
+    from ida.project.distance import describe_distance
+    from ida.project.fitting.features import with_default_precision
+    from ida.project.fitting.run import Run
+    from ida.project.fitting.settings import run_settings
+    from ida.project.reading import read_checked
+    from ida.project.source_faults import describe_faults, find_source_faults, write_suspects
+    from ida.project.yaml_text import read_assignments
 
     given = read_assignments(assignments or ())
     settings = with_default_precision(run_settings({"backbone": backbone}, given), given)

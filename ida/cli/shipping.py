@@ -83,8 +83,8 @@ def distil(
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Train a small, fast model on MODEL's answers for unlabelled IMAGES."""
-    from ida.api import distilling
     from ida.data.wording import counted
+    from ida.project import distilling
 
     options: dict[str, Any] = {"seed": seed, "root": root, "check_set": check_set}
     options |= {"register": register, "name": name}
@@ -115,8 +115,8 @@ def export(
     """
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise SettingsError(f"--out should name a file that ends in .onnx, not '{out}'.")
-    from ida.api.loading import load
     from ida.models.onnx_export import export_onnx
+    from ida.project.loading import load
 
     difference = export_onnx(loaded := load(model), out)
     print(f"Wrote {out}. Its probabilities are within {difference:.1e} of the model's.")

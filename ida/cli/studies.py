@@ -15,11 +15,11 @@ def study(
     assignments: Assignments = None,
 ) -> None:
     """Run a study without DVC or Prefect: quickstart, office, leaderboard, paper and more."""
-    from ida.report.study import write_study_report
+    from ida.project.yaml_text import read_assignments
     from ida.studies.plan import plan_study
     from ida.studies.preparation import prepare
+    from ida.studies.report.study import write_study_report
     from ida.studies.results import analyse_all, summary, train_all, write_results
-    from ida.studies.yaml_text import read_assignments
 
     plan = plan_study(name, read_assignments(assignments or ()))
     prepare(plan)
@@ -37,9 +37,9 @@ def methods(
     from pydantic import BaseModel
 
     from ida.methods.registry import find_method, method_names
-    from ida.runs.selection import SHORTLISTS
-    from ida.runs.settings import RunSettings, run_settings
-    from ida.studies.yaml_text import read_assignments
+    from ida.project.fitting.selection import SHORTLISTS
+    from ida.project.fitting.settings import RunSettings, run_settings
+    from ida.project.yaml_text import read_assignments
 
     def show(settings: type[BaseModel], prefix: str) -> None:
         for key, field in settings.model_fields.items():
@@ -72,8 +72,8 @@ def colored(
     digits: Annotated[bool, Option("--digits", help="Colour the digits instead.")] = False,
 ) -> None:
     """Write Colored Office-31 as image folders."""
-    from ida.data.catalog import catalog_domain
-    from ida.data.colored import check_colored, colour_pair, write_image_folders
+    from ida.studies.datasets.catalog import catalog_domain
+    from ida.studies.datasets.colored import check_colored, colour_pair, write_image_folders
 
     names = (
         ("digits/handwritten", "digits/printed")

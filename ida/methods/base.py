@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
-from ida.labelling import Hints, PseudoLabels, label_target
+from ida.adapting import Hints, PseudoLabels, label_target
+from ida.encoders.names import Cut
+from ida.encoders.preprocessing import Preprocessing
 from ida.models.inference import encodings
-from ida.models.names import Cut
 from ida.models.network import Network
-from ida.models.preprocessing import Preprocessing
 from ida.validation import Strict
 
 Losses = dict[str, Tensor]

@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from ida.encoders.backbones import CUTS
+from ida.encoders.names import Cut
 from ida.errors import SettingsError
 from ida.methods.base import Batch, Losses, Method, MethodSettings, TrainingSet
 from ida.methods.parts import domain_losses, entropy, mlp, ramp, reverse_gradient, squared_distances
-from ida.models.backbones import CUTS
 from ida.models.inference import evaluating
-from ida.models.names import Cut
 from ida.models.network import Network
 from ida.validation import Width
 

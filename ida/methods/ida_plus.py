@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from ida.labelling import LABELLING_VERSION
+from ida.adapting import LABELLING_VERSION
 from ida.methods.base import Batch, Losses, MethodSettings, TrainingSet
 from ida.methods.ida import Ida, IdaSettings
 from ida.methods.self_training import PseudoLabelLoss, SelfTrainingSettings

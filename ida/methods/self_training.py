@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from ida.labelling import LABELLING_VERSION
+from ida.adapting import LABELLING_VERSION
 from ida.methods.base import Batch, Losses, Method, MethodSettings, TrainingSet
 from ida.models.network import Network
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ida.encoders.preprocessing import Preprocessing
 from ida.models.network import Network
-from ida.models.preprocessing import Preprocessing
 
 
 class Outputs(NamedTuple):

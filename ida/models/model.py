@@ -23,15 +23,15 @@ from ida.data.images import ImageSource, Picture, UnreadableImage, image_facts
 from ida.data.pixel_scale import PixelScale
 from ida.data.target_labels import UNKNOWN, refuse_class_named_unknown
 from ida.data.wording import counted
+from ida.encoders.backbones import Backbone, BackboneSpec
+from ida.encoders.engines import Precision, nearest_precision
+from ida.encoders.extractor import Extractor, join
+from ida.encoders.framing import framing_warnings
+from ida.encoders.names import Cut
+from ida.encoders.preprocessing import Preprocessing
 from ida.errors import DataError, ModelError, SettingsError
-from ida.models.backbones import Backbone, BackboneSpec
-from ida.models.engines import Precision, nearest_precision
-from ida.models.extractor import Extractor, join
-from ida.models.framing import framing_warnings
 from ida.models.inference import encodings, outputs, outputs_from_encodings
-from ida.models.names import Cut
 from ida.models.network import Bottleneck, Network
-from ida.models.preprocessing import Preprocessing
 from ida.models.reference import Reference
 
 MODEL_FORMAT = 2

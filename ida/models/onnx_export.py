@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from ida.encoders.extractor import join
 from ida.errors import ModelError
 from ida.files import atomic
-from ida.models.extractor import join
 from ida.models.model import Model
 
 ONNX_FORMAT = 1

@@ -11,17 +11,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from ida.encoders.backbones import Backbone, BackboneSpec
+from ida.encoders.frozen_files import require_intact, save_tensors, store_frozen
+from ida.encoders.hugging_face import from_format_1, trained_weights
+from ida.encoders.names import Cut
+from ida.encoders.stages import split
+from ida.encoders.weights import Weights, read_weights
 from ida.errors import ModelError
 from ida.files import atomic, write_json
-from ida.models.backbones import Backbone, BackboneSpec
-from ida.models.frozen_files import require_intact, save_tensors, store_frozen
-from ida.models.hugging_face import from_format_1, trained_weights
 from ida.models.model import MODEL_FORMAT, Card, Model
-from ida.models.names import Cut
 from ida.models.network import Network
 from ida.models.reference import REFERENCE_FORMAT, Reference
-from ida.models.stages import split
-from ida.models.weights import Weights, read_weights
 
 _REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
 _NETWORK, _ENCODER, _ENCODER_START = "network.safetensors", "encoder.safetensors", "encoder."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ida.runs.evaluate import Result
+from ida.project.fitting.evaluate import Result
 
 MOST_CLASSES_DRAWN = 65
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ida.analysis.drift import Drift
 from ida.data.domain import Domain
+from ida.evidence.drift import Drift
 from ida.report.page import thumbnail, write_page
 
 _MOVED, _TYPICAL, _MOST_CLASSES = 30, 10, 200

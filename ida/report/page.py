@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from PIL import Image, ImageOps
 
-from ida.analysis.embedding import DOMAIN_COLOURS, class_colour
 from ida.data.images import UnreadableImage, open_for_display
+from ida.evidence.embedding import DOMAIN_COLOURS, class_colour
 from ida.files import write_text
 
 MOST_IN_A_LEGEND = 31

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ida.analysis.bound import FEWEST_SAMPLES, MOST_SAMPLES, a_distance, joint_error
-from ida.analysis.embedding import POINTS_A_DOMAIN, Embedding, project
-from ida.analysis.grad_cam import grad_cam
 from ida.data.domain import Domain
+from ida.evidence.bound import FEWEST_SAMPLES, MOST_SAMPLES, a_distance, joint_error
+from ida.evidence.embedding import POINTS_A_DOMAIN, Embedding, project
+from ida.evidence.grad_cam import grad_cam
 from ida.files import atomic
 from ida.models.inference import Outputs, outputs
-from ida.runs.evaluate import Result, load_result
+from ida.project.fitting.evaluate import Result, load_result
 from ida.studies.plan import PlannedRun
 
 ANALYSIS_VERSION = 2

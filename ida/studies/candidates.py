@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from statistics import mean
 
-from ida.analysis.scores import SELECTION_SCORE
-from ida.runs.registration import register
-from ida.runs.settings import HOLDOUT
+from ida.evidence.scores import SELECTION_SCORE
+from ida.project.fitting.registration import register
+from ida.project.fitting.settings import HOLDOUT
 from ida.studies.plan import PlannedRun
 from ida.tracking.registry import model_name
 

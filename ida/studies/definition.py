@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from ida.errors import SettingsError, unknown_name
-from ida.runs.settings import Names, Seed, as_list
-from ida.studies.yaml_text import read_yaml
+from ida.project.fitting.settings import Names, Seed, as_list
+from ida.project.yaml_text import read_yaml
 from ida.validation import Strict, validated
 from ida.workspace import Workspace
 

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ida.adapting.queries import choose_queries
 from ida.data.domain import Domain
 from ida.data.target_labels import TargetLabels
+from ida.encoders.devices import threads
 from ida.errors import DataError, SettingsError
-from ida.labelling.queries import choose_queries
-from ida.runs.queries import query_pool
-from ida.runs.record import remembered_tensors
-from ida.runs.run import Run
-from ida.training.devices import threads
+from ida.project.fitting.queries import query_pool
+from ida.project.fitting.record import remembered_tensors
+from ida.project.fitting.run import Run
 
 
 def asked_labels(run: Run, target: Domain, count: int, at_random: bool) -> TargetLabels:

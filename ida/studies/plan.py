@@ -7,10 +7,10 @@ from typing import Any
 
 from ida.data.domain import Domain
 from ida.errors import SettingsError, unknown_name
-from ida.runs.evaluate import Result, load_result
-from ida.runs.execute import entry_of, execute, is_done
-from ida.runs.run import Run
-from ida.runs.settings import RunSettings, checked_together, merged, run_settings
+from ida.project.fitting.evaluate import Result, load_result
+from ida.project.fitting.execute import entry_of, execute, is_done
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import RunSettings, checked_together, merged, run_settings
 from ida.studies.definition import Experiment, Selection, Study, read_params
 from ida.studies.few_labels import asked_labels
 from ida.studies.tasks import DomainLoader, Task, parse_task, task_name

@@ -4,12 +4,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from ida.console import log
-from ida.data.cache import FeatureCache
 from ida.data.checks import of_source_classes, validate
-from ida.data.colored import check_colored, write_colored
 from ida.data.domain import Domain, Sample
-from ida.runs.features import cache_features, extractors
-from ida.runs.settings import RunSettings
+from ida.encoders.cache import FeatureCache
+from ida.project.fitting.features import cache_features, extractors
+from ida.project.fitting.settings import RunSettings
+from ida.studies.datasets.colored import check_colored, write_colored
 from ida.studies.plan import Plan
 from ida.workspace import Workspace
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import mean, stdev
 from typing import NamedTuple
 
-from ida.analysis.scores import SELECTION_SCORE
 from ida.console import log
-from ida.data.real_shifts import SET_OF_DOMAIN
 from ida.data.spreadsheet import write_csv
+from ida.encoders.devices import find_device
+from ida.evidence.scores import SELECTION_SCORE
 from ida.files import write_json
 from ida.studies.analyses import analyse
+from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
 from ida.studies.plan import Plan, PlannedRun
 from ida.studies.workers import Executor, in_pool, pending, worker_count
-from ida.training.devices import find_device
 
 
 class Row(NamedTuple):

@@ -7,14 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ida.data.catalog import DOMAINS, catalog_domain, data_set_of
 from ida.data.checks import drop_or_refuse_unreadable
-from ida.data.colored import colour_pair
 from ida.data.domain import Domain
 from ida.data.inputs import match_domains, read_domain
-from ida.data.label_shift import cut_classes, long_tail, open_classes
-from ida.data.wide_gaps import WIDE_GAPS
 from ida.errors import DataError, SettingsError, unknown_name
+from ida.studies.datasets.catalog import DOMAINS, catalog_domain, data_set_of
+from ida.studies.datasets.colored import colour_pair
+from ida.studies.datasets.label_shift import cut_classes, long_tail, open_classes
+from ida.studies.datasets.wide_gaps import WIDE_GAPS
 from ida.studies.definition import Experiment, Study
 from ida.workspace import Workspace
 

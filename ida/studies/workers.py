@@ -16,10 +16,10 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from ida.console import log, progress_bar
+from ida.encoders.devices import find_device, on_gpu
 from ida.errors import IdaError, TrainingError
 from ida.studies.analyses import is_analysed
 from ida.studies.plan import Plan, PlannedRun
-from ida.training.devices import find_device, on_gpu
 
 T = TypeVar("T")
 Ended = tuple[PlannedRun, Callable[[], T]]

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from ida.analysis.accuracy import Evaluation, interval
-from ida.analysis.check_set import evaluate_on
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.classes import class_key
 from ida.data.domain import Domain
 from ida.data.wording import counted, quoted
 from ida.errors import DataError, ModelError
+from ida.evidence.accuracy import Evaluation, interval
+from ida.evidence.check_set import evaluate_on
 from ida.models.saved import load_model, read_card, read_trained_on
 from ida.tracking.registry import seen_by, version_folder
 from ida.workspace import Workspace

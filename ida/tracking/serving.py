@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ida.data.images import open_image
+from ida.encoders.devices import find_device
 from ida.errors import DataError, IdaError
 from ida.files import write_json
 from ida.models.model import Card, Inputs, Model
 from ida.models.saved import bundle_model, load_model, read_card
-from ida.training.devices import find_device
 
 MODEL_FOLDER = "data/model"
 """Where the saved model lies inside the MLflow model."""

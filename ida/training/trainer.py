@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from ida.console import progress_bar
-from ida.methods.base import Batch, Method, TrainingSet
-from ida.models.batch_norm import keep_statistics
-from ida.models.engines import memory_format
-from ida.training.batches import batches
-from ida.training.checkpoint import load_checkpoint, save_checkpoint
-from ida.training.devices import (
+from ida.encoders.batch_norm import keep_statistics
+from ida.encoders.devices import (
     explaining_out_of_memory,
     fast_products,
     resident,
     threads,
     uses_bfloat16,
 )
+from ida.encoders.engines import memory_format
+from ida.methods.base import Batch, Method, TrainingSet
+from ida.training.batches import batches
+from ida.training.checkpoint import load_checkpoint, save_checkpoint
 from ida.training.history import History
 from ida.training.optimisers import Optimisers, trainable
 from ida.training.settings import TrainingSettings

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.score_ranking import ranking, read_runs, tables
-from ida.analysis.scores import SCORES
+from ida.evidence.scores import SCORES
 
 
 def test_a_score_is_judged_within_each_task(tmp_path):

@@ -4,9 +4,9 @@ from PIL import Image
 from ida.cli.explain import explain
 from ida.data.inputs import read_domain
 from ida.errors import DataError, SettingsError
-from ida.runs.run import Run
-from ida.runs.settings import run_settings
-from ida.runs.train import train
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
+from ida.project.fitting.train import train
 from ida.workspace import Workspace
 
 

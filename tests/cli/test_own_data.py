@@ -142,7 +142,7 @@ def test_check_warns_of_the_colour_in_the_coloured_digits(run):
 
 def test_adapt_reuses_the_features_of_check(run, alexnet_weights, tmp_path, monkeypatch):
     # Only a CPU with bfloat16 gives the two commands a precision to disagree on.
-    monkeypatch.setattr("ida.training.devices.has_bfloat16", lambda device: True)
+    monkeypatch.setattr("ida.encoders.devices.has_bfloat16", lambda device: True)
     monkeypatch.setenv("IDA_CACHE", str(tmp_path))
     frozen = f"--backbone alexnet --set weights={alexnet_weights} --set cut=fc7"
     common = f"studio street {frozen} --set device=cpu"

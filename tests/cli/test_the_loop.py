@@ -10,9 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import ida
-from ida.api.refreshing import refresh
 from ida.cli import app
 from ida.errors import DataError, ModelError, SettingsError
+from ida.project.refreshing import refresh
 from ida.tracking.registry import find_version
 from ida.workspace import Workspace
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ida.data import archives
-from ida.data.downloads import unpack_images
 from ida.data.inputs import read_domain, read_images
 from ida.errors import DataError
+from ida.studies.datasets.downloads import unpack_images
 
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 KINDS = st.sampled_from(["zip", "tar", "tar.gz"])

@@ -50,7 +50,7 @@ def test_an_image_is_decoded_once(source, workspace):
 def test_tiny_domains_pass_and_a_repeat_needs_no_heavy_import(source, target, workspace):
     assert validate(read_domain(source), read_domain(target), workspace) == []
     script = (
-        "import sys, pathlib, ida.data.catalog, ida.data.colored, ida.data.shortcuts\n"
+        "import sys, pathlib, ida.data.shortcuts\n"
         "from ida.data.checks import Workspace, validate\n"
         "from ida.data.inputs import read_domain\n"
         "source, target, root = map(pathlib.Path, sys.argv[1:])\n"

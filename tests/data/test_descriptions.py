@@ -2,7 +2,7 @@ import pytest
 
 from ida.data.descriptions import read_descriptions
 from ida.errors import DataError
-from ida.runs.class_names import phrases
+from ida.project.fitting.class_names import phrases
 
 CLASSES = ("back_pack", "1")
 

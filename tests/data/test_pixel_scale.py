@@ -11,8 +11,8 @@ from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.images import open_for_display, open_image
 from ida.data.inputs import read_domain
 from ida.data.pixel_scale import PixelScale, Span, scale_of
+from ida.encoders.preprocessing import Preprocessing
 from ida.files import write_json
-from ida.models.preprocessing import Preprocessing
 from ida.workspace import Workspace
 
 BRIGHT = np.random.default_rng(0).integers(0, 256, (24, 20, 3))

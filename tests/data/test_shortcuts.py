@@ -3,9 +3,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from ida.data.colored import colour_pair, write_image_folders
 from ida.data.inputs import read_domain
 from ida.data.shortcuts import colour_shortcut
+from ida.studies.datasets.colored import colour_pair, write_image_folders
 from ida.workspace import Workspace
 
 

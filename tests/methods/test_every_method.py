@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torch import nn
 
+from ida.encoders.backbones import find_backbones
 from ida.methods.base import Batch, TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
-from ida.models.backbones import find_backbones
 from ida.models.inference import outputs
 from ida.models.model import Card, Model
 from ida.models.network import Network

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from ida.encoders.backbones import Backbone, BackboneSpec
+from ida.encoders.stages import split
 from ida.errors import SettingsError
 from ida.methods import Batch, TrainingSet, ramp
 from ida.methods import ida as module
@@ -22,9 +24,7 @@ from ida.methods.ida import (
     probability_distances,
 )
 from ida.methods.parts import domain_losses
-from ida.models.backbones import Backbone, BackboneSpec
 from ida.models.network import Network
-from ida.models.stages import split
 
 T = torch.tensor
 

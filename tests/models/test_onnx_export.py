@@ -8,9 +8,9 @@ from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 from ida.cli import app
+from ida.encoders.backbones import find_backbones
 from ida.errors import ModelError, SettingsError
 from ida.models import onnx_export
-from ida.models.backbones import find_backbones
 from ida.models.model import Card, Model
 from ida.models.network import Network
 from ida.models.onnx_export import export_onnx

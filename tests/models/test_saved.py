@@ -9,10 +9,10 @@ from safetensors.torch import save_file
 from ida.data.inputs import read_domain
 from ida.errors import ModelError
 from ida.models.saved import bundle_model, load_model
-from ida.runs.evaluate import Result
-from ida.runs.run import Run
-from ida.runs.settings import run_settings
-from ida.runs.train import train
+from ida.project.fitting.evaluate import Result
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
+from ida.project.fitting.train import train
 from ida.workspace import Workspace
 
 FORMAT_1 = Path(__file__).parent / "format_1"

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ida
-from ida.analysis.scores import SELECTION_SCORE
+from ida.evidence.scores import SELECTION_SCORE
 from ida.studies.plan import plan_study
 from ida.studies.results import train_all
 from ida.workspace import Workspace

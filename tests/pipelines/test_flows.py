@@ -452,7 +452,7 @@ def test_a_cluster_loses_a_worker_and_logs_to_a_server(up, new_project, unbroken
 def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_siglip, monkeypatch):
     from prefect import flow
 
-    from ida.runs.features import extractors, inputs_of
+    from ida.project.fitting.features import extractors, inputs_of
     from ida.studies.preparation import missing_features
     from pipelines.cluster import Cluster
 

@@ -2,10 +2,10 @@ import shutil
 from pathlib import Path
 
 from ida.methods.ida import IdaSettings
-from ida.runs.settings import RunSettings
+from ida.project.fitting.settings import RunSettings
+from ida.project.yaml_text import read_yaml
 from ida.studies.definition import Selection, read_params
 from ida.studies.plan import plan_study
-from ida.studies.yaml_text import read_yaml
 from ida.workspace import Workspace
 
 PARAMS = Path(__file__).resolve().parents[2] / "params.yaml"

@@ -6,7 +6,7 @@ from filelock import FileLock
 from safetensors.torch import save_file
 
 import ida
-from ida.runs.train import finished, train
+from ida.project.fitting.train import finished, train
 from ida.studies.plan import plan_study
 from ida.workspace import Workspace
 from pipelines.snapshot import restore_snapshot, write_snapshot

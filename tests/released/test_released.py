@@ -14,7 +14,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import ida
-from ida.runs.record import RunFolder
+from ida.project.fitting.record import RunFolder
 from tests.released.write_examples import (
     CLASSES,
     EXPORTED,

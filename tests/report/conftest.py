@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from ida.report.grid import grids_of
 from ida.studies.plan import plan_study
+from ida.studies.report.grid import grids_of
 from ida.studies.results import Row, analyse_all, train_all, write_results
 from ida.workspace import Workspace
 

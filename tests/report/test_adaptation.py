@@ -6,11 +6,11 @@ import pytest
 
 import ida
 from ida.data.inputs import from_arrays, read_domain
-from ida.report.adaptation import write_adaptation_report
-from ida.runs.evaluate import Result
-from ida.runs.run import Run
-from ida.runs.settings import run_settings
-from ida.runs.train import train
+from ida.project.fitting.evaluate import Result
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
+from ida.project.fitting.train import train
+from ida.project.reporting import write_adaptation_report
 from ida.workspace import Workspace
 
 

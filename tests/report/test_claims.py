@@ -1,6 +1,6 @@
 import pytest
 
-from ida.report.claims import Claim, Comparison, judge_claims
+from ida.studies.report.claims import Claim, Comparison, judge_claims
 
 LEAD = {"ida": 5, "ida/fc7": 5, "ida/fc6": 3}
 

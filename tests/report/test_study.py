@@ -9,13 +9,13 @@ from statistics import mean
 
 import pytest
 
-from ida.report.study import write_study_report
 from ida.studies.analyses import analyse, is_analysed
+from ida.studies.report.study import write_study_report
 from ida.tracking.store import client
 
 AGAIN = """
 import sys
-from ida.report.study import write_study_report
+from ida.studies.report.study import write_study_report
 from ida.studies.plan import plan_study
 from ida.studies.results import write_results
 plan = plan_study("images")

@@ -2,9 +2,9 @@ from statistics import mean
 
 import pytest
 
-from ida.report.published import AVERAGE, published_rows
-from ida.report.table_text import as_latex, as_markdown
-from ida.report.tables import Line, Table, result_tables, seconds_table
+from ida.studies.report.published import AVERAGE, published_rows
+from ida.studies.report.table_text import as_latex, as_markdown
+from ida.studies.report.tables import Line, Table, result_tables, seconds_table
 
 
 def score(planned):

@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
-from ida.data.catalog import catalog_domain
 from ida.errors import DataError
-from ida.report.study import write_study_report
+from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.plan import plan_study
+from ida.studies.report.study import write_study_report
 from ida.studies.results import Row, summary, train_all, write_results
 from ida.workspace import Workspace
 

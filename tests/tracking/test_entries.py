@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from ida.errors import SettingsError
-from ida.runs.execute import entry_of, execute, is_done
-from ida.runs.registration import register
-from ida.runs.run import Run
-from ida.runs.settings import run_settings
+from ida.project.fitting.execute import entry_of, execute, is_done
+from ida.project.fitting.registration import register
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
 from ida.tracking.entries import Entry, close_abandoned
 from ida.tracking.registry import model_folder
 from ida.tracking.store import client

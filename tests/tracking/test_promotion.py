@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from ida.analysis.scores import SELECTION_SCORE
-from ida.analysis.verdict import Verdict
 from ida.cli import app
 from ida.data.inputs import from_arrays
 from ida.errors import DataError, ModelError, SettingsError
+from ida.evidence.scores import SELECTION_SCORE
+from ida.evidence.verdict import Verdict
 from ida.models.saved import load_model
-from ida.runs.execute import execute
-from ida.runs.registration import register
-from ida.runs.run import Run
-from ida.runs.settings import run_settings
+from ida.project.fitting.execute import execute
+from ida.project.fitting.registration import register
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
 from ida.tracking.promotion import decisions, promote, roll_back
 from ida.tracking.registry import find_model, find_version, model_folder, model_name
 from ida.tracking.store import client

@@ -19,10 +19,10 @@ from typer.testing import CliRunner
 
 from ida.cli import app
 from ida.data.inputs import read_domain
-from ida.runs.execute import execute
-from ida.runs.registration import register
-from ida.runs.run import Run
-from ida.runs.settings import run_settings
+from ida.project.fitting.execute import execute
+from ida.project.fitting.registration import register
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
 from ida.tracking.promotion import promote, roll_back
 from ida.tracking.registry import model_folder
 from ida.workspace import Workspace

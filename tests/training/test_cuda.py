@@ -4,14 +4,14 @@ import pytest
 import torch
 from torch import nn
 
+from ida.encoders.backbones import Backbone, BackboneSpec
+from ida.encoders.devices import explaining_out_of_memory, seeded
+from ida.encoders.stages import split
 from ida.errors import TrainingError
 from ida.methods import TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
-from ida.models.backbones import Backbone, BackboneSpec
 from ida.models.inference import outputs
 from ida.models.network import Network
-from ida.models.stages import split
-from ida.training.devices import explaining_out_of_memory, seeded
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
 

@@ -2,11 +2,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from ida.encoders.backbones import find_backbones
+from ida.encoders.stages import split
 from ida.methods import TrainingSet
 from ida.methods.registry import find_method
-from ida.models.backbones import find_backbones
 from ida.models.network import Network
-from ida.models.stages import split
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer, trainer_version
 

@@ -8,19 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from ida.errors import SettingsError, TrainingError
-from ida.methods import Method, MethodSettings, TrainingSet
-from ida.methods.registry import BUILT_IN, find_method
-from ida.models.engines import memory_format
-from ida.models.network import Network
-from ida.training.batches import shuffled_rows
-from ida.training.devices import (
+from ida.encoders.devices import (
     explaining_out_of_memory,
     fast_products,
     find_device,
     seeded,
     uses_bfloat16,
 )
+from ida.encoders.engines import memory_format
+from ida.errors import SettingsError, TrainingError
+from ida.methods import Method, MethodSettings, TrainingSet
+from ida.methods.registry import BUILT_IN, find_method
+from ida.models.network import Network
+from ida.training.batches import shuffled_rows
 from ida.training.optimisers import Optimisers
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer

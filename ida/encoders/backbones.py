@@ -1,0 +1,188 @@
+"""Backbones by name: what each is, where its weights lie, and how it wants its images."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+from ida.console import log
+from ida.encoders.names import Cut, backbone_parts
+from ida.encoders.preprocessing import Preprocessing
+from ida.encoders.processors import as_declared, as_observed
+from ida.errors import ModelError, SettingsError
+from ida.files import cached_digest, digest_of
+
+CUTS: tuple[Cut, ...] = get_args(Cut)
+
+_ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
+_RESNETS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
+_TRANSFORMERS = {
+    "siglip2": "google/siglip2-base-patch16-224",
+    "dinov2-small": "facebook/dinov2-small",
+    "vit-base": "google/vit-base-patch16-224",
+}
+_SMALL_IMAGES = Preprocessing(canvas=16, size=16, mean=(0.5,) * 3, std=(0.5,) * 3, flip=False)
+
+
+class BackboneSpec(BaseModel):
+    """All that rebuilds a backbone with no hub at hand, given its weights file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    family: Literal["alexnet", "timm", "transformers", "small-cnn"]
+    architecture: dict[str, Any] = {}
+    preprocessing: Preprocessing = Preprocessing()
+    digest: str | None = None
+    """SHA-256 of the weights file; None for a backbone that starts from scratch."""
+
+
+@dataclass(frozen=True)
+class Backbone:
+    spec: BackboneSpec
+    weights: Path | None = None
+
+
+def find_backbones(name: str, weights: str | None = None) -> tuple[Backbone, ...]:
+    """The parts of `a+b`, downloaded where needed. `weights` names their files, joined alike."""
+    parts = backbone_parts(name)
+    files = weights.split("+") if weights and len(parts) > 1 else [weights] * len(parts)
+    if len(files) != len(parts):
+        raise SettingsError(
+            f"'{name}' joins {len(parts)} backbones, but 'weights' names {len(files)}. "
+            "Give a path for each, joined by '+', and leave one empty to download it."
+        )
+    return tuple(_find(part, _existing(file)) for part, file in zip(parts, files, strict=True))
+
+
+def _existing(weights: str | None) -> Path | None:
+    if not weights:
+        return None
+    path = Path(weights).expanduser()
+    if path.is_dir():
+        path /= "model.safetensors"
+    if not path.is_file():
+        raise ModelError(f"There is no weights file '{path}'. Correct 'weights', or leave it out.")
+    return path.absolute()
+
+
+def _find(name: str, weights: Path | None) -> Backbone:
+    if name == "small-cnn":
+        spec = BackboneSpec(name=name, family="small-cnn", preprocessing=_SMALL_IMAGES)
+    elif name == "alexnet":
+        spec, weights = BackboneSpec(name=name, family="alexnet"), weights or _alexnet_weights()
+    elif name in _RESNETS:
+        spec = BackboneSpec(name=name, family="timm", architecture={"model_name": name})
+        weights = weights or _hub_file(_RESNETS[name], "model.safetensors")
+    elif name.startswith("timm:"):
+        spec, weights = _timm(name, weights)
+    else:
+        spec, weights = _transformers(name, weights)
+    digest = weights and _weights_digest(weights)
+    return Backbone(spec.model_copy(update={"digest": digest}), weights)
+
+
+def _weights_digest(path: Path) -> str:
+    # The hub's cache names a large file by its SHA-256, which spares reading gigabytes.
+    blob = path.resolve()
+    is_named = blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name)
+    return blob.name if is_named else cached_digest(path)
+
+
+def model_file(backbone: str, weights: Path | None, name: str) -> Path:
+    """A file of a transformers model: beside its weights, or else from the hub."""
+    if weights and weights.with_name(name).exists():
+        return weights.with_name(name)
+    return _hub_file(_TRANSFORMERS.get(backbone, backbone.removeprefix("hf:")), name)
+
+
+@cache
+def _hub_file(repository: str, name: str) -> Path:
+    from huggingface_hub import (
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
+
+    try:
+        # Asking the hub first would stall every offline run.
+        held = try_to_load_from_cache(repository, name)
+        if isinstance(held, str):
+            return Path(held)
+        if (size := get_hf_file_metadata(hf_hub_url(repository, name)).size or 0) > 10**7:
+            log.warning("Downloading %s of %s, once: %d MB.", name, repository, size // 10**6)
+        return Path(hf_hub_download(repository, name))
+    except Exception as error:  # the hub's client has no common base for its errors
+        raise ModelError(
+            f"Could not fetch {name} of '{repository}' from Hugging Face ({type(error).__name__}). "
+            "Check the name and the network, or download the model's folder and set weights=FOLDER."
+        ) from error
+
+
+def _alexnet_weights() -> Path:
+    from torch import hub
+
+    path = Path(hub.get_dir()) / "checkpoints" / Path(_ALEXNET_URL).name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            hub.download_url_to_file(_ALEXNET_URL, str(path), path.stem.rpartition("-")[2])
+        except (OSError, RuntimeError) as error:
+            raise ModelError(
+                f"Could not download AlexNet's weights ({error}). "
+                f"Save {_ALEXNET_URL} as '{path}', or anywhere and set weights=FILE."
+            ) from error
+    return path
+
+
+def _timm(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
+    import timm
+
+    model_name = name.removeprefix("timm:").removeprefix("timm/")
+    try:
+        known = timm.get_pretrained_cfg(model_name, allow_unregistered=False)
+    except RuntimeError as error:
+        raise ModelError(f"timm has no model '{model_name}'. See timm.list_models().") from error
+    if not (weights or known.hf_hub_id):
+        raise ModelError(f"timm publishes no weights for '{model_name}'. Set weights=FILE.")
+    size = known.input_size[-1]
+    preprocessing = Preprocessing(
+        canvas=int(size / known.crop_pct),
+        size=size,
+        keep_aspect=known.crop_mode != "squash",
+        interpolation=known.interpolation,
+        mean=known.mean,
+        std=known.std,
+    )
+    architecture = {"model_name": model_name}
+    spec = BackboneSpec(
+        name=name, family="timm", architecture=architecture, preprocessing=preprocessing
+    )
+    return spec, weights or _hub_file(known.hf_hub_id, "model.safetensors")
+
+
+def _transformers(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
+    config = _json(model_file(name, weights, "config.json"))
+    processor = model_file(name, weights, "preprocessor_config.json")
+    declared = _json(processor)
+    spec = BackboneSpec(
+        name=name,
+        family="transformers",
+        architecture={k: v for k, v in config.items() if k not in ("id2label", "label2id")},
+        preprocessing=as_declared(declared)
+        if name in _TRANSFORMERS
+        else as_observed(name, processor.parent, digest_of([config, declared])),
+    )
+    return spec, weights or model_file(name, None, "model.safetensors")
+
+
+def _json(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_text(encoding="utf-8-sig")))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"'{file}' is damaged. Download it again.") from error

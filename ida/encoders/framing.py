@@ -1,0 +1,35 @@
+"""Warnings about images that a backbone's preprocessing would spoil."""
+
+from collections.abc import Iterator, Sequence
+
+from ida.data.images import ImageFacts
+from ida.data.pixel_scale import PixelScale
+from ida.encoders.backbones import BackboneSpec
+
+_LEAST_SEEN = 0.5
+
+
+def framing_warnings(
+    images: str,
+    facts: Sequence[ImageFacts],
+    specs: Sequence[BackboneSpec],
+    scale: PixelScale | None,
+) -> Iterator[str]:
+    """`images` words those that `facts` are of, as in "the 80 images of 'street'"."""
+    for spec in specs:
+        shares = (spec.preprocessing.share_seen(f.width, f.height) for f in facts)
+        if cropped := sum(share < _LEAST_SEEN for share in shares):
+            yield (
+                f"The centre crop of {spec.name} discards over half of the frame in {cropped:,} of "
+                f"{images}, and with it any object near an end. Crop them to the object, or adapt "
+                "with --backbone siglip2, which sees the whole frame."
+            )
+    scale, spans = scale or PixelScale(), [f.span for f in facts if f.span]
+    if 2 * len(spoilt := [span for span in spans if scale.spoils(span)]) > len(spans):
+        (black, white), example = scale.range_for(spoilt[0]), spoilt[0]
+        yield (
+            f"Pixel values from {black:g} to {white:g} are read as black to white, but "
+            f"{len(spoilt):,} of {images} fill little of that range or leave it (one runs from "
+            f"{example.low:g} to {example.high:g}). Run `ida adapt` with a target of only such "
+            "images, or save them with 8 bits."
+        )

@@ -1,0 +1,158 @@
+"""Backbones from transformers, as three stages, and their weights under the publisher's names.
+
+The library renames its layers from one release to the next, but goes on reading the names in
+published files. So a trained backbone is saved under those.
+"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from safetensors.torch import load
+from torch import Tensor, nn
+
+from ida.encoders.backbones import BackboneSpec
+from ida.encoders.weights import Layers, Weights
+from ida.errors import ModelError
+
+_IN_BLOCKS = ("vit", "dinov2")
+_CLASS_TOKEN = ("vit", "deit", "vit_mae", "vit_msn")
+"""Their publishers trained no pooler."""
+
+# From the names of transformers 5.27, which models of format 1 hold, to the published ones.
+_ATTENTION = {
+    "attention.q_proj": "attention.attention.query",
+    "attention.k_proj": "attention.attention.key",
+    "attention.v_proj": "attention.attention.value",
+    "attention.o_proj": "attention.output.dense",
+}
+_PUBLISHED = {
+    "dinov2": _ATTENTION,
+    "vit": {**_ATTENTION, "mlp.fc1": "intermediate.dense", "mlp.fc2": "output.dense"},
+}
+
+
+class ClassToken(nn.Module):
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens[:, 0]
+
+
+class Pooled(nn.Module):
+    """A whole model, read at its pooled output, or at its class token where it has no pooler."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model: Any = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        config, more = self.model.config, {}
+        if config.model_type == "vit_mae":
+            # It shuffles its patches by this noise, and would draw some at random.
+            patches = torch.arange((config.image_size // config.patch_size) ** 2)
+            more["noise"] = patches.to(images.device).expand(images.shape[0], -1)
+        output = self.model(pixel_values=images, **more)
+        if (pooled := getattr(output, "pooler_output", None)) is not None:
+            return pooled.flatten(1)
+        if config.model_type not in _CLASS_TOKEN:
+            raise ModelError(
+                f"A model of the type '{config.model_type}' gives no vector for a whole image. "
+                "Use another backbone."
+            )
+        return output.last_hidden_state[:, 0]
+
+
+def transformers_config(spec: BackboneSpec) -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers.AutoConfig.for_model(**spec.architecture)
+
+
+def pretrained(build: Any, config: Any, weights: Weights) -> Any:
+    model, report = build.from_pretrained(
+        None, config=config, state_dict=weights, dtype=torch.float32, output_loading_info=True
+    )
+    missing = sorted(report["missing_keys"])
+    if config.model_type in _CLASS_TOKEN and any(name.startswith("pooler") for name in missing):
+        model.pooler, missing = None, [name for name in missing if not name.startswith("pooler")]
+    if missing:
+        raise RuntimeError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
+    return model
+
+
+def _model(spec: BackboneSpec, weights: Weights | None, trained: Weights | None = None) -> Any:
+    from transformers import MODEL_MAPPING
+
+    config = transformers_config(spec)
+    config = getattr(config, "vision_config", config)
+    if type(config) not in MODEL_MAPPING:
+        raise ModelError(f"transformers cannot run the image tower of {spec.name} on its own.")
+    if config.model_type == "vit_mae":
+        config.mask_ratio = 0.0
+    build: Any = MODEL_MAPPING[type(config)]
+    if trained:
+        start = f"{build.base_model_prefix}."
+        weights = {name.removeprefix(start): w for name, w in ((weights or {}) | trained).items()}
+    return build(config) if weights is None else pretrained(build, config, weights)
+
+
+def _only_class_token(_module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    return (inputs[0][:, :1],)
+
+
+def _stages(model: Any) -> Layers:
+    if model.config.model_type not in _IN_BLOCKS:
+        return [Pooled(model)], [], []
+    *early, last_but_one, last = next(m for m in model.modules() if isinstance(m, nn.ModuleList))
+    if mlp := getattr(last, "mlp", None):
+        # Only the class token is read, so the last MLP skips the patches.
+        mlp.register_forward_pre_hook(_only_class_token)
+    return [model.embeddings, *early], [last_but_one], [last, ClassToken(), model.layernorm]
+
+
+def layers(spec: BackboneSpec, weights: Weights | None, trained: Weights | None = None) -> Layers:
+    """`trained` replaces some or all of the weights."""
+    return _stages(_model(spec, weights, trained))
+
+
+def trained_weights(spec: BackboneSpec, suffix: nn.Sequential) -> Weights:
+    """What a trained suffix holds, under the published names."""
+    if whole := next((part for part in suffix.modules() if isinstance(part, Pooled)), None):
+        return _as_published(whole.model)
+    with torch.device("meta"):
+        model = _model(spec, None)
+    model.pooler = None
+    # The marks tell which tensors are the suffix's, whatever the library calls them.
+    marks = {name: torch.full(w.shape, torch.nan) for name, w in model.state_dict().items()}
+    model.load_state_dict(marks, assign=True)
+    for stage, trained in zip(reversed(_stages(model)), reversed(suffix), strict=False):
+        for layer, own in zip(reversed(stage), reversed(trained), strict=False):  # type: ignore[call-overload]
+            layer.load_state_dict(own.state_dict())
+    return {name: w for name, w in _as_published(model).items() if not w.isnan().any()}
+
+
+def _as_published(model: Any) -> Weights:
+    with TemporaryDirectory() as scratch:
+        model.save_pretrained(scratch)
+        files = Path(scratch).glob("*.safetensors")
+        return {name: w for file in files for name, w in load(file.read_bytes()).items()}
+
+
+def from_format_1(spec: BackboneSpec, stored: Weights) -> Weights:
+    """A suffix that was saved as `STAGE.POSITION.NAME`, under the published names."""
+    config = transformers_config(spec)
+    if config.model_type not in _IN_BLOCKS:
+        return {name.removeprefix("conv5.1.model."): w for name, w in stored.items()}
+    depth = config.num_hidden_layers
+    places = {f"conv5.{2 + block}": f"encoder.layer.{block}" for block in range(depth - 2)}
+    places |= {"fc6.0": f"encoder.layer.{depth - 2}", "fc7.0": f"encoder.layer.{depth - 1}"}
+    places |= {"conv5.1": "embeddings", "fc7.2": "layernorm"}
+    weights = {}
+    for name, value in stored.items():
+        stage, position, rest = name.split(".", 2)
+        layer, dot, kind = rest.rpartition(".")
+        layer = _PUBLISHED[config.model_type].get(layer, layer)
+        weights[f"{places[f'{stage}.{position}']}.{layer}{dot}{kind}"] = value
+    return weights

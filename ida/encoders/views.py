@@ -1,0 +1,46 @@
+"""A frozen backbone's vectors for random crops of images, to train on where images are few."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ida.console import progress_bar
+from ida.data.decoding import chunks
+from ida.data.images import Picture, open_image
+from ida.encoders.extractor import Extractor, join
+
+_LEAST_AREA, _WIDEST = 0.3, 4 / 3
+_AT_ONCE = 32
+
+
+def view_vectors(
+    pictures: Sequence[Picture], count: int, extractors: Sequence[Extractor], seed: int
+) -> Tensor:
+    """(images, count, width), with the same views of an image whatever the others are."""
+    canvas = max(extractor.backbone.spec.preprocessing.canvas for extractor in extractors)
+
+    def views_of(picture: Picture) -> list[Picture]:
+        image = open_image(picture.source, canvas, picture.scale, picture.digest)
+        generator = np.random.default_rng([seed, int(picture.digest or "0", 16)])
+        return [Picture(_crop(image, canvas, generator), picture.tint) for _ in range(count)]
+
+    parts = []
+    with progress_bar("Cropping", len(pictures), "image") as bar, ThreadPoolExecutor(4) as pool:
+        for chunk in chunks(pictures, _AT_ONCE):
+            views = [view for own in pool.map(views_of, chunk) for view in own]
+            parts.append(join([extractor(views) for extractor in extractors]))
+            bar.update(len(chunk))
+    return torch.cat(parts).unflatten(0, (len(pictures), count))
+
+
+def _crop(image: Image.Image, canvas: int, generator: np.random.Generator) -> Image.Image:
+    """Never mirrored: an arrow or a letter would change its class."""
+    area, aspect = generator.uniform(_LEAST_AREA, 1), _WIDEST ** generator.uniform(-1, 1)
+    shares = np.minimum(1, np.sqrt([area * aspect, area / aspect]))
+    corner = generator.uniform(0, 1 - shares)
+    (left, top), (right, bottom) = corner * image.size, (corner + shares).clip(max=1) * image.size
+    return image.resize((canvas, canvas), Image.Resampling.BILINEAR, (left, top, right, bottom))

@@ -1,0 +1,68 @@
+"""Warnings for a user who has no target labels. docs/auto.md says what each can see."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ida.adapting.geometry import centred, class_means, span
+from ida.adapting.neighbours import nearest_others
+from ida.adapting.sample import Subsample, draw_subsample
+from ida.evidence.evidence import Evidence
+
+_SAMPLE = 1024
+_NAMED = 8
+_FAR_OFFSET, _FAR_COSINE = 0.4, 0.5
+_UNFAMILIAR, _MANY_UNKNOWN = 0.6, 0.15
+_ENOUGH_IMAGES = 30
+
+
+def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
+    domains = evidence.source_x, evidence.source_labels, evidence.target_x
+    warnings = []
+    # Not the network's own predictions: most methods force every class on the target.
+    found = set(evidence.pseudo_labels.probabilities.argmax(1).tolist())
+    if absent := [name for number, name in enumerate(classes) if number not in found]:
+        rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
+        warnings.append(
+            f"The target seems to lack {len(absent)} of the {len(classes)} classes: "
+            f"{', '.join(absent[:_NAMED])}{rest}. If it does hold them, add target images of them."
+        )
+
+    subsample = draw_subsample(*domains, _SAMPLE, torch.Generator().manual_seed(0))
+    target = F.normalize(subsample.target - subsample.source.mean(0))
+    to_source = (target @ centred(subsample.source).T).amax(1)
+    is_near = _offset(subsample) < _FAR_OFFSET or to_source.median() > _FAR_COSINE
+    # In a far target every group is unlike the source, and the verdict speaks of that.
+    share = _unknown_share(target, to_source) if is_near and len(target) >= _ENOUGH_IMAGES else 0
+    if share > _MANY_UNKNOWN:
+        warnings.append(
+            f"The target seems to hold images of no known class: {share:.0%} of it resembles "
+            "nothing in the source. Look at the report's unfamiliar images. Add any new class "
+            "with --labels, or set such images apart with --unknown."
+        )
+    return warnings
+
+
+def _offset(subsample: Subsample) -> float:
+    """The squared distance between the domains' means, as a share of the source's variance.
+
+    The part that other class proportions could explain is left out.
+    """
+    between = span(class_means(subsample.source, subsample.labels, len(subsample.classes))[0])
+    shift = subsample.target.mean(0) - subsample.source.mean(0)
+    shift = shift - shift @ between @ between.T
+    return float(shift.square().sum() / subsample.source.var(0).sum().clamp_min(1e-12))
+
+
+def _unknown_share(target: Tensor, to_source: Tensor) -> float:
+    """The share of the target in groups that are close to each other but not to the source.
+
+    An odd image of a known class is far from everything, and so does not count.
+    """
+    neighbours = nearest_others(target, 5)
+    to_target = (target[:, None] * target[neighbours]).sum(2).mean(1)
+    outer, inner = (x + x[neighbours].sum(1) for x in (to_source, to_target))
+    familiarity = outer / inner.clamp_min(1e-6)
+    return float((familiarity < _UNFAMILIAR * familiarity.quantile(0.9)).float().mean())

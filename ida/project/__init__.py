@@ -1,0 +1,1 @@
+"""A person's work, from two folders to a shipped model."""

@@ -1,0 +1,203 @@
+"""`ida distil`: a small model for serving, and what it costs and gains against its teacher."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+
+from ida.console import log
+from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.domain import Domain, pool
+from ida.data.wording import counted, quoted
+from ida.errors import DataError, ModelError, SettingsError, unknown_name
+from ida.evidence.accuracy import measure
+from ida.evidence.check_set import evaluate_on
+from ida.files import write_json
+from ida.methods.distillation import Distillation
+from ida.models.model import Model
+from ida.models.saved import bundle_model, read_card, save_model, size_in_bytes, store_backbones
+from ida.project.destination import DISTILLATION, claim, replacing
+from ida.project.fitting.features import with_default_precision
+from ida.project.fitting.registration import checked_name, register_student
+from ida.project.fitting.settings import RunSettings, checked_settings, merged
+from ida.project.fitting.student import Student
+from ida.project.loading import loaded
+from ida.project.reading import Labels, Places, read_labelled, read_places
+from ida.tracking.entries import Entry
+from ida.training.settings import TrainingSettings
+from ida.workspace import Workspace
+
+DISTILLATION_FORMAT = 1
+LIGHT_BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
+
+_FEWEST_IMAGES, _ASIDE, _MOST_ASIDE, _TIMED, _WARM_UP = 10, 0.2, 1000, 64, 8
+_SETTINGS = (
+    *TrainingSettings.model_fields,
+    *("backbone", "weights", "bottleneck", "reference", "device", "skip_unreadable"),
+)
+
+
+class Distilled(BaseModel):
+    """The content of `distillation.json`, and the model. Rates are in percent."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model: InstanceOf[Model] = Field(exclude=True, repr=False)
+    registered: str | None = Field(default=None, exclude=True)
+    format: int = DISTILLATION_FORMAT
+    backbone: str
+    trained_images: int
+    images_aside: int
+    agreement: float
+    """How often the student names the teacher's class, on the images kept aside."""
+    interval: tuple[float, float]
+    accuracy: float | None = None
+    teacher_accuracy: float | None = None
+    """On the check set, as is `accuracy`."""
+    megabytes: float
+    teacher_megabytes: float
+    images_per_second: float
+    teacher_images_per_second: float
+    warnings: list[str]
+
+
+def distil(
+    model: Model | str | Path,
+    images: Places,
+    out: str | Path | None = None,
+    *,
+    seed: int = 0,
+    root: str | Path | None = None,
+    check_set: Labels | None = None,
+    register: bool = False,
+    name: str | None = None,
+    **settings: Any,
+) -> Distilled:
+    """Train a light backbone's classifier on `model`'s answers for `images`. No label is read.
+
+    `out` gets `model/` and `distillation.json`. The images of `check_set` do not train, and both
+    models are scored on them. Any other keyword is a setting, such as `backbone="resnet18"`.
+    """
+    chosen, workspace = _checked(settings, seed), Workspace()
+    if register != (name is not None):
+        raise SettingsError("Give --register and --name together, as in --name pets-small.")
+    name = None if name is None else checked_name(name)
+    folder = None if out is None else _claim(Path(out).expanduser())
+    teacher = loaded(model, chosen.device)
+    if not teacher.backbones:
+        raise ModelError(
+            "This model was trained on feature files, so it reads no images and has no backbone "
+            "to replace. Distil a model that was adapted on images."
+        )
+
+    def readable(domain: Domain) -> Domain:
+        return drop_or_refuse_unreadable(domain, workspace, skip=chosen.skip_unreadable)
+
+    checks = None if check_set is None else readable(read_labelled(check_set, root))
+    learned = teacher.trained_on or frozenset()
+    to_reach = evaluate_on(teacher, checks, learned).accuracy if checks else None
+    if not (domains := read_places(images, root, "images")):
+        raise DataError("No images were given. Name image files, folders, lists or tables.")
+    shuffled = _distinct(readable(pool(domains).unlabelled()), checks, teacher, seed)
+    aside = min(_MOST_ASIDE, round(_ASIDE * len(shuffled)))
+    student = Student(teacher, shuffled, aside, seed, chosen, workspace)
+    entry = Entry(workspace, "distil", student.key)
+    tags = {"run_key": student.key, "teacher": teacher.card.run_key}
+    with (
+        entry.lock(),
+        entry.running(f"{shuffled.name} distilled", tags, student.resolved) as curves,
+    ):
+        small, history = student.train()
+        curves.log(history.losses, now=True)
+        done = _measured(student, small)
+        if checks:
+            accuracy = evaluate_on(small, checks, learned).accuracy
+            done = done.model_copy(update={"accuracy": accuracy, "teacher_accuracy": to_reach})
+        entry.log_metrics({key: value for key, value in done if isinstance(value, float)})
+        with TemporaryDirectory() as scratch:
+            store_backbones(small.backbones, small.card, workspace.backbones, verify=True)
+            save_model(small, saved := Path(scratch) / "model", workspace.backbones)
+            entry.log_folder(saved, "model")
+            if folder:
+                with replacing(folder, workspace.runs) as draft:
+                    bundle_model(saved, draft / "model", [workspace.backbones])
+                    write_json(draft / DISTILLATION, done.model_dump())
+            address = register_student(student, entry, saved, name) if name else None
+    return done.model_copy(update={"registered": address})
+
+
+def _checked(settings: Mapping[str, Any], seed: int) -> RunSettings:
+    for key in merged(settings).keys() - set(_SETTINGS):
+        raise SettingsError(unknown_name("setting of `ida distil`", key, _SETTINGS))
+    chosen = checked_settings({"backbone": LIGHT_BACKBONE, **settings}, "source", seed)
+    if chosen.frozen_to != "fc7":
+        raise SettingsError("A student's backbone stays frozen. Choose a pretrained one.")
+    return with_default_precision(chosen, settings)
+
+
+def _claim(folder: Path) -> Path:
+    for held in (place for place in (folder, folder / "model") if (place / "model.json").exists()):
+        if held == folder or read_card(held).method != Distillation.name:
+            raise DataError(f"'{folder}' holds another model. Name a new folder for the small one.")
+    return claim(folder, ("model", DISTILLATION), "ida distil")
+
+
+def _distinct(images: Domain, checks: Domain | None, teacher: Model, seed: int) -> Domain:
+    """In a seeded order of their content, so that no copy of an image kept aside can train."""
+    if images.vectors is not None:
+        raise DataError(f"'{images.name}' holds features. Give the images themselves.")
+    kept_out = {sample.key for sample in checks.samples} if checks else set()
+    by_key = {sample.key: sample for sample in images.samples if sample.key not in kept_out}
+    if len(by_key) < _FEWEST_IMAGES:
+        raise DataError(
+            f"'{images.name}' has only {counted(len(by_key), 'distinct image')} to learn from. "
+            f"Give at least {_FEWEST_IMAGES}, and better 50 for each class."
+        )
+    order = np.random.default_rng(seed).permutation(sorted(by_key))
+    # Deep pixels are scaled as the teacher scales them, and as the student will.
+    scale = teacher.card.pixel_scale
+    samples = (s._replace(scale=s.scale and scale) for s in map(by_key.__getitem__, order))
+    return replace(images, samples=tuple(samples))
+
+
+def _measured(student: Student, small: Model) -> Distilled:
+    teacher, aside = student.teacher, student.aside
+    said = [teacher.classes[number] for number in student.labels.tolist()]
+    learned = small.card.decide(small.probabilities(student.vectors[-aside:])).labels
+    agreed, taught = measure(said[-aside:], learned, teacher.classes), set(said[:-aside])
+    warnings = []
+    if unseen := [name for name in teacher.classes if name not in taught]:
+        warnings.append(
+            f"The teacher finds no training image of {quoted(unseen)}, so the student will hardly "
+            "ever answer so. Add such images; those of the source will do."
+        )
+    for warning in warnings:
+        log.warning(warning)
+    files = [sample.path for sample in student.images.samples[-_TIMED:]]
+    small.warn_about(files)
+    return Distilled(
+        model=small,
+        backbone=student.settings.backbone,
+        trained_images=len(said) - aside,
+        images_aside=aside,
+        agreement=agreed.accuracy,
+        interval=agreed.interval,
+        megabytes=round(size_in_bytes(small) / 1e6, 2),
+        teacher_megabytes=round(size_in_bytes(teacher) / 1e6, 2),
+        images_per_second=_rate(small, files),
+        teacher_images_per_second=_rate(teacher, files),
+        warnings=warnings,
+    )
+
+
+def _rate(model: Model, files: list[str]) -> float:
+    """From the files to the scores, as `ida predict` does it once the model is built."""
+    model.scores_of_images(files[:_WARM_UP])  # kernels are compiled for each size of batch
+    started = time.perf_counter()
+    model.scores_of_images(files)
+    return round(len(files) / (time.perf_counter() - started), 2)

@@ -1,0 +1,158 @@
+"""The built-in domains, and getting them into a workspace."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from ida.console import log
+from ida.data.domain import Domain
+from ida.data.folders import folder_entries, images_under, samples_of, visible
+from ida.data.wording import indented, quoted
+from ida.errors import DataError, unknown_name
+from ida.files import atomic, digest_of
+from ida.studies.datasets import digits
+from ida.studies.datasets.downloads import download, unpack_images
+from ida.studies.datasets.published import IMAGE_SETS, OFFICE_CALTECH_CLASSES, ImageSet
+from ida.studies.datasets.real_shifts import CREDITS, REAL_SHIFTS
+from ida.studies.datasets.wide_gaps import WIDE_GAPS, write_wide_gap
+from ida.workspace import Workspace
+
+DOMAINS: tuple[str, ...] = (
+    *(f"digits/{name}" for name in ("handwritten", "printed")),
+    *(f"office31/{name}" for name in ("amazon", "dslr", "webcam")),
+    *(f"office-caltech10/{name}" for name in ("amazon", "caltech", "dslr", "webcam")),
+    *(f"office-home/{name}" for name in ("art", "clipart", "product", "real_world")),
+    *WIDE_GAPS,
+    *REAL_SHIFTS,
+)
+
+
+def data_set_of(reference: str) -> str:
+    return "real-shifts" if reference in REAL_SHIFTS else reference.partition("/")[0]
+
+
+def catalog_domain(reference: str, workspace: Workspace) -> Domain:
+    dataset, _, name = reference.partition("/")
+    files = _fetched(reference, workspace)
+    entries = [(path, relative.partition("/")[0]) for relative, path in files.items()]
+    if dataset == "office-caltech10":
+        entries = [(path, label.replace("backpack", "back_pack")) for path, label in entries]
+        entries = [entry for entry in entries if entry[1] in OFFICE_CALTECH_CLASSES]
+    return Domain(name, samples_of(entries))
+
+
+def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
+    """The domain's files by `<class>/<file>`, complete and verified."""
+    if reference not in DOMAINS:
+        raise DataError(unknown_name("built-in domain", reference, DOMAINS))
+    name = reference.partition("/")[2]
+    wanted, gap = REAL_SHIFTS.get(reference) or IMAGE_SETS.get(name), WIDE_GAPS.get(reference)
+    folder = workspace.raw / (wanted.folder if wanted else reference)
+    # Folders appear whole or not at all, so only filling one needs the lock.
+    if not _holds_anything(folder):
+        original = gap and catalog_domain(gap.original, workspace)  # it takes the lock itself
+        workspace.raw.mkdir(parents=True, exist_ok=True)
+        with FileLock(workspace.raw.with_name(".raw.lock")):
+            if wanted and not _holds_anything(folder):
+                _obtain(wanted, workspace.raw)
+            elif gap and original and not _holds_anything(folder):
+                write_wide_gap(gap, original, folder)
+            elif not _holds_anything(folder):
+                digits.write_digits(name, folder)
+    count = wanted.count if wanted else gap.images if gap else digits.COUNTS[name]
+    files = wanted.find(folder) if wanted else _generated_files(folder)
+    if files is None or len(files) != count:
+        found = len(list(images_under(folder)))
+        fault = f"{found:,} images" if found != count else "images with other names or content"
+        raise DataError(
+            f"'{folder}' should hold the {count:,} images of {reference}, but has {fault}. "
+            "Delete that folder, and it is fetched again."
+        )
+    return files
+
+
+def _holds_anything(folder: Path) -> bool:
+    return folder.is_dir() and bool(visible(folder))
+
+
+def _generated_files(folder: Path) -> dict[str, str]:
+    return {f"{label}/{os.path.basename(path)}": path for path, label in folder_entries(folder)}
+
+
+def _obtain(wanted: ImageSet, raw: Path) -> None:
+    """Try what lies in `raw`, then the mirror, then each download."""
+    mirror = os.environ.get("IDA_DATA_MIRROR")
+    places = [raw, Path(mirror).expanduser()] if mirror else [raw]
+    failures = []
+    for place in places:
+        if _install(wanted, place, raw):
+            return
+        for archive in _archives(wanted, place):
+            try:
+                return _install_archive(wanted, archive, raw)
+            except DataError as error:
+                failures.append(f"{archive}: {error}")
+    if mirror:
+        fault = "holds no complete copy" if places[1].is_dir() else "is not a folder"
+        failures.append(f"IDA_DATA_MIRROR '{mirror}' {fault}")
+        log.warning("Looking for %s: %s.", wanted.folder, failures[-1])
+    for source in wanted.sources:
+        # A folder for each address, so that no transfer resumes from another's bytes.
+        folder = raw.with_name(".downloads") / digest_of(source.url)[:16]
+        log.info("Downloading %s from %s", wanted.folder, source.url)
+        try:
+            download(source.url, folder / source.archive)
+            try:
+                return _install_archive(wanted, folder / source.archive, raw)
+            finally:
+                shutil.rmtree(folder)
+        except DataError as error:
+            failures.append(f"{source.url}: {error}")
+    if wanted in REAL_SHIFTS.values():
+        raise DataError(
+            f"Cannot get {wanted.folder}: it is a sample of public data that has no download "
+            f"({CREDITS[wanted.folder.split('/')[1]]}). Put its class folders in "
+            f"'{raw / wanted.folder}', or set IDA_DATA_MIRROR to a folder that holds them."
+        )
+    archives = list(dict.fromkeys(source.archive for source in wanted.sources))
+    raise DataError(
+        f"Cannot get {wanted.folder}:{indented(failures)}\nDownload it by hand. Put its class "
+        f"folders in '{raw / wanted.folder}', or one of the archives {quoted(archives)} in "
+        f"'{raw}', or set IDA_DATA_MIRROR to a folder that holds either."
+    )
+
+
+def _archives(wanted: ImageSet, place: Path) -> Iterator[Path]:
+    for name in dict.fromkeys(source.archive for source in wanted.sources):
+        yield from place.glob(name)
+        yield from sorted(place.glob(f"*/{name}"))
+
+
+def _install_archive(wanted: ImageSet, archive: Path, raw: Path) -> None:
+    unpacked = raw.with_name(".unpacked")
+    shutil.rmtree(unpacked, ignore_errors=True)
+    try:
+        unpack_images(archive, unpacked)
+        if not _install(wanted, unpacked, raw):
+            raise DataError(f"it does not hold the {wanted.count:,} published images")
+        # The archive's other domains are kept too, to spare a second download.
+        for other in IMAGE_SETS.values():
+            if not _holds_anything(raw / other.folder):
+                _install(other, unpacked, raw)
+    finally:
+        shutil.rmtree(unpacked, ignore_errors=True)
+
+
+def _install(wanted: ImageSet, place: Path, raw: Path) -> bool:
+    files = wanted.find(place)
+    if files is None:
+        return False
+    with atomic(raw / wanted.folder) as draft:
+        classes = draft / "images" if wanted.folder.startswith("office31") else draft
+        for relative, path in files.items():
+            (classes / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, classes / relative)
+    return True

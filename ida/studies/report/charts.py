@@ -1,0 +1,123 @@
+"""The reports' charts, as SVG whose text the browser sets, so that any script shows."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from statistics import mean, stdev
+from typing import Any
+
+from ida.project.fitting.selection import SHORTLISTS
+from ida.report.page import data_uri
+from ida.studies.report.grid import BySeed
+from ida.training.history import History
+
+_COLOURS = {
+    "source": "#8a919c",
+    "dann": "#e8833a",
+    "ida": "#2f6fba",
+    "ida-plus": "#2e9e6b",
+    "auto": "#8e5bb5",
+}
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ida",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#aab1bb",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e8ebef",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "xtick.color": "#56606e",
+    "ytick.color": "#56606e",
+}
+_CURVE_POINTS = 200
+
+
+def colour_chart(sweeps: Mapping[str, Mapping[float, BySeed]], title: str) -> str:
+    return _curves(sweeps, title, "P, the share of source images in their label's colour")
+
+
+def label_chart(curves: Mapping[str, Mapping[float, BySeed]]) -> str:
+    return _curves(curves, "Accuracy on the images that were not labelled", "target labels")
+
+
+def _curves(curves: Mapping[str, Mapping[float, BySeed]], title: str, across: str) -> str:
+    """Each method's accuracy, in a band of one standard deviation."""
+
+    def draw(axes: Any) -> None:
+        lines = []
+        for method, cells in curves.items():
+            places = sorted(cells)
+            means, spreads = zip(*(_mean_and_spread(cells[place]) for place in places), strict=True)
+            # A selection lies on the candidate that it kept.
+            style = "o--" if method in SHORTLISTS else "o-"
+            lines += axes.plot(places, means, style, color=_COLOURS.get(method), markersize=4)
+            edges = [[m + k * s for m, s in zip(means, spreads, strict=True)] for k in (-1, 1)]
+            axes.fill_between(places, *edges, color=lines[-1].get_color(), alpha=0.12, linewidth=0)
+        axes.set_xticks(sorted({place for cells in curves.values() for place in cells}))
+        axes.set(title=_legible(title), xlabel=across, ylabel="target accuracy (%)")
+        axes.legend(lines, [_legible(method) for method in curves])
+
+    return _chart(draw, 5.2, 3.4)
+
+
+def bar_chart(bars: Mapping[str, BySeed], title: str) -> str:
+    """Each method's mean, with whiskers of one standard deviation."""
+
+    def draw(axes: Any) -> None:
+        means, spreads = zip(*map(_mean_and_spread, bars.values()), strict=True)
+        colours = [_COLOURS.get(method, "#b9c3d1") for method in bars]
+        drawn = axes.barh(range(len(bars)), means, 0.62, xerr=spreads, color=colours)
+        axes.bar_label(drawn, fmt="%.2f", padding=4)
+        axes.set_yticks(range(len(bars)), [_legible(method) for method in bars])
+        axes.invert_yaxis()
+        axes.margins(x=0.18)
+        axes.set_xlim(left=0)
+        axes.grid(False)
+        axes.set_title(_legible(title))
+
+    return _chart(draw, 5.2, 0.9 + 0.27 * len(bars))
+
+
+def loss_chart(history: History, title: str) -> str:
+    def draw(axes: Any) -> None:
+        lines = []
+        for points in history.losses.values():
+            kept = points[:: -(-len(points) // _CURVE_POINTS)]
+            style = "-" if len(kept) > 1 else "o"
+            lines += axes.plot(*zip(*kept, strict=True), style, linewidth=1.3)
+        axes.locator_params(nbins=5)
+        axes.set(title=_legible(title), xlabel="step")
+        axes.legend(lines, [_legible(name) for name in history.losses], loc="upper right")
+
+    return _chart(draw, 3.6, 2.5)
+
+
+def _chart(draw: Callable[[Any], None], width: float, height: float) -> str:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    # Missing glyphs are no fault: matplotlib's font only measures the text.
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|Tight layout")
+        figure, svg = Figure((width, height), layout="tight"), io.BytesIO()
+        draw(figure.subplots())
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return data_uri(svg.getvalue(), "svg+xml")
+
+
+def _mean_and_spread(cell: BySeed) -> Sequence[float]:
+    return mean(cell.values()), stdev(cell.values()) if len(cell) > 1 else 0.0
+
+
+def _legible(text: str) -> str:
+    """Without the characters that XML cannot hold, and short enough to leave room for the axes."""
+    text = re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", text)
+    return text if len(text) <= 64 else f"{text[:63]}…"

@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from ida.evidence.diagnosis import diagnose
+from tests.clusters import clusters, evidence_of
+
+
+def warnings(target_sizes, **options):
+    source, labels, target, truth = clusters([30] * 6, target_sizes, **options)
+    return diagnose(evidence_of(source, labels, target, torch.zeros_like(truth)), "abcdef")
+
+
+@pytest.mark.parametrize("sizes", [[30] * 6, [60, 40, 20, 10, 5, 3], [2] * 6], ids=str)
+def test_an_ordinary_target_draws_no_warning(sizes):
+    assert warnings(sizes) == []
+
+
+def test_absent_classes_are_named():
+    (warning,) = warnings([30, 0, 30, 0, 30, 30])
+    assert "lack 2 of the 6 classes: b, d." in warning
+
+
+def test_unknown_classes_are_reported_with_their_share():
+    (warning,) = warnings([30] * 8)
+    assert "no known class: 25%" in warning

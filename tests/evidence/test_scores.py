@@ -1,0 +1,51 @@
+import math
+
+import pytest
+import torch
+
+from ida.evidence.neighbourhood import Neighbourhood, neighbourhood
+from ida.evidence.scores import SELECTION_SCORE, label_free_scores, neighbour_agreement
+from tests.clusters import clusters, evidence_of
+
+
+def scores_of(evidence):
+    return label_free_scores(evidence, neighbourhood(evidence))
+
+
+@pytest.mark.parametrize(
+    ("predicted", "sureness", "expected"),
+    [
+        ([0, 1], 99.0, (0, math.log(2), 1)),
+        ([0, 1], 0.0, (-math.log(2), 0, 0.5)),
+        ([0, 0], 99.0, (0, 0, 0.5**0.5)),
+    ],
+)
+def test_the_scores_of_two_rows(predicted, sureness, expected):
+    source, labels, target, _ = clusters([3, 3], [1, 1])
+    evidence = evidence_of(source, labels, target, torch.tensor(predicted), sureness)
+    scores = scores_of(evidence)
+    found = [scores[name] for name in ("entropy", "information_maximisation", "bnm")]
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+def test_neighbour_agreement_weighs_two_kappas():
+    # Chance is 1/2 in both. The target's neighbours agree 4 times in 4, the source's 3 in 4.
+    own = torch.tensor([[0], [0], [1], [1]])
+    near = Neighbourhood(torch.eye(2)[own[:, 0]], own, torch.tensor([[0], [0], [1], [0]]))
+    assert neighbour_agreement(near) == pytest.approx((2 * 1 + 0.5) / 3)
+    assert neighbour_agreement(near._replace(target_classes=own[:, :0])) == pytest.approx(0.5)
+
+
+def test_the_selection_score_sees_what_the_others_miss():
+    source, labels, target, truth = clusters([20] * 4, [40, 20, 20, 0])
+    forced = truth.clone()
+    forced[:20] = 3
+    right, swapped, filled, collapsed = (
+        scores_of(evidence_of(source, labels, target, predicted))
+        for predicted in (truth, (truth + 1) % 3, forced, 0 * truth)
+    )
+    assert right["class_ami"] == swapped["class_ami"] == pytest.approx(1)
+    assert filled["information_maximisation"] > right["information_maximisation"]
+    assert right[SELECTION_SCORE] == pytest.approx(1)
+    assert max(swapped[SELECTION_SCORE], filled[SELECTION_SCORE]) < 0.8
+    assert collapsed[SELECTION_SCORE] == collapsed["class_ami"] == pytest.approx(0)
