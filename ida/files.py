@@ -1,15 +1,19 @@
 """Atomic writes and digests: a killed process leaves nothing that looks finished."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
+
+from ida.console import log
 
 T = TypeVar("T")
 
@@ -75,6 +79,31 @@ def digest_of(value: object) -> str:
 def file_digest(path: Path | str) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def note_written(path: Path) -> None:
+    """Mark an output as ours, with no file beside it: the microseconds of its modification time
+    come from its content, so any edit undoes the mark."""
+    moment = (int(time.time()) - 1) * 10**9 + _mark(path)
+    with suppress(PermissionError):
+        os.utime(path, ns=(moment, moment))
+
+
+def keep_if_edited(path: Path, written: str | None = None) -> None:
+    """Before an output is replaced. `written` is its digest, where that was remembered."""
+    if not path.is_file() or not (stat := path.stat()).st_size:
+        return
+    if stat.st_mtime_ns % 10**9 != _mark(path) and cached_digest(path) != written:
+        log.warning("'%s' may hold your edits, so it is kept as '%s'.", path, set_aside(path))
+
+
+def set_aside(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+def _mark(path: Path) -> int:
+    return int(cached_digest(path), 16) % 10**6 * 1000
 
 
 def until_changed(read: Callable[[Path | str], T], files: int) -> Callable[[Path | str], T]:

@@ -1,0 +1,80 @@
+"""The images that a served model meets, as far as its project keeps them."""
+
+import os
+import re
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from ida.errors import DataError
+from ida.files import atomic
+from ida.project.answers import Answers
+
+ROOM = {"recent": 400 * 2**20, "deferred": 400 * 2**20, "sample": 200 * 2**20}
+"""Bytes for each kind. The oldest images make way; those with an answer stay for good."""
+MOST_IMAGES = 2000
+"""Of each kind."""
+SAMPLED_ONE_IN = 20
+
+_ANSWERED = "answered"
+
+
+class Inbox:
+    """An image's id is the SHA-256 of its bytes, and names its file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._answers = folder.absolute() / "inbox", Answers(folder)
+        self._sizes: dict[str, dict[Path, int]] = {}
+
+    def keep(self, content: bytes, deferred: bool) -> str:
+        """Return the image's id. Call it from one thread."""
+        digest = sha256(content).hexdigest()
+        self._store("deferred" if deferred else "recent", digest, content)
+        # By its content alone, so that the sample owes nothing to the model's answer.
+        if int(digest, 16) % SAMPLED_ONE_IN == 0:
+            self._store("sample", digest, content)
+        return digest
+
+    def correct(self, digest: str, label: str, origin: str = "feedback") -> None:
+        """The image and its label are on disk when this returns."""
+        kept = self.folder / _ANSWERED / digest
+        for file in self._copies(digest):
+            with suppress(FileNotFoundError):
+                content = file.read_bytes()
+                break
+        else:
+            raise DataError(
+                "No image with this id is kept. Send the image to /predict again, and use the "
+                "id of that answer."
+            )
+        with atomic(kept) as draft, draft.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        role = self._answers.roles().get(digest, "train")
+        self._answers.add(digest, label, role, path=str(kept), origin=origin)
+
+    def images(self, kind: str) -> list[Path]:
+        """The oldest first."""
+        found = {}
+        for file in (self.folder / kind).glob("[!.]*"):
+            with suppress(FileNotFoundError):
+                found[file] = file.stat().st_mtime_ns
+        return sorted(found, key=found.__getitem__)
+
+    def _copies(self, digest: str) -> list[Path]:
+        is_id = re.fullmatch("[0-9a-f]{64}", digest)
+        return [self.folder / kind / digest for kind in (_ANSWERED, *ROOM)] if is_id else []
+
+    def _store(self, kind: str, digest: str, content: bytes) -> None:
+        if kind not in self._sizes:
+            self._sizes[kind] = {file: file.stat().st_size for file in self.images(kind)}
+        sizes, file = self._sizes[kind], self.folder / kind / digest
+        if not file.exists():
+            with atomic(file) as draft:
+                draft.write_bytes(content)
+        sizes.pop(file, None)
+        sizes[file] = len(content)
+        while len(sizes) > MOST_IMAGES or sum(sizes.values()) > ROOM[kind]:
+            sizes.pop(oldest := next(iter(sizes)))
+            oldest.unlink(missing_ok=True)
