@@ -1,10 +1,12 @@
 """Which target images to ask a user about."""
 
 import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from ida.adapting.adapter import Fit
 from ida.adapting.geometry import DIMENSIONS, centred, principal_components
 from ida.adapting.labeller import PseudoLabels
 
@@ -49,3 +51,23 @@ def choose_queries(
         chosen.append(int(distances[cluster].argmin()))
         distances[:, chosen[-1]] = torch.inf
     return rows[chosen].tolist()
+
+
+def choose(
+    fit: Fit,
+    count: int,
+    allowed: Tensor,
+    asked: Tensor,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[int]:
+    x, free = query_vectors(fit.target), allowed & ~asked
+    kernel = ((x @ x.T - 1) / 0.3).exp()
+    covered = kernel[asked].amax(0) if asked.any() else torch.zeros(len(x))
+    doubt, chosen = _SURE + 1 - fit.probabilities.amax(1), []
+    for done in range(min(count, int(free.sum()))):
+        chosen.append(int(((kernel - covered).relu() @ doubt).masked_fill(~free, -1).argmax()))
+        free[chosen[-1]], covered = False, covered.maximum(kernel[chosen[-1]])
+        if progress:
+            progress(done + 1, count)
+    return chosen

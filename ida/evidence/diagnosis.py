@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ida.adapting import Fit
 from ida.adapting.geometry import centred, class_means, span
 from ida.adapting.neighbours import nearest_others
 from ida.adapting.sample import Subsample, draw_subsample
-from ida.evidence.evidence import Evidence
+from ida.evidence.evidence import Evidence, evidence_of
 
 _SAMPLE = 1024
 _NAMED = 8
@@ -66,3 +67,7 @@ def _unknown_share(target: Tensor, to_source: Tensor) -> float:
     outer, inner = (x + x[neighbours].sum(1) for x in (to_source, to_target))
     familiarity = outer / inner.clamp_min(1e-6)
     return float((familiarity < _UNFAMILIAR * familiarity.quantile(0.9)).float().mean())
+
+
+def warnings_of(fit: Fit, classes: Sequence[str]) -> list[str]:
+    return diagnose(evidence_of(fit), classes)

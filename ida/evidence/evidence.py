@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ida.adapting import PseudoLabels
+from ida.adapting import Fit, PseudoLabels
 from ida.methods.base import TrainingSet
 from ida.models.inference import Outputs, outputs_from_encodings
 from ida.models.network import Network
@@ -35,3 +35,10 @@ def gather_evidence(network: Network, data: TrainingSet) -> Evidence:
         pseudo_labels,
         data.hints.given,
     )
+
+
+def evidence_of(fit: Fit, logits: Tensor | None = None) -> Evidence:
+    logits = fit.target @ fit.weight.T + fit.bias if logits is None else logits
+    source = Outputs(fit.source, fit.source @ fit.weight.T + fit.bias)
+    target = Outputs(fit.target, logits)
+    return Evidence(fit.source, fit.target, source, target, fit.labels, fit.pseudo, fit.given)

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from ida.adapting import Fit
 from ida.adapting.geometry import class_means, k_means
-from ida.evidence.evidence import Evidence
-from ida.evidence.neighbourhood import Neighbourhood
+from ida.evidence.evidence import Evidence, evidence_of
+from ida.evidence.neighbourhood import Neighbourhood, neighbourhood
 from ida.methods.parts import entropy
 
 SCORING_VERSION = 4
@@ -62,3 +63,8 @@ def _class_ami(features: Tensor, logits: Tensor) -> float:
     means, sizes = class_means(features, predicted, logits.shape[1])
     clusters = k_means(features, means[sizes > 0])
     return float(adjusted_mutual_info_score(predicted.numpy(), clusters.numpy()))
+
+
+def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
+    evidence = evidence_of(fit, logits)
+    return label_free_scores(evidence, neighbourhood(evidence))

@@ -7,11 +7,13 @@ from typing import Literal
 
 import torch
 from pydantic import BaseModel
+from torch import Tensor
 
+from ida.adapting import Fit
 from ida.adapting.geometry import centred
 from ida.adapting.neighbours import nearest
-from ida.evidence.evidence import Evidence
-from ida.evidence.neighbourhood import Neighbourhood
+from ida.evidence.evidence import Evidence, evidence_of
+from ida.evidence.neighbourhood import Neighbourhood, neighbourhood
 
 LINE = {"intercept": -51.0, "agreement": 77.0, "support": 81.0}
 """From the signs to an accuracy in percent. `python -m benchmarks.verdict` fits it."""
@@ -91,3 +93,12 @@ def judge(evidence: Evidence, near: Neighbourhood, source_accuracy: float) -> Ve
         name = "unsure"
         reasons.insert(0, f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.")
     return Verdict(name=name, estimated_accuracy=round(estimate, 1), reasons=reasons, signs=signs)
+
+
+def judge_fit(
+    fit: Fit, logits: Tensor | None = None, source_accuracy: float | None = None
+) -> Verdict:
+    evidence = evidence_of(fit, logits)
+    return judge(
+        evidence, neighbourhood(evidence), 100 if source_accuracy is None else source_accuracy
+    )
