@@ -39,6 +39,14 @@ class Adapter:
         self.source, self.labels, self.target = source.float(), labels, target.float()
         self.class_count, self.names, self.seed = class_count, names, seed
 
+    def source_only(self) -> tuple[Tensor, Tensor]:
+        if not len(self.source):
+            assert self.names is not None
+            names = F.pad(self.names, (0, self.target.shape[1] - self.names.shape[1]))
+            return names, torch.zeros(len(names))
+        fit = Adapter(self.source, self.labels, self.source, self.class_count).fit(self.labels)
+        return fit.weight, fit.bias
+
     def fit(
         self,
         given: Tensor | None = None,
