@@ -1,11 +1,26 @@
-"""How often a model is right on labelled images, and how sure that figure is."""
+"""How often a model is right in some trials, and how sure that figure is."""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from pydantic import BaseModel
+import numpy as np
+from pydantic import BaseModel, Field
 
-EVALUATION_FORMAT = 1
+from ida.data.domain import Sample
+from ida.data.wording import counted, indented, quoted
+
+EVALUATION_FORMAT = 2
+
+_LISTED = 30
+_MOST_ANSWERS = 20_000
+
+
+class Mistake(NamedTuple):
+    sample: Sample
+    true: str
+    said: str
+    confidence: float
 
 
 class Evaluation(BaseModel):
@@ -13,31 +28,126 @@ class Evaluation(BaseModel):
 
     format: int = EVALUATION_FORMAT
     images: int
+    """The trials: an image counts once, and so does a group of twins."""
     left_out: int = 0
     """Images whose labels trained the model."""
+    twins_of_trained: int = 0
+    twins: int = 0
+    """Images for which a twin stands."""
+    repeats: int = 0
+    skipped: int = 0
+    """Trials without a label. They are not among `images`."""
+    chosen: int = 0
+    """Trials that were chosen for teaching."""
     unknown: int = 0
-    """Images labelled `unknown` that were not scored."""
+    """Trials of none of the classes."""
     accuracy: float
-    interval: tuple[float, float]
+    """Where the model defers an image of a known class, that of its best guess."""
+    interval: tuple[float, float] | None
+    """None where the draw is not random."""
     balanced_accuracy: float
     baseline: float
     """The accuracy of always naming the commonest class."""
+    answered: float | None = None
+    """The share that a certified model does not defer."""
+    error_of_answered: float | None = None
     recall: dict[str, float]
     confusions: list[tuple[str, str, int]]
     """The true class, the predicted one and the count; the commonest first."""
     absent: list[str] = []
     """The model's classes that no image has."""
+    mistakes: list[Mistake] = Field([], exclude=True, repr=False)
+
+    @property
+    def right(self) -> int:
+        return round(self.accuracy * self.images / 100)
+
+    @property
+    def lowest(self) -> float | None:
+        """The interval's lower end, if the model were wrong on every skipped image."""
+        return interval(self.right, self.images + self.skipped)[0] if self.interval else None
+
+    def headline(self) -> str:
+        within = (
+            " (95 % interval {:.1f} to {:.1f} %)".format(*self.interval) if self.interval else ""
+        )
+        return f"{self.accuracy:.1f} % of {counted(self.images, 'image')}{within}"
+
+    def remarks(self) -> list[str]:
+        """What a reader must know beside the accuracy."""
+        said = []
+        if not self.interval:
+            said.append(
+                f"No interval: {counted(self.chosen, 'image')} of these were chosen for teaching, "
+                "and not at random."
+            )
+        if self.answered is not None:
+            error = self.error_of_answered
+            said.append(
+                f"It answers {self.answered:.1f} % by itself"
+                + ("" if error is None else f", and {error:.1f} % of those answers are wrong")
+                + ". The accuracy judges a deferred image by the best guess"
+                + (", or as right where it is of none of the classes." if self.unknown else ".")
+            )
+        if self.skipped:
+            worst = 100 * self.right / (self.images + self.skipped)
+            said.append(
+                f"Skipped, or without a label: {self.skipped:,}. If the model is wrong on those, "
+                f"its accuracy is {worst:.1f} %."
+            )
+        counts = {
+            "Of none of the classes, and wrong wherever the model names one": self.unknown,
+            "Left out, as their labels were trained on": self.left_out,
+            "Left out, as a twin was trained on": self.twins_of_trained,
+            "Not counted again, as twins of a counted image": self.twins,
+            "Not counted again, as repeated rows": self.repeats,
+        }
+        return said + [f"{what}: {count:,}" for what, count in counts.items() if count]
+
+    def lines(self) -> list[str]:
+        said = [f"Accuracy: {self.accuracy:.1f} % of {counted(self.images, 'image')}"]
+        if self.interval:
+            said.append("95 % interval: {:.1f} to {:.1f} %".format(*self.interval))
+        recall = [
+            f"{n}: {self.recall[n]:.1f} %" for n in sorted(self.recall, key=self.recall.__getitem__)
+        ]
+        said += [
+            *self.remarks(),
+            f"Balanced accuracy: {self.balanced_accuracy:.1f} %",
+            f"Always naming the commonest class: {self.baseline:.1f} %",
+            f"Recall by class, the lowest first:{indented(recall, _LISTED)}",
+        ]
+        if confusions := [f"{true} taken for {other}: {n}" for true, other, n in self.confusions]:
+            said.append(f"Confusions:{indented(confusions, _LISTED // 3)}")
+        if self.absent:
+            said.append(f"Not measured, for want of images: {quoted(self.absent)}")
+        return said
 
 
 def interval(right: int, count: int) -> tuple[float, float]:
     """Clopper and Pearson's 95 % interval, which holds its level at any count."""
-    from scipy.stats import binomtest
+    from scipy.special import betaincinv
 
-    low, high = binomtest(right, count).proportion_ci(0.95, "exact")
+    low = betaincinv(right, count - right + 1, 0.025) if right else 0
+    high = betaincinv(right + 1, count - right, 0.975) if right < count else 1
     return 100 * float(low), 100 * float(high)
 
 
+def answers_needed(evaluation: Evaluation, floor: float) -> int | None:
+    """How many more, at the same rate, lift `lowest` to the floor. None if no number would."""
+    from scipy.special import betaincinv
+
+    count = evaluation.images + evaluation.skipped
+    if not evaluation.interval or not evaluation.right:
+        return None
+    counts = count + np.unique(np.geomspace(1, _MOST_ANSWERS, 2000).astype(int)) - 1
+    right = counts * evaluation.right // count
+    enough = counts[100 * betaincinv(right, counts - right + 1, 0.025) >= floor]
+    return int(enough[0]) - count if len(enough) else None
+
+
 def measure(truth: Sequence[str], predicted: Sequence[str], classes: Sequence[str]) -> Evaluation:
+    """The arithmetic alone, with each pair as a trial. `scoring.score` decides what a trial is."""
     pairs, sizes = Counter(zip(truth, predicted, strict=True)), Counter(truth)
     right = sum(pairs[name, name] for name in sizes)
     present = [name for name in dict.fromkeys([*classes, *sizes]) if name in sizes]
