@@ -3,13 +3,12 @@
 import json
 import re
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from ida.console import log
+from ida.encoders.downloads import hub_file, torch_file
 from ida.encoders.names import Cut, backbone_parts
 from ida.encoders.preprocessing import Preprocessing
 from ida.encoders.processors import as_declared, as_observed
@@ -19,12 +18,16 @@ from ida.files import cached_digest, digest_of
 CUTS: tuple[Cut, ...] = get_args(Cut)
 
 _ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
-_RESNETS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
-_TRANSFORMERS = {
-    "siglip2": "google/siglip2-base-patch16-224",
-    "dinov2-small": "facebook/dinov2-small",
-    "vit-base": "google/vit-base-patch16-224",
+_RESNETS = ("resnet18", "resnet50")
+_PINNED = {
+    "siglip2": ("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"),
+    "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+    "vit-base": ("google/vit-base-patch16-224", "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"),
+    "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "resnet50": ("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
 }
+"""Each name's repository and revision on the hub, so that a name always means the same weights."""
+
 _SMALL_IMAGES = Preprocessing(canvas=16, size=16, mean=(0.5,) * 3, std=(0.5,) * 3, flip=False)
 
 
@@ -74,10 +77,13 @@ def _find(name: str, weights: Path | None) -> Backbone:
     if name == "small-cnn":
         spec = BackboneSpec(name=name, family="small-cnn", preprocessing=_SMALL_IMAGES)
     elif name == "alexnet":
-        spec, weights = BackboneSpec(name=name, family="alexnet"), weights or _alexnet_weights()
+        spec, weights = (
+            BackboneSpec(name=name, family="alexnet"),
+            weights or torch_file(_ALEXNET_URL),
+        )
     elif name in _RESNETS:
         spec = BackboneSpec(name=name, family="timm", architecture={"model_name": name})
-        weights = weights or _hub_file(_RESNETS[name], "model.safetensors")
+        weights = weights or hub_file(*_PINNED[name], "model.safetensors")
     elif name.startswith("timm:"):
         spec, weights = _timm(name, weights)
     else:
@@ -97,47 +103,7 @@ def model_file(backbone: str, weights: Path | None, name: str) -> Path:
     """A file of a transformers model: beside its weights, or else from the hub."""
     if weights and weights.with_name(name).exists():
         return weights.with_name(name)
-    return _hub_file(_TRANSFORMERS.get(backbone, backbone.removeprefix("hf:")), name)
-
-
-@cache
-def _hub_file(repository: str, name: str) -> Path:
-    from huggingface_hub import (
-        get_hf_file_metadata,
-        hf_hub_download,
-        hf_hub_url,
-        try_to_load_from_cache,
-    )
-
-    try:
-        # Asking the hub first would stall every offline run.
-        held = try_to_load_from_cache(repository, name)
-        if isinstance(held, str):
-            return Path(held)
-        if (size := get_hf_file_metadata(hf_hub_url(repository, name)).size or 0) > 10**7:
-            log.warning("Downloading %s of %s, once: %d MB.", name, repository, size // 10**6)
-        return Path(hf_hub_download(repository, name))
-    except Exception as error:  # the hub's client has no common base for its errors
-        raise ModelError(
-            f"Could not fetch {name} of '{repository}' from Hugging Face ({type(error).__name__}). "
-            "Check the name and the network, or download the model's folder and set weights=FOLDER."
-        ) from error
-
-
-def _alexnet_weights() -> Path:
-    from torch import hub
-
-    path = Path(hub.get_dir()) / "checkpoints" / Path(_ALEXNET_URL).name
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            hub.download_url_to_file(_ALEXNET_URL, str(path), path.stem.rpartition("-")[2])
-        except (OSError, RuntimeError) as error:
-            raise ModelError(
-                f"Could not download AlexNet's weights ({error}). "
-                f"Save {_ALEXNET_URL} as '{path}', or anywhere and set weights=FILE."
-            ) from error
-    return path
+    return hub_file(*_PINNED.get(backbone, (backbone.removeprefix("hf:"), "main")), name)
 
 
 def _timm(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
@@ -163,7 +129,7 @@ def _timm(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
     spec = BackboneSpec(
         name=name, family="timm", architecture=architecture, preprocessing=preprocessing
     )
-    return spec, weights or _hub_file(known.hf_hub_id, "model.safetensors")
+    return spec, weights or hub_file(known.hf_hub_id, "main", "model.safetensors")
 
 
 def _transformers(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
@@ -175,9 +141,11 @@ def _transformers(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
         family="transformers",
         architecture={k: v for k, v in config.items() if k not in ("id2label", "label2id")},
         preprocessing=as_declared(declared)
-        if name in _TRANSFORMERS
+        if name in _PINNED
         else as_observed(name, processor.parent, digest_of([config, declared])),
     )
+    if not weights and config.get("model_type") == "siglip":
+        model_file(name, None, "tokenizer.json")  # now, so that no later run needs the network
     return spec, weights or model_file(name, None, "model.safetensors")
 
 

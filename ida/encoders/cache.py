@@ -1,7 +1,8 @@
 """The feature cache: one array for each image's content, in append-only shards."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,28 @@ SHARD_IMAGES = 256
 
 Compute = Callable[[Sequence[Sample]], Iterable[NDArray[Any]]]
 """Gives the samples' arrays in order, in batches of any size."""
+
+Progress = Callable[[int, int], object]
+"""Is told how much is done, and of how much."""
+
+
+@contextmanager
+def counting(
+    label: str, total: int, progress: Progress | None
+) -> Iterator[Callable[[NDArray[Any]], NDArray[Any]]]:
+    """A function that shows a batch's images as done, and hands the batch on."""
+    done = 0
+
+    def counted(batch: NDArray[Any]) -> NDArray[Any]:
+        nonlocal done
+        done += len(batch)
+        bar.update(len(batch))
+        if progress:
+            progress(done, total)
+        return batch
+
+    with progress_bar(label, total, "image") as bar:
+        yield counted
 
 
 class FeatureCache:
@@ -38,7 +61,12 @@ class FeatureCache:
         return list({s.cache_key: s for s in samples if s.cache_key not in index}.values())
 
     def fill(
-        self, samples: Sequence[Sample], compute: Compute, label: str, at_once: int = SHARD_IMAGES
+        self,
+        samples: Sequence[Sample],
+        compute: Compute,
+        label: str,
+        at_once: int = SHARD_IMAGES,
+        progress: Progress | None = None,
     ) -> int:
         """Compute what is not held yet, and return how many images that was.
 
@@ -46,16 +74,13 @@ class FeatureCache:
         """
         vars(self).pop("_index", None)  # a shard may have been removed since
         todo, done = self.missing(samples), 0
-        with progress_bar(label, len(todo), "image") as bar:
+        with counting(label, len(todo), progress) as counted:
             while todo:
                 for start in range(0, len(todo), at_once):
                     wanted = todo[start : start + at_once]
                     with self._claims.claim(lambda: _keys(self.missing(wanted))) as own:  # noqa: B023
-                        shard, batches = [s for s in wanted if s.cache_key in own], []
-                        for batch in compute(shard) if shard else ():
-                            batches.append(batch)
-                            bar.update(len(batch))
-                        if shard:
+                        if shard := [s for s in wanted if s.cache_key in own]:
+                            batches = list(map(counted, compute(shard)))
                             self._write(_keys(shard), np.concatenate(batches))
                     done += len(shard)
                 # What another process has claimed falls to this one if that process dies.

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ida.console import log
 from ida.encoders.engines import has_bfloat16, is_mkl_slow
+from ida.encoders.threads import own_threads, set_own_threads
 from ida.errors import SettingsError, TrainingError, unknown_name
 
 
@@ -58,12 +59,13 @@ def resident(values: Tensor, device: torch.device) -> Tensor:
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    """For the calling thread alone."""
+    before = own_threads()
+    set_own_threads(count)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        set_own_threads(before)
 
 
 @contextmanager
@@ -75,12 +77,14 @@ def fast_products() -> Iterator[None]:
     """
     products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = products.fp32_precision
-    if is_mkl_slow():
+    # Of overlapping callers, only the one that set the switch puts it back.
+    if switches := is_mkl_slow() and before != "bf16":
         products.fp32_precision = "bf16"
     try:
         yield
     finally:
-        products.fp32_precision = before
+        if switches:
+            products.fp32_precision = before
 
 
 def _index(device: torch.device) -> int:

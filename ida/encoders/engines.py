@@ -19,7 +19,8 @@ def is_mkl_slow() -> bool:
 def has_bfloat16(device: torch.device) -> bool:
     """In hardware. Emulated, it is three times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):  # torch answers for the current GPU
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     # The second is false where ONEDNN_MAX_CPU_ISA has switched the instructions off.
     allowed = torch.ops.mkldnn._is_mkldnn_bf16_supported
     return device.type == "cpu" and cpu_has("avx512_bf16") and allowed()

@@ -2,98 +2,188 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor, nn
 
+from ida.console import log
+from ida.data.domain import Sample
 from ida.data.images import Picture
-from ida.encoders.backbones import Backbone
+from ida.encoders.backbones import Backbone, BackboneSpec
 from ida.encoders.batch_norm import fold_batch_norm
-from ida.encoders.engines import Precision, is_mkl_slow, memory_format
-from ida.encoders.int8 import INT8_VERSION, Int8Siglip
+from ida.encoders.cache import SHARD_IMAGES, FeatureCache, Progress, counting
+from ida.encoders.depths import Tapped, has_blocks, normalised, tower_config, usual_depths
+from ida.encoders.devices import explaining_out_of_memory
+from ida.encoders.engines import Precision, cpu_has, has_bfloat16, is_mkl_slow, memory_format
+from ida.encoders.int8 import Int8Siglip, has_int8
 from ida.encoders.names import Cut
 from ida.encoders.pointwise import with_onednn_pointwise
 from ida.encoders.stages import split
+from ida.encoders.threads import own_threads, set_own_threads
 from ida.files import digest_of
+from ida.workspace import Workspace
 
-FEATURE_VERSION = 1
-"""Raise it when the same image and weights come to give other features."""
+FEATURE_VERSION = 2
+"""Raise it when the same image and weights come to give other features, on any engine."""
 
 _CPU = torch.device("cpu")
-_IN_KEY = {"float32": False, "bfloat16": True, "int8": f"int8-{INT8_VERSION}"}
+_WORTH_A_HINT = 500
 
 
+def chosen_precision(wanted: str, spec: BackboneSpec, cut: Cut, device: torch.device) -> Precision:
+    """`auto` rounds only where that is measured to cost no accuracy: a wholly frozen siglip2."""
+    can_int8 = device.type == "cpu" and cut == "fc7" and has_int8(spec)
+    if wanted == "auto" and spec.name == "siglip2" and cut == "fc7":
+        # With AMX, products are so cheap in bfloat16 that rotating and rounding would not pay.
+        is_fast = has_bfloat16(device) and (not can_int8 or cpu_has("amx_bf16"))
+        wanted = "bfloat16" if is_fast else "int8"
+    if wanted == "bfloat16" and cut != "pixels":
+        return "bfloat16"
+    return "int8" if wanted == "int8" and can_int8 else "float32"
+
+
+@dataclass(eq=False)
 class Extractor:
-    """Images to what training reads: the prefix's output, or canvases when it is empty."""
+    """Images to rows: the prefix's output and then each earlier depth, or canvases when the
+    prefix is empty. The depths cost nothing, so one cache serves with them and without."""
 
-    def __init__(
-        self,
-        backbone: Backbone,
-        cut: Cut,
-        device: torch.device = _CPU,
-        precision: Precision = "float32",
-    ) -> None:
-        self.backbone, self.cut, self.device = backbone, cut, device
-        self.precision: Precision = "float32" if cut == "pixels" else precision
+    backbone: Backbone
+    cut: Cut
+    device: torch.device = _CPU
+    precision: Precision = "float32"
+    depths: tuple[int, ...] | None = None
+    """None stands for the usual ones."""
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        if self.cut != "fc7":
+            return ()
+        return usual_depths(self.backbone.spec) if self.depths is None else self.depths
 
     @property
     def key(self) -> str:
         spec = self.backbone.spec
-        frozen = [spec.family, spec.digest, self.cut, _IN_KEY[self.precision]]
-        return digest_of(
-            [
-                FEATURE_VERSION,
-                spec.preprocessing.model_dump(),
-                [] if self.cut == "pixels" else frozen,
-            ]
-        )
+        frozen = [spec.family, spec.digest, self.cut, self.precision, self.blocks]
+        way = spec.preprocessing.model_dump()
+        return digest_of([FEATURE_VERSION, way, [] if self.cut == "pixels" else frozen])
+
+    @cached_property
+    def width(self) -> int:
+        """Of the usual output."""
+        if has_blocks(self.backbone.spec):
+            return tower_config(self.backbone.spec)["hidden_size"]
+        return self([Picture(Image.new("RGB", (1, 1)))]).shape[1]
+
+    @property
+    def further_widths(self) -> list[int]:
+        return [self.width for _ in self.blocks]
+
+    def parted(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The usual output, and the further columns if there are any."""
+        return (rows[:, : self.width], rows[:, self.width :]) if self.blocks else (rows, None)
 
     @cached_property
     def prefix(self) -> nn.Module:
         """In float32, whatever the engine: for gradients, and for tracing."""
         return self._new_prefix()
 
+    @cached_property
+    def tapped(self) -> nn.Module:
+        return Tapped(self.prefix, self.backbone.spec, self.blocks)
+
     def _new_prefix(self) -> nn.Module:
+        if self.cut == "pixels":
+            return nn.Sequential()
         prefix = split(self.backbone, self.cut)[0]
         fold_batch_norm(prefix)
         return prefix.to(self.device, memory_format=memory_format(self.device))  # type: ignore[call-overload]
 
     @cached_property
-    def _engine(self) -> Callable[[Tensor], Tensor]:
+    def _engine(self) -> Callable[[Tensor], list[Tensor]]:
+        spec = self.backbone.spec
         if self.precision == "int8":
-            return Int8Siglip(self.backbone)
+            return Int8Siglip(self.backbone, self.blocks)
         if self.precision == "float32":
-            if self.backbone.spec.family == "timm" and self.device.type == "cpu" and is_mkl_slow():
-                return with_onednn_pointwise(self._new_prefix())
-            return self.prefix
+            if spec.family == "timm" and self.device.type == "cpu" and is_mkl_slow():
+                return Tapped(with_onednn_pointwise(self._new_prefix()), spec, self.blocks)
+            return self.tapped
         # Autocast would round these weights to the same values again for every batch.
         prefix = self._new_prefix()
         for layer in prefix.modules():
             if isinstance(layer, nn.Linear):
                 layer.bfloat16()
-        return prefix
+        return Tapped(prefix, spec, self.blocks)
+
+    def pooled(self, outputs: Sequence[Tensor]) -> Tensor:
+        """An engine's output and patches as rows."""
+        output, *patches = outputs
+        means = [normalised(depth).mean(1) for depth in patches]
+        return torch.cat([output.float(), *means], dim=1) if means else output.float()
+
+    def cache_in(self, workspace: Workspace) -> FeatureCache:
+        return FeatureCache(workspace.features, self.key)
+
+    def embed(
+        self, samples: Sequence[Sample], workspace: Workspace | None, progress: Progress | None
+    ) -> Tensor:
+        if workspace is None:
+            with counting(self._label, len(samples), progress) as counted:
+                return torch.from_numpy(np.concatenate(list(map(counted, self._arrays(samples)))))
+        self.fill(cache := self.cache_in(workspace), samples, progress=progress)
+        rows = torch.from_numpy(cache.read(samples))
+        if not self.blocks:
+            self.width = rows.shape[1]  # which spares building the backbone to find it
+        return rows
+
+    def fill(
+        self,
+        cache: FeatureCache,
+        samples: Sequence[Sample],
+        at_once: int = SHARD_IMAGES,
+        progress: Progress | None = None,
+    ) -> int:
+        spec = self.backbone.spec
+        is_slow = spec.family == "transformers" and self.device.type == "cpu"
+        if is_slow and (count := len(cache.missing(samples))) > _WORTH_A_HINT:
+            log.info(
+                "%s reads %d images once. --backbone resnet18 is several times as fast, and "
+                "less accurate.",
+                *(spec.name, count),
+            )
+        return cache.fill(samples, self._arrays, self._label, at_once, progress)
+
+    @property
+    def _label(self) -> str:
+        return f"{self.backbone.spec.name} features"
+
+    def _arrays(self, samples: Sequence[Sample]) -> Iterator[NDArray[Any]]:
+        return (batch.numpy() for batch in self.batches([sample.picture for sample in samples]))
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
-        return torch.cat(list(self.batches(pictures)))
+        """The usual output alone."""
+        return self.parted(torch.cat(list(self.batches(pictures))))[0]
 
     def batches(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
-        """The output in order, a batch at a time."""
+        """The rows in order, a batch at a time."""
         # Small batches stay in the processor's cache. A thread for each batch keeps every
         # core busy, where threads inside one batch would wait on each other and on decoding.
-        work = self._decode_and_run if self.device.type == "cpu" else self._decode
-        size = self._batch_size
+        on_cpu, size = self.device.type == "cpu", self._batch_size
         chunks = [pictures[i : i + size] for i in range(0, len(pictures), size)]
-        if self.cut != "pixels":
+        with (
+            explaining_out_of_memory(self.device),
+            ThreadPoolExecutor(own_threads(), initializer=lambda: set_own_threads(1)) as pool,
+        ):
             _ = self._engine  # built once, before the threads ask for it
-        threads = torch.get_num_threads()
-        try:
-            with ThreadPoolExecutor(threads, initializer=lambda: torch.set_num_threads(1)) as pool:
-                for batch in pool.map(work, chunks):
-                    yield batch if self.device.type == "cpu" else self._run(batch)
-        finally:
-            torch.set_num_threads(threads)
+            if on_cpu:
+                yield from pool.map(lambda chunk: self._run(self._decode(chunk)), chunks)
+            else:
+                yield from map(self._run, pool.map(self._decode, chunks))
 
     @property
     def _batch_size(self) -> int:
@@ -112,10 +202,8 @@ class Extractor:
         pixels = self.backbone.spec.preprocessing.centre(canvases.to(self.device))
         bfloat16 = self.precision == "bfloat16"
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, bfloat16):
-            return self._engine(pixels).float().contiguous().cpu()
-
-    def _decode_and_run(self, pictures: Sequence[Picture]) -> Tensor:
-        return self._run(self._decode(pictures))
+            outputs = self._engine(pixels)
+        return self.pooled(outputs).contiguous().cpu()
 
 
 def join(outputs: Sequence[Tensor]) -> Tensor:

@@ -11,7 +11,7 @@ CONTRIB = "com.microsoft"
 
 
 class Graph:
-    """One float input and one float output. An array among a node's inputs becomes a constant."""
+    """One float input, and float outputs. An array among a node's inputs becomes a constant."""
 
     input = "input"
 
@@ -41,14 +41,14 @@ class Graph:
         self._constants[name := f"constant_{len(self._constants)}"] = np.asarray(value, order="C")
         return name
 
-    def compiled(self, output: str) -> Callable[[NDArray[np.float32]], NDArray[np.float32]]:
+    def compiled(self, *outputs: str) -> Callable[[NDArray[Any]], list[NDArray[np.float32]]]:
         """It runs on the calling thread alone."""
         import onnxruntime
         from onnx import TensorProto, helper, numpy_helper
 
         ends = (
-            [helper.make_tensor_value_info(n, TensorProto.FLOAT, None)]
-            for n in (self.input, output)
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
+            for names in ([self.input], outputs)
         )
         versions = [helper.make_opsetid("", 20), helper.make_opsetid(CONTRIB, 1)]
         graph = helper.make_graph(self._nodes, "graph", *ends)
@@ -62,4 +62,4 @@ class Graph:
         session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
-        return lambda x: session.run(None, {Graph.input: x})[0]
+        return lambda x: session.run(None, {Graph.input: x})

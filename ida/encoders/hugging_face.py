@@ -13,10 +13,10 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from ida.encoders.backbones import BackboneSpec
+from ida.encoders.depths import has_blocks, is_siglip
 from ida.encoders.weights import Layers, Weights
 from ida.errors import ModelError
 
-_IN_BLOCKS = ("vit", "dinov2")
 _CLASS_TOKEN = ("vit", "deit", "vit_mae", "vit_msn")
 """Their publishers trained no pooler."""
 
@@ -36,6 +36,17 @@ _PUBLISHED = {
 class ClassToken(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens[:, 0]
+
+
+class Unmasked(nn.Module):
+    """A block of SigLIP, which asks for a mask though images need none."""
+
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.block(tokens, None)
 
 
 class Pooled(nn.Module):
@@ -102,19 +113,25 @@ def _only_class_token(_module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor
     return (inputs[0][:, :1],)
 
 
-def _stages(model: Any) -> Layers:
-    if model.config.model_type not in _IN_BLOCKS:
+def _stages(spec: BackboneSpec, model: Any) -> Layers:
+    if not has_blocks(spec):
         return [Pooled(model)], [], []
-    *early, last_but_one, last = next(m for m in model.modules() if isinstance(m, nn.ModuleList))
-    if mlp := getattr(last, "mlp", None):
-        # Only the class token is read, so the last MLP skips the patches.
-        mlp.register_forward_pre_hook(_only_class_token)
-    return [model.embeddings, *early], [last_but_one], [last, ClassToken(), model.layernorm]
+    blocks = list(next(m for m in model.modules() if isinstance(m, nn.ModuleList)))
+    if is_siglip(spec):
+        tower = getattr(model, "vision_model", model)
+        blocks = [Unmasked(block) for block in blocks]
+        start, end = tower.embeddings, [tower.post_layernorm, tower.head]
+    else:
+        start, end = model.embeddings, [ClassToken(), model.layernorm]
+        if mlp := getattr(blocks[-1], "mlp", None):
+            # Only the class token is read, so the last MLP skips the patches.
+            mlp.register_forward_pre_hook(_only_class_token)
+    return [start, *blocks[:-2]], blocks[-2:-1], [blocks[-1], *end]
 
 
 def layers(spec: BackboneSpec, weights: Weights | None, trained: Weights | None = None) -> Layers:
     """`trained` replaces some or all of the weights."""
-    return _stages(_model(spec, weights, trained))
+    return _stages(spec, _model(spec, weights, trained))
 
 
 def trained_weights(spec: BackboneSpec, suffix: nn.Sequential) -> Weights:
@@ -127,7 +144,7 @@ def trained_weights(spec: BackboneSpec, suffix: nn.Sequential) -> Weights:
     # The marks tell which tensors are the suffix's, whatever the library calls them.
     marks = {name: torch.full(w.shape, torch.nan) for name, w in model.state_dict().items()}
     model.load_state_dict(marks, assign=True)
-    for stage, trained in zip(reversed(_stages(model)), reversed(suffix), strict=False):
+    for stage, trained in zip(reversed(_stages(spec, model)), reversed(suffix), strict=False):
         for layer, own in zip(reversed(stage), reversed(trained), strict=False):  # type: ignore[call-overload]
             layer.load_state_dict(own.state_dict())
     return {name: w for name, w in _as_published(model).items() if not w.isnan().any()}
@@ -143,7 +160,7 @@ def _as_published(model: Any) -> Weights:
 def from_format_1(spec: BackboneSpec, stored: Weights) -> Weights:
     """A suffix that was saved as `STAGE.POSITION.NAME`, under the published names."""
     config = transformers_config(spec)
-    if config.model_type not in _IN_BLOCKS:
+    if config.model_type not in _PUBLISHED:
         return {name.removeprefix("conv5.1.model."): w for name, w in stored.items()}
     depth = config.num_hidden_layers
     places = {f"conv5.{2 + block}": f"encoder.layer.{block}" for block in range(depth - 2)}

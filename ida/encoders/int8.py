@@ -7,7 +7,7 @@ gets its own scale. No image calibrates it, and none affects another's vector.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,47 +16,35 @@ import torch
 from torch import Tensor
 
 from ida.encoders.backbones import Backbone, BackboneSpec
+from ida.encoders.depths import is_siglip, tower_config
 from ida.encoders.graph import CONTRIB, Graph
 from ida.encoders.preprocessing import Normalise
 from ida.encoders.weights import explaining_wrong_weights, read_weights
 
-INT8_VERSION = 1
-"""Raise it when the same image and weights come to give other vectors."""
-
 _ROTATED_TOGETHER = 32
 _LARGEST, _ZERO = 127, np.uint8(128)
-_SIGLIP_DEFAULTS = {
-    "num_attention_heads": 12,
-    "layer_norm_eps": 1e-6,
-    "hidden_act": "gelu_pytorch_tanh",
-    "vision_use_head": True,
-}
 
 
 def has_int8(spec: BackboneSpec) -> bool:
-    config = _vision_config(spec)
-    is_siglip = spec.architecture.get("model_type") in ("siglip", "siglip_vision_model")
-    return is_siglip and config["hidden_act"] == "gelu_pytorch_tanh" and config["vision_use_head"]
-
-
-def _vision_config(spec: BackboneSpec) -> dict[str, Any]:
-    return _SIGLIP_DEFAULTS | spec.architecture.get("vision_config", spec.architecture)
+    return is_siglip(spec) and tower_config(spec)["hidden_act"] == "gelu_pytorch_tanh"
 
 
 class Int8Siglip:
-    """Cropped canvases to pooled vectors. Several threads may call it at once."""
+    """Cropped canvases to the output, and the patches at each depth. Threads may share it."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, depths: Sequence[int] = ()) -> None:
         assert backbone.weights
         self._normalise = Normalise(backbone.spec.preprocessing)
         with explaining_wrong_weights(backbone):
             stored = read_weights(backbone.weights)
             weights = {name.removeprefix("vision_model."): w.float() for name, w in stored.items()}
-            self._run = _Tower(weights, _vision_config(backbone.spec)).compiled()
+            self._run = _Tower(weights, tower_config(backbone.spec)).compiled(depths)
 
-    def __call__(self, pixels: Tensor) -> Tensor:
+    def __call__(self, pixels: Tensor) -> list[Tensor]:
         images = self._normalise(pixels).contiguous().split(1)
-        return torch.from_numpy(np.concatenate([self._run(image.numpy()) for image in images]))
+        results = zip(*(self._run(image.numpy()) for image in images), strict=True)
+        outputs, *patches = (torch.from_numpy(np.stack(result)) for result in results)
+        return [outputs[:, 0], *patches]
 
 
 @cache
@@ -95,13 +83,14 @@ class _Tower:
     def __init__(self, weights: Mapping[str, Tensor], config: Mapping[str, Any]) -> None:
         self._graph, self._weights = Graph(), weights
         self._heads, self._epsilon = config["num_attention_heads"], config["layer_norm_eps"]
-        self._depth = config.get("num_hidden_layers", 12)
+        self._depth = config["num_hidden_layers"]
 
-    def compiled(self) -> Any:
-        x = self._patches(self._graph.input)
+    def compiled(self, depths: Sequence[int]) -> Any:
+        after = [self._patches(self._graph.input)]
         for number in range(self._depth):
-            x = self._layer(x, f"encoder.layers.{number}")
-        return self._graph.compiled(self._head(self._normalised(x, "post_layernorm")))
+            after.append(self._layer(after[-1], f"encoder.layers.{number}"))
+        output = self._head(self._normalised(after[-1], "post_layernorm"))
+        return self._graph.compiled(output, *(after[block] for block in depths))
 
     def _of(self, name: str) -> tuple[Tensor, Tensor]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]

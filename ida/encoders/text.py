@@ -1,54 +1,128 @@
-"""A backbone's text tower, which puts a phrase among the vectors of the images that it fits."""
+"""SigLIP's text tower, which puts a phrase among the vectors of the images that it fits.
 
-from collections.abc import Iterator, Sequence
+It runs straight from the mapped weights file. Building it with transformers would take seconds
+and a gigabyte, where a search by words has a moment.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from safetensors import safe_open
+from torch import Tensor
 
+from ida.data.domain import Sample
 from ida.encoders.backbones import Backbone, model_file
-from ida.encoders.hugging_face import pretrained, transformers_config
-from ida.encoders.weights import TEXT_TOWER, explaining_wrong_weights
+from ida.encoders.cache import FeatureCache
+from ida.encoders.depths import tower_config
+from ida.encoders.weights import TEXT_TOWER, Weights, explaining_wrong_weights
 from ida.errors import ModelError
+from ida.files import digest_of
+from ida.workspace import Workspace
+
+TEXT_VERSION = 2
+"""Raise it when the same phrase and weights come to give another vector."""
 
 _BATCH = 16
+_GELU = {"gelu_pytorch_tanh": "tanh", "gelu": "none"}
+
+
+def phrases(
+    classes: Sequence[str], descriptions: Mapping[str, str], about: str | None
+) -> list[str]:
+    """What the tower reads for each class. A description stands in for its class's name."""
+
+    def phrase(name: str) -> str:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name)
+        subject = re.sub(r"(?i)^an? ", "", descriptions.get(name, words)).rstrip(".")
+        return f"a photo of a {subject}{f', {about}' if about else ''}".rstrip(".") + "."
+
+    return [phrase(name) for name in classes]
 
 
 def has_text_tower(backbone: Backbone) -> bool:
-    weights = backbone.weights
-    if backbone.spec.architecture.get("model_type") != "siglip" or not weights:
+    spec, weights = backbone.spec, backbone.weights
+    if spec.architecture.get("model_type") != "siglip" or not weights:
         return False
-    if weights.suffix != ".safetensors":
+    if weights.suffix != ".safetensors" or tower_config(spec, "text")["hidden_act"] not in _GELU:
         return False
     with explaining_wrong_weights(backbone), safe_open(weights, "pt") as file:
         names = file.keys()
     return any(name.startswith(TEXT_TOWER) for name in names)
 
 
-def embed_phrases(backbone: Backbone, phrases: Sequence[str]) -> Iterator[NDArray[np.float32]]:
-    """The phrases' vectors in order, a batch at a time."""
-    from safetensors.torch import load_file
-    from tokenizers import Tokenizer
-    from transformers import SiglipTextModel
+def phrase_vectors(backbone: Backbone, texts: Sequence[str], workspace: Workspace | None) -> Tensor:
+    if workspace is None:
+        return torch.from_numpy(np.concatenate(list(_batches(backbone, texts))))
+    samples = [Sample(text, digest_of(text)) for text in texts]
+    cache = FeatureCache(workspace.features, digest_of([TEXT_VERSION, backbone.spec.digest]))
+    cache.fill(samples, lambda new: _batches(backbone, [s.path for s in new]), "Class names")
+    return torch.from_numpy(cache.read(samples))
 
+
+def _batches(backbone: Backbone, texts: Sequence[str]) -> Iterator[NDArray[np.float32]]:
     assert backbone.weights
-    config = transformers_config(backbone.spec).text_config
+    config = tower_config(backbone.spec, "text")
     file = model_file(backbone.spec.name, backbone.weights, "tokenizer.json")
+    tokenizer = _tokenizer(file, config["max_position_embeddings"])
+    ids = torch.tensor([tokenizer.encode(text.lower()).ids for text in texts])
+    with explaining_wrong_weights(backbone), safe_open(backbone.weights, "pt") as stored:
+        names = (name for name in stored.keys() if name.startswith(TEXT_TOWER))  # noqa: SIM118
+        weights = {name.removeprefix(TEXT_TOWER): stored.get_tensor(name) for name in names}
+        if tokenizer.get_vocab_size() > len(weights["embeddings.token_embedding.weight"]):
+            raise ModelError(
+                f"The tokenizer does not fit the text tower in '{backbone.weights}'. "
+                "Put the model's own tokenizer.json beside that file."
+            )
+        for batch in ids.split(_BATCH):
+            yield _tower(batch, weights, config).numpy()
+
+
+@lru_cache(2)
+def _tokenizer(file: Path, length: int) -> Any:
+    """SigLIP reads its last position, and was trained on text padded to full length."""
+    from tokenizers import Tokenizer
+
     tokenizer = Tokenizer.from_file(str(file))
-    if tokenizer.get_vocab_size() > config.vocab_size:
-        raise ModelError(
-            f"The tokenizer does not fit the text tower in '{backbone.weights}'. "
-            "Put the model's own tokenizer.json beside that file."
-        )
-    # SigLIP reads its last position, and was trained on lower case padded to full length.
-    length, padding = config.max_position_embeddings, tokenizer.padding or {}
-    tokenizer.enable_padding(length=length, pad_id=padding.get("pad_id", 0))
+    if tokenizer.padding:
+        pad_id = tokenizer.padding["pad_id"]
+    else:
+        settings = file.with_name("tokenizer_config.json")
+        declared = json.loads(settings.read_bytes()) if settings.exists() else {}
+        token = declared.get("pad_token") or "</s>"  # SigLIP 1 pads with its end of text
+        pad_id = tokenizer.token_to_id(token if isinstance(token, str) else token["content"])
+    tokenizer.enable_padding(length=length, pad_id=pad_id or 0)
     tokenizer.enable_truncation(length)
-    ids = torch.tensor([e.ids for e in tokenizer.encode_batch([p.lower() for p in phrases])])
-    tower: Any = pretrained(SiglipTextModel, config, load_file(backbone.weights)).eval()
-    for batch in ids.split(_BATCH):
-        with torch.no_grad():
-            vectors = tower(input_ids=batch).pooler_output
-        yield vectors.numpy()
+    return tokenizer
+
+
+def _tower(ids: Tensor, weights: Weights, config: Mapping[str, Any]) -> Tensor:
+    def of(name: str) -> list[Tensor]:
+        return [weights[f"{name}.{kind}"].float() for kind in ("weight", "bias")]
+
+    def normalised(x: Tensor, name: str) -> Tensor:
+        weight, bias = of(name)
+        return F.layer_norm(x, x.shape[-1:], weight, bias, config["layer_norm_eps"])
+
+    x = weights["embeddings.token_embedding.weight"][ids].float()
+    x = x + weights["embeddings.position_embedding.weight"]
+    for number in range(config["num_hidden_layers"]):
+        layer = f"encoder.layers.{number}"
+        inner = normalised(x, f"{layer}.layer_norm1")
+        parts = (F.linear(inner, *of(f"{layer}.self_attn.{c}_proj")) for c in "qkv")
+        q, k, v = (
+            p.unflatten(2, (config["num_attention_heads"], -1)).swapaxes(1, 2) for p in parts
+        )
+        attended = F.scaled_dot_product_attention(q, k, v).swapaxes(1, 2).flatten(2)
+        x = x + F.linear(attended, *of(f"{layer}.self_attn.out_proj"))
+        hidden = F.linear(normalised(x, f"{layer}.layer_norm2"), *of(f"{layer}.mlp.fc1"))
+        hidden = F.gelu(hidden, approximate=_GELU[config["hidden_act"]])
+        x = x + F.linear(hidden, *of(f"{layer}.mlp.fc2"))
+    return F.linear(normalised(x[:, -1], "final_layer_norm"), *of("head"))

@@ -11,17 +11,15 @@ from torch import Tensor
 from ida.console import progress_bar
 from ida.data.decoding import chunks
 from ida.data.images import Picture, open_image
-from ida.encoders.extractor import Extractor, join
+from ida.encoders.encoder import Encoder
 
 _LEAST_AREA, _WIDEST = 0.3, 4 / 3
 _AT_ONCE = 32
 
 
-def view_vectors(
-    pictures: Sequence[Picture], count: int, extractors: Sequence[Extractor], seed: int
-) -> Tensor:
+def view_vectors(pictures: Sequence[Picture], count: int, encoder: Encoder, seed: int) -> Tensor:
     """(images, count, width), with the same views of an image whatever the others are."""
-    canvas = max(extractor.backbone.spec.preprocessing.canvas for extractor in extractors)
+    canvas = max(backbone.spec.preprocessing.canvas for backbone in encoder.backbones)
 
     def views_of(picture: Picture) -> list[Picture]:
         image = open_image(picture.source, canvas, picture.scale, picture.digest)
@@ -32,7 +30,7 @@ def view_vectors(
     with progress_bar("Cropping", len(pictures), "image") as bar, ThreadPoolExecutor(4) as pool:
         for chunk in chunks(pictures, _AT_ONCE):
             views = [view for own in pool.map(views_of, chunk) for view in own]
-            parts.append(join([extractor(views) for extractor in extractors]))
+            parts.append(encoder.run(views))
             bar.update(len(chunk))
     return torch.cat(parts).unflatten(0, (len(pictures), count))
 

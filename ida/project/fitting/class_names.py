@@ -7,11 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.data.domain import Sample
 from ida.encoders.backbones import Backbone
-from ida.encoders.cache import FeatureCache
-from ida.encoders.text import embed_phrases, has_text_tower
-from ida.files import digest_of
+from ida.encoders.text import has_text_tower, phrase_vectors
 from ida.workspace import Workspace
 
 
@@ -32,16 +29,10 @@ def name_vectors(
     texts: Sequence[str], backbones: Sequence[Backbone], widths: Sequence[int], workspace: Workspace
 ) -> Tensor:
     """A row for each phrase, as wide as the joined backbones: 0 in those with no text tower."""
-    samples, parts = [Sample(text, digest_of(text)) for text in texts], []
+    parts = []
     for backbone, width in zip(backbones, widths, strict=True):
         if has_text_tower(backbone):
-            parts.append(_cached(samples, backbone, workspace))
+            parts.append(phrase_vectors(backbone, texts, workspace))
         else:
             parts.append(torch.zeros(len(texts), width))
     return F.normalize(torch.cat(parts, dim=1))
-
-
-def _cached(samples: Sequence[Sample], backbone: Backbone, workspace: Workspace) -> Tensor:
-    cache = FeatureCache(workspace.features, digest_of(["text", backbone.spec.digest]))
-    cache.fill(samples, lambda new: embed_phrases(backbone, [s.path for s in new]), "Class names")
-    return torch.from_numpy(cache.read(samples))

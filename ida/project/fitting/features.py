@@ -101,7 +101,7 @@ def outputs_of(domain: Domain, parts: Sequence[Extractor], workspace: Workspace)
     outputs = []
     for extractor in parts:
         _fill(cache := FeatureCache(workspace.features, extractor.key), domain.samples, extractor)
-        outputs.append(torch.from_numpy(cache.read(domain.samples)))
+        outputs.append(extractor.parted(torch.from_numpy(cache.read(domain.samples)))[0])
     return outputs
 
 
