@@ -43,9 +43,9 @@ def archive_stem(file: Path) -> str | None:
     return found[1] if found else None
 
 
-def unpacked(archive: Path) -> Path:
+def unpacked(archive: Path, workspace: Workspace) -> Path:
     """The folder with an archive's content. It is kept, as predictions name its files."""
-    store = Workspace().raw.with_name("unpacked")
+    store = workspace.raw.with_name("unpacked")
     folder = store / cached_digest(archive)[:16]
     if not folder.is_dir():
         store.mkdir(parents=True, exist_ok=True)

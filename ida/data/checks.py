@@ -107,7 +107,8 @@ _TARGET: dict[str, Expectation] = _ANY_DOMAIN | {
 
 def _manifest(domain: Domain, source: Domain | None, decoded: Decoded) -> dict[str, list[object]]:
     """A row for each sample. It holds no paths and, of the source, only what a row shares with it,
-    so one remembered result serves a domain wherever it lies and whatever it is paired with."""
+    so one remembered result serves a domain wherever it lies, whatever it is paired with, and
+    whichever of the source's classes a target's images are given."""
     samples = domain.samples
     labels_of = defaultdict(set)
     for sample in samples:
@@ -116,14 +117,14 @@ def _manifest(domain: Domain, source: Domain | None, decoded: Decoded) -> dict[s
     sides = (min(decoded.facts.get(s.digest, [MIN_SIDE])[:2]) for s in samples)
     manifest: dict[str, list[object]] = {
         "content": [s.key for s in samples],
-        "label": [s.label for s in samples],
         "decodable": [int(row not in decoded.faults) for row in range(len(samples))],
         "shorter_side": list(sides),
-        "classes_of_content": [len(labels_of[s.key]) for s in samples],
+        "classes_of_content": [max(len(labels_of[s.key]), 1) for s in samples],
     }
     if source is None:
         sizes = Counter(s.label for s in samples)
-        return manifest | {"class_size": [sizes[s.label] for s in samples]}
+        labels: list[object] = [s.label for s in samples]
+        return manifest | {"label": labels, "class_size": [sizes[s.label] for s in samples]}
     known, held = {None, *source.classes}, {s.digest for s in source.samples}
     return manifest | {
         "unknown_class": [int(s.label not in known) for s in samples],
@@ -137,6 +138,10 @@ def _findings(
     """Each failed expectation's message, and whether it stops the run. A target has a `source`."""
     decoded = decode(domain, workspace)
     suite = _SOURCE if source is None else _TARGET
+    if not len(domain) and domain.declared:
+        return []
+    if domain.declared:
+        suite = {name: check for name, check in suite.items() if name != "classes"}
     if not len(domain):
         suite = {"count": suite["count"]}
     failed = failed_rows(_manifest(domain, source, decoded), suite, workspace)
@@ -160,7 +165,8 @@ def _findings(
             "two classes": strict and source is None,
             "overlap": strict,
         }.get(name, True)
-        findings.append((f"{title} {_fault(name, domain.take(rows), source, stops)}", stops))
+        at_fault = replace(domain.take(rows), declared=())
+        findings.append((f"{title} {_fault(name, at_fault, source, stops)}", stops))
     return findings
 
 

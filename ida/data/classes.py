@@ -8,6 +8,16 @@ from decimal import Decimal
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,2})?")
 # Not at the ends ('B-' is not 'B'), nor between digits ('1-12' is not '11-2').
 _SEPARATORS = re.compile(r"(?<=[^\d ]) (?=\S)|(?<=\d) (?=[^\d ])")
+# As labelling tools name the folder, or the column, of images that have no label yet.
+_UNLABELLED = re.compile(
+    r"[\W_]*(?:un(?:labell?ed|annotated|tagged|sorted|classified|categori[sz]ed)"
+    r"|(?:no|not|to)[\W_]?label(?:s|l?ed)?)(?:[\W_]?(?:images|data))?[\W_]*",
+    re.IGNORECASE,
+)
+
+
+def means_unlabelled(name: str) -> bool:
+    return _UNLABELLED.fullmatch(name) is not None
 
 
 def is_number(text: str) -> bool:

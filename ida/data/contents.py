@@ -1,127 +1,189 @@
-"""A folder as a domain: its images, the tables that label them, and what is passed over."""
+"""A folder as a domain: its images, the folders and tables that label them, and what is left."""
 
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ida.console import log
-from ida.data.classes import class_key, is_number, pair_off
-from ida.data.folders import Entry, entries_of, files_under, is_image_name
-from ida.data.tables import TABLE_SUFFIXES, listed_entries
-from ida.data.wording import counted, quoted
+from ida.data.classes import class_key, is_number, means_unlabelled, pair_off
+from ida.data.domain import Doubt
+from ida.data.folders import Entry, Parts, files_under, is_image_name
+from ida.data.formats import is_dicom
+from ida.data.locating import images_by_id, locate
+from ida.data.splits import class_level
+from ida.data.tables import TABLE_SUFFIXES, Table
+from ida.data.wording import counted, name_as_text, quoted
 from ida.errors import DataError
 
 # Other tables among images hold boxes, logs or earlier predictions as often as labels.
 _LABEL_TABLES = ("metadata", "_classes", "labels")
 _NEVER_IMAGES = {
-    *TABLE_SUFFIXES,
     *(".txt", ".lst", ".list", ".json", ".xml", ".yaml", ".yml", ".md", ".html", ".log"),
     *(".db", ".ini", ".xmp", ".aae", ".py", ".ipynb", ".xls", ".xlsx", ".parquet"),
-    *("readme", "license", "licence"),
+    *("readme", "license", "licence", "dicomdir"),
 }
+_MASK = re.compile(r"(.+)[_. -](?:mask|seg|segmentation|gt)(?:_[0-9]+)?\.\w+", re.IGNORECASE)
+_UNNAMED = re.compile(r"(?:new|untitled) folder.*", re.IGNORECASE)
 
 
-def read_folder(folder: Path) -> list[Entry]:
-    files = list(files_under(folder))
-    entries = entries_of(folder, [parts for parts in files if is_image_name(parts[-1])])
-    others = [folder.joinpath(*parts) for parts in files if not is_image_name(parts[-1])]
-    _note_passed_over(folder, others, is_all=not entries)
-    tables = [file for file in others if file.suffix.lower() in TABLE_SUFFIXES]
+class Contents(NamedTuple):
+    entries: list[Entry]
+    doubts: list[Doubt]
+    empty_classes: list[str]
+
+
+def images_in(folder: Path, rest: defaultdict[str, list[Parts]] | None = None) -> Iterator[Parts]:
+    """One at a time, as a folder may hold a million. `rest` gains the other files, by kind."""
+    rest = defaultdict(list) if rest is None else rest
+    by_id, is_empty = lru_cache(2)(images_by_id), True
+    for parts in files_under(folder):
+        kind = _kind_of(path := os.path.join(folder, *parts))
+        if kind == "image" and (original := _masked_by(path)):
+            kind = "mask" if original[1] in by_id(original[0]) else kind
+        if kind == "image":
+            is_empty = False
+            yield parts
+        else:
+            rest[kind].append(parts)
+    if masks := ["/".join(parts) for parts in rest["mask"]]:
+        left_out = counted(len(masks), "mask"), quoted(masks, 3)
+        log.warning("'%s' is read without %s beside its images: %s.", folder, *left_out)
+    if unknown := ["/".join(parts) for parts in rest["unknown"]]:
+        kinds = Counter(Path(name).suffix.lower() or "without an extension" for name in unknown)
+        found = (
+            f"{counted(len(unknown), 'file')} in no format that is read "
+            f"({', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common(5))}): "
+            f"{quoted(unknown, 3)}. Convert images such as camera raw files to PNG or JPEG, and "
+            "unpack archives."
+        )
+        if is_empty:
+            raise DataError(f"'{folder}' is empty of images, but has {found}")
+        log.warning("'%s' is read without %s", folder, found)
+
+
+def _kind_of(path: str) -> str:
+    name = os.path.basename(path).lower()
+    suffix = os.path.splitext(name)[1] or name
+    if not name or is_image_name(name):
+        return "image" if name else "empty"
+    if suffix in TABLE_SUFFIXES or suffix in _NEVER_IMAGES:
+        return "table" if suffix in TABLE_SUFFIXES else "text"
+    # Scanners name their files by numbers, without an extension.
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return "image" if is_dicom(file.read(132)) else "unknown"
+    return "unknown"
+
+
+def _masked_by(path: str) -> tuple[str, str] | None:
+    """Where `1_mask.png` or `masks/1.png` would have its image: a folder, and an id."""
+    folder, name = os.path.split(path)
+    found = _MASK.fullmatch(name)
+    stem = found[1] if found else os.path.splitext(name)[0]
+    if os.path.basename(folder).lower() == "masks":
+        return os.path.join(os.path.dirname(folder), "images"), stem
+    return (folder, stem) if found else None
+
+
+def read_folder(folder: Path) -> Contents:
+    rest: defaultdict[str, list[Parts]] = defaultdict(list)
+    contents = _by_folders(folder, list(images_in(folder, rest)), rest)
+    tables = [folder.joinpath(*parts) for parts in rest["table"] if contents.entries]
     used = [file for file in tables if file.stem.lower() in _LABEL_TABLES]
-    if entries and (labels := _labels_in(used)):
-        return _relabelled(entries, labels, quoted([str(file) for file in used], 3))
+    labels, doubts = _labels_in(used)
+    if labels:
+        return _by_tables(contents, labels, doubts, quoted([str(file) for file in used], 3))
     unread = [str(file) for file in tables if file not in used]
-    if entries and unread and len({label for _, label in entries} - {None}) < 2:
+    if unread and len({label for _, label in contents.entries} - {None}) < 2:
         log.info(
             "'%s' is read without %s. If a table holds the labels, name it in place of the folder.",
             *(folder, quoted(unread, 3)),
         )
-    return entries
+    return contents
 
 
-def stream_folder(folder: Path) -> Iterator[str]:
-    """The images of `read_folder`, without their labels."""
-    others, is_empty = [], True
-    for parts in files_under(folder):
-        if is_image_name(parts[-1]):
-            is_empty = False
-            yield os.path.join(folder, *parts)
-        elif _may_be_image(file := folder.joinpath(*parts)):
-            others.append(file)
-    _note_passed_over(folder, others, is_empty)
-    if is_empty:
-        raise DataError(f"'{folder}' is empty: it holds no images. Check the path, or add some.")
+def _label(parts: Parts, level: int) -> str | None:
+    is_labelled = len(parts) > level + 1 and not any(map(means_unlabelled, parts[: level + 1]))
+    return name_as_text(parts[level]) if is_labelled else None
 
 
-def _may_be_image(file: Path) -> bool:
-    """Any unknown kind of file may be one: DICOM files often have no extension."""
-    return (file.suffix or file.name).lower() not in _NEVER_IMAGES
+def _by_folders(folder: Path, images: list[Parts], rest: Mapping[str, list[Parts]]) -> Contents:
+    """Label each image by the first level of folders that is not a wrapper."""
+    empty = [parts for parts in rest["empty"] if not any(map(_UNNAMED.fullmatch, parts))]
+    level, message = class_level(folder, images)
+    if empty and len({_label(parts, level) for parts in images} - {None}) < 2:
+        level, message = class_level(folder, images + empty)
+    paths = {os.path.join(folder, *parts): parts for parts in images}
+    doubts = [
+        Doubt({path: name for path, p in paths.items() if (name := _label(p, below))}, message)
+        for below in range(level + 1, max(map(len, images + empty)) if message else 0)
+    ]
+    if apart := sorted({n for p in images for n in p[:-1][: level + 1] if means_unlabelled(n)}):
+        log.info(
+            "'%s': the images in %s have no label. If that is a class, give it another name.",
+            *(folder, quoted(apart)),
+        )
+    # A folder of other files, such as notes or annotations, is no class.
+    filled = {_label(p, level) for p in (*images, *rest["text"], *rest["table"], *rest["unknown"])}
+    wrappers = {parts[:level] for parts in images or empty}
+    named = {_label(parts, level) for parts in empty if parts[:level] in wrappers} - filled
+    entries = [(path, _label(parts, level)) for path, parts in paths.items()]
+    return Contents(entries, doubts, sorted(filter(None, named)))
 
 
-def _note_passed_over(folder: Path, files: Sequence[Path], is_all: bool) -> None:
-    unknown = list(filter(_may_be_image, files))
-    if not unknown:
-        return
-    kinds = Counter(file.suffix.lower() or "without an extension" for file in unknown)
-    found = (
-        f"{counted(len(unknown), 'file')} in no format that is read "
-        f"({', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common(5))}): "
-        f"{quoted([str(file.relative_to(folder)) for file in unknown], 3)}. Convert images such "
-        "as DICOM and camera raw files to PNG or JPEG, and unpack archives."
-    )
-    if is_all:
-        raise DataError(f"'{folder}' is empty of images, but has {found}")
-    log.warning("'%s' is read without %s", folder, found)
-
-
-def _labels_in(tables: Sequence[Path]) -> dict[str, str]:
-    """By absolute path. The folder was named and not the table, so a bad table stops nothing."""
+def _labels_in(files: Sequence[Path]) -> tuple[dict[str, str], list[Doubt]]:
+    """By absolute path. A table that names no image is about something else, and stops nothing."""
     labels: dict[str, str] = {}
-    for table in tables:
-        own: dict[str, str] = {}
+    doubts = []
+    for file in files:
         try:
-            for path, label in listed_entries(table, None):
-                if label and own.setdefault(os.path.abspath(path), label) != label:
-                    raise DataError(f"'{table}' gives '{path}' more than one label. Keep one.")
+            table = Table(file)
+            paths = locate(table.paths, file, None)
         except DataError as error:
             log.warning("The labels of a table among the images are not used. %s", error)
-        else:
-            labels |= own
-    return labels
+            continue
+        entries, own = table.labelled(paths)
+        doubts += own
+        for path, label in entries:
+            if label and labels.setdefault(os.path.abspath(path), label) != label:
+                raise DataError(f"'{file}' gives '{path}' more than one label. Keep one.")
+    return labels, [doubt for doubt in doubts if doubt.labels]
 
 
-def _relabelled(entries: list[Entry], labels: Mapping[str, str], tables: str) -> list[Entry]:
-    """The table's labels, unless the folders can be the classes that it describes."""
-    keys = [os.path.abspath(path) for path, _ in entries]
-    if absent := sorted(labels.keys() - set(keys)):
+def _by_tables(
+    by_folders: Contents, labels: Mapping[str, str], doubts: list[Doubt], tables: str
+) -> Contents:
+    """The tables' labels, unless the folders can be the classes that they describe."""
+    own = {os.path.abspath(path): label for path, label in by_folders.entries}
+    if absent := sorted(labels.keys() - own.keys()):
         log.warning(
             "The folder lacks %s of %s: %s.",
             *(counted(len(absent), "image"), tables, quoted(absent, 3)),
         )
-    pairs = {(own, labels[k]) for k, (_, own) in zip(keys, entries, strict=True) if k in labels}
-    folders = sorted({own for own, _ in pairs if own})
-    like_captions = len(set(labels.values())) == len(labels)
-    if len(folders) > 1 and (len(folders) == len(pairs) or like_captions):
-        agree = (is_number(new) or class_key(own or "") == class_key(new) for own, new in pairs)
-        if not (pair_off(pairs) and all(agree)):
-            log.warning(
-                "The folders (%s) are read as the classes, but %s gives others. To use those, name "
-                "the table in place of the folder.",
-                *(quoted(folders, 3), tables),
-            )
-        return entries
-    if len(folders) > 1:
-        log.warning(
-            "The labels are read from %s, and not from the folders (%s). To use those, rename "
-            "the table.",
-            *(tables, quoted(folders, 3)),
+    pairs = {(own[path], label) for path, label in labels.items() if path in own}
+    folders = sorted({name for name, _ in pairs if name})
+    if len(folders) > 1 and len(set(labels.values())) == len(labels) > len(folders):
+        return by_folders  # a text of its own for each image is a caption
+    if len(folders) > 1 and len(folders) == len(pairs):
+        agree = (is_number(new) or class_key(old or "") == class_key(new) for old, new in pairs)
+        message = (
+            f"The classes could be the folders ({quoted(folders, 3)}), or the others that {tables} "
+            "gives. To use the table's, name it in place of the folder; else rename the table."
         )
-    else:
-        log.info("The labels are read from %s.", tables)
+        doubt = Doubt(labels, None if pair_off(pairs) and all(agree) else message)
+        return by_folders._replace(doubts=[doubt, *by_folders.doubts])
+    instead = f", and not from the folders ({quoted(folders, 3)})" if len(folders) > 1 else ""
+    log.info("The labels are read from %s%s.", tables, instead)
     classes = {class_key(label) for label in set(labels.values())}
-    named = {label for label in {own for _, own in entries} if class_key(label or "") in classes}
-    return [
-        (path, labels.get(key, own if own in named else None))
-        for key, (path, own) in zip(keys, entries, strict=True)
+    named = {name for name in set(own.values()) if class_key(name or "") in classes}
+    entries = [
+        (path, labels.get(os.path.abspath(path), name if name in named else None))
+        for path, name in by_folders.entries
     ]
+    return Contents(entries, doubts, [])

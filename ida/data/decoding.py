@@ -9,14 +9,13 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from ida.console import progress_bar
-from ida.data.domain import Domain, Sample
+from ida.data.domain import Domain
 from ida.data.images import ImageFacts, UnreadableImage, image_facts
 from ida.data.pixel_scale import Span
 from ida.files import digest_of, write_json
 from ida.workspace import Workspace
 
-_FOLDER, _SIZES_ONLY_FOLDER = "images-v2", "images-v1"
-_NEVER_DEEP = (".jpg", ".jpeg")
+_FOLDER = "images-v3"
 _MOST_THREADS, _AT_ONCE = 8, 256
 
 Item = TypeVar("Item")
@@ -32,10 +31,7 @@ class Decoded(NamedTuple):
 def decode(domain: Domain, workspace: Workspace) -> Decoded:
     if domain.vectors is not None:
         return Decoded({}, {})
-    facts, sizes = _remembered(workspace, _FOLDER), _remembered(workspace, _SIZES_ONLY_FOLDER)
-    for sample in domain.samples:
-        if sample.digest in sizes and sample.digest not in facts and not _is_deep(sample):
-            facts[sample.digest] = sizes[sample.digest]
+    facts = _remembered(workspace)
     todo = [(row, s) for row, s in enumerate(domain.samples) if s.digest not in facts]
     new, faults = {}, {}
     with progress_bar(f"Checking {domain.name}", len(todo), "image") as bar:
@@ -71,18 +67,11 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     return iter(lambda: list(islice(rest, size)), [])
 
 
-def _remembered(workspace: Workspace, folder: str) -> dict[str, ImageFacts]:
+def _remembered(workspace: Workspace) -> dict[str, ImageFacts]:
     facts = {}
-    for record in (workspace.checks / folder).glob("*.json"):
+    for record in (workspace.checks / _FOLDER).glob("*.json"):
         # A damaged record only means that its images are decoded again.
         with suppress(ValueError):
-            for digest, (width, height, *span) in json.loads(record.read_bytes()).items():
-                facts[digest] = ImageFacts(width, height, Span(*span[0]) if any(span) else None)
+            for digest, (width, height, span) in json.loads(record.read_bytes()).items():
+                facts[digest] = ImageFacts(width, height, span and Span(*span))
     return facts
-
-
-def _is_deep(sample: Sample) -> bool:
-    with suppress(UnreadableImage):
-        plain = sample.path.lower().endswith(_NEVER_DEEP)
-        return not plain and image_facts(sample.path, whole=False).span is not None
-    return False

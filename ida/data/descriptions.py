@@ -1,55 +1,126 @@
-"""The table of `--names`: a class, and the words that describe it."""
+"""Tables of class names, each with the words that describe it if wanted."""
 
-import csv
 import difflib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from ida.data.classes import class_key
-from ida.data.spreadsheet import plain_text
+from ida.console import log
+from ida.data.classes import class_key, class_name
+from ida.data.columns import ID_COLUMNS, PATH_COLUMNS, cell, column
+from ida.data.lists import names_images
+from ida.data.locating import locate
+from ida.data.spreadsheet import rows_of, text_of
+from ida.data.tables import Table
+from ida.data.wording import quoted
 from ida.errors import DataError, unknown_name
 
-_SIZE_LIMIT = 2**22
-_COLUMNS = "class", "description"
+_CLASS = ("class", "classname", "classes", "classnames")
+# These can be classes too, so they count only in the first row or beside a description.
+_LIKE_CLASS = ("label", "labels", "category", "categories", "name", "names", "species", "type")
+_DESCRIPTION = ("description", "descriptions", "prompt")
+_LIKE_AN_ID = re.compile(r"\S*[0-9/\\]")
+
+
+class _Names(NamedTuple):
+    header: list[str]
+    """The columns that have a name; none for a table without a header."""
+    rows: list[tuple[str, str]]
 
 
 def read_descriptions(file: Path, classes: Sequence[str]) -> dict[str, str]:
-    """By class, in the source's spelling. A header or title above the classes is passed over."""
-    if not file.is_file() or file.stat().st_size > _SIZE_LIMIT:
-        raise DataError(f"'{file}' is not a file of at most 4 MiB. Name a table of descriptions.")
+    """The table of `--names`, in the source's spelling. A title above it is passed over."""
     spelling = {class_key(name): name for name in classes}
-    try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        tables = [_rows(lines, delimiter) for delimiter in ",;\t"]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise DataError(f"'{file}' is not a UTF-8 table. Save it as 'CSV UTF-8'.") from error
-    rows = max(tables, key=lambda table: sum(class_key(name) in spelling for name, _ in table))
-    descriptions: dict[str, str] = {}
-    for name, description in rows:
-        if (known := spelling.get(class_key(name))) is None:
-            # Above the classes, only a near miss is a mistake.
-            if descriptions or difflib.get_close_matches(name[:100], classes, 1, 0.85):
-                raise DataError(f"'{file}': {unknown_name('class', name[:100], classes)}")
-        elif descriptions.setdefault(known, description) != description:
-            raise DataError(f"'{file}' describes '{known}' twice. Keep one row for each class.")
-    if not any(descriptions.values()):
+    rows: list[tuple[str, str]] = []
+    for name, description in _names_in(file, text_of(file)).rows:
+        if known := spelling.get(class_key(name)):
+            rows.append((known, description))
+        # Above the classes, only a near miss is a mistake.
+        elif rows or difflib.get_close_matches(name[:100], classes, 1, 0.85):
+            raise DataError(f"'{file}': {unknown_name('class', name[:100], classes)}")
+    if not any(description for _, description in rows):
         raise DataError(
             f"'{file}' describes none of the classes. Write a row such as "
             f"'{classes[0]},what it looks like' for each class whose name says too little."
         )
-    return {name: description for name, description in descriptions.items() if description}
+    return {name: text for name, text in _once_each(file, rows).items() if text}
 
 
-def _rows(lines: list[str], delimiter: str) -> list[tuple[str, str]]:
-    """By the header's columns. With none, the first cell and the others as one text: a
-    description may hold unquoted commas."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = [[plain_text(" ".join(cell.split())) for cell in row] for row in reader]
-    for number, row in enumerate(rows):
-        keys = [cell.lower() for cell in row]
-        if {"class", "description"} <= set(keys) and [*filter(None, keys)] != list(_COLUMNS):
-            first, second = map(keys.index, _COLUMNS)
-            body = (row + [""] * len(keys) for row in rows[number + 1 :] if any(row))
-            return [(row[first], row[second]) for row in body]
-    filled = ([cell for cell in row if cell] for row in rows)
-    return [(row[0], ", ".join(row[1:])) for row in filled if row]
+def table_of_names(file: Path, root: Path | None) -> dict[str, str | None] | None:
+    """Each class with its description; None for a table that may be one of images.
+
+    What is in doubt is left to the reader of images, which refuses it if it finds none.
+    """
+    text = text_of(file)
+    if file.suffix.lower() == ".jsonl" or names_images(text):
+        return None
+    header, rows = _names_in(file, text)
+    if not rows or (len(header) > 1 and column(header, _DESCRIPTION) is None):
+        return None
+    if not header:
+        described = [description for _, description in rows if description]
+        is_plain = len(set(described)) == len(described) and not any(
+            _LIKE_AN_ID.match(name) for name, _ in rows
+        )
+        if not is_plain or column([rows[0][0].split()[0]], PATH_COLUMNS + ID_COLUMNS) is not None:
+            return None
+    if len(header) != 1 and set(map(class_key, header)) != {"class", "description"}:
+        with suppress(DataError):
+            table = Table(file)
+            entries, _ = table.labelled(table.paths)
+            if all(label for _, label in entries) and locate(table.paths, file, root):
+                return None
+    if not header:
+        log.warning(
+            "'%s' has no header, so its first row, %s, is a class too. If that is a heading, "
+            "write 'class' in its place.",
+            *(file, quoted([rows[0][0]])),
+        )
+    return _once_each(file, rows)
+
+
+def _once_each(file: Path, rows: Iterable[tuple[str, str]]) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    for name, description in rows:
+        if not name:
+            raise DataError(f"'{file}' has no class beside {quoted([description])}. Fill it in.")
+        if found.setdefault(name, description or None) != (description or None):
+            raise DataError(f"'{file}' describes '{name}' twice. Keep one row for each class.")
+    return found
+
+
+def _names_in(file: Path, text: str) -> _Names:
+    """Of the separators, the one that gives a header, else the one that comes first in a row."""
+
+    def fit(names: _Names) -> tuple[int, int]:
+        return len(names.header), 0 if names.header else -sum(len(name) for name, _ in names.rows)
+
+    readings = (
+        [[" ".join(text.split()) for text in cells] for _, cells in rows_of(file, text, delimiter)]
+        for delimiter in "\t;,"
+    )
+    return max(map(_by_header, readings), key=fit)
+
+
+def _by_header(rows: list[list[str]]) -> _Names:
+    """A description in the last column may hold commas without quotes."""
+    rows = [row for row in rows if not row[0].startswith("# ")]
+    for number, header in enumerate(rows[:10]):
+        words = column(header, _DESCRIPTION)
+        names = column(header, _CLASS + (_LIKE_CLASS if words is not None or not number else ()))
+        if names is None and words:
+            names = words - 1
+        if names is not None:
+            start = len(header) if words is None else words
+            end = start + 1 if any(header[start + 1 :]) else None
+            body = (row for row in rows[number + 1 :] if row != header)
+            pairs = [_pair(cell(row, names), row[start:end]) for row in body]
+            return _Names([*filter(None, header)], pairs)
+    filled = ([*filter(None, row)] for row in rows)
+    return _Names([], [_pair(row[0], row[1:]) for row in filled])
+
+
+def _pair(name: str, description: Iterable[str]) -> tuple[str, str]:
+    return class_name(name) or "", ", ".join(filter(None, description))

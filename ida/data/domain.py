@@ -1,6 +1,7 @@
 """A domain: a list of images or feature vectors, with or without class names."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ida.data.classes import class_order
+from ida.data.classes import class_key, class_order
 from ida.data.images import Picture
 from ida.data.pixel_scale import FULL_RANGE, PixelScale
 from ida.errors import DataError
@@ -42,22 +43,34 @@ class Sample(NamedTuple):
         return Picture(self.path, self.tint, self.scale, self.digest)
 
 
+class Doubt(NamedTuple):
+    """Another way to read some labels. Only classes that are known from elsewhere can decide."""
+
+    labels: Mapping[str, str]
+    """By path."""
+    message: str | None = None
+    """Both readings and the way to choose, where the first may not be taken without that."""
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     name: str
     samples: tuple[Sample, ...] = field(repr=False)
     vectors: NDArray[np.float32] | None = field(default=None, repr=False)
     """One row for each sample, where the domain holds features and not images."""
+    declared: tuple[str, ...] = ()
+    """Classes that are known by name, and need no sample."""
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = field(default=(), repr=False)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        """The class names in use, sorted; empty for an unlabelled domain."""
-        return tuple(
-            sorted({s.label for s in self.samples if s.label is not None}, key=class_order)
-        )
+        """The names in use or declared, sorted; empty for an unlabelled domain."""
+        used = {s.label for s in self.samples if s.label is not None}
+        return tuple(sorted(used.union(self.declared), key=class_order))
 
     @cached_property
     def content_digest(self) -> str:
@@ -67,7 +80,8 @@ class Domain:
     @cached_property
     def digest(self) -> str:
         """Names the content and its labels, whatever their order and paths."""
-        return digest_of(sorted((s.key, s.label or "") for s in self.samples))
+        labels = sorted((s.key, s.label or "") for s in self.samples)
+        return digest_of([*labels, *sorted(self.declared), *sorted(self.descriptions.items())])
 
     @cached_property
     def scale(self) -> PixelScale | None:
@@ -81,14 +95,35 @@ class Domain:
     def take(self, rows: Iterable[int]) -> "Domain":
         chosen = list(rows)
         vectors = None if self.vectors is None else self.vectors[chosen]
-        return Domain(self.name, tuple(self.samples[i] for i in chosen), vectors)
+        return replace(self, samples=tuple(self.samples[i] for i in chosen), vectors=vectors)
 
     def with_labels(self, labels: Iterable[str | None]) -> "Domain":
         pairs = zip(self.samples, labels, strict=True)
-        return replace(self, samples=tuple(s._replace(label=label) for s, label in pairs))
+        samples = tuple(s._replace(label=label) for s, label in pairs)
+        return replace(self, samples=samples, doubts=())
 
     def unlabelled(self) -> "Domain":
-        return self.with_labels([None] * len(self))
+        return replace(self.with_labels([None] * len(self)), declared=(), descriptions={})
+
+    def knowing(self, classes: Iterable[str]) -> "Domain":
+        """The same rows, with each doubt settled for the reading that names some of `classes`."""
+        if not self.doubts:
+            return self
+        keys = set(map(class_key, classes))
+
+        def is_known(names: Iterable[str | None]) -> bool:
+            return any(name and class_key(name) in keys for name in set(names))
+
+        paths = [os.path.abspath(sample.path) for sample in self.samples]
+        labels = [sample.label for sample in self.samples]
+        for doubt in (doubt for doubt in self.doubts if is_known(doubt.labels.values())):
+            other = {os.path.abspath(path): name for path, name in doubt.labels.items()}
+            rows = list(zip(paths, labels, strict=True))
+            if not is_known(label for path, label in rows if path in other):
+                labels = [other.get(path, label) for path, label in rows]
+            elif doubt.message:
+                raise DataError(doubt.message)
+        return self.with_labels(labels)
 
 
 def pool(domains: Sequence[Domain]) -> Domain:
@@ -101,10 +136,14 @@ def pool(domains: Sequence[Domain]) -> Domain:
         "+".join(d.name for d in domains),
         tuple(chain.from_iterable(d.samples for d in domains)),
         np.concatenate(vectors) if vectors else None,
+        tuple(dict.fromkeys(name for d in domains for name in d.declared)),
+        {name: text for d in domains for name, text in d.descriptions.items()},
+        tuple(doubt for d in domains for doubt in d.doubts),
     )
 
 
 def require_one_kind(domains: Sequence[Domain]) -> None:
+    domains = [domain for domain in domains if len(domain)]  # names alone go with either kind
     kinds = [
         "images" if d.vectors is None else f"vectors of {d.vectors.shape[1]} values"
         for d in domains

@@ -1,29 +1,29 @@
-"""Finding the images in a folder, and the classes that its subfolders name."""
+"""Finding the files in a folder, and telling images by their names."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ida.console import progress_bar
 from ida.data.domain import Sample
-from ida.data.splits import class_level
-from ida.data.wording import name_as_text
 from ida.errors import DataError
 from ida.files import cached_digest, digest_of
 
-# HEIC cannot be decoded. It is here so that such photos are reported and not passed over.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".avif", ".heic", ".heif", ".jp2", ".j2k", ".jpx", ".jpf", ".j2c", ".jpc"),
+    *(".hif", ".pnm", ".dcm", ".dicom"),
 )
 MOST_LEVELS = 32
 _MOST_VISITS = 100
-_CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 
 Entry = tuple[str, str | None]
 """An image's path and its class."""
+Parts = tuple[str, ...]
+"""A path below a folder."""
 
 
 def is_image_name(name: str) -> bool:
@@ -47,14 +47,14 @@ def _scanned(folder: Path) -> Iterator[os.DirEntry[str]]:
 
 def files_under(
     folder: Path, above: tuple[Path, ...] = (), levels: int | None = None
-) -> Iterator[tuple[str, ...]]:
+) -> Iterator[Parts]:
     """Each file's path from `folder`, in parts, at most `levels` folders down.
 
-    Links are followed, but not in circles.
+    An empty folder gives a file without a name. Links are followed, but not in circles.
     """
     visits: Counter[Path] = Counter()
 
-    def walk(parts: tuple[str, ...], above: tuple[Path, ...]) -> Iterator[tuple[str, ...]]:
+    def walk(parts: Parts, above: tuple[Path, ...]) -> Iterator[Parts]:
         place = folder.joinpath(*parts)
         real = place.resolve()
         if any(seen.is_relative_to(real) for seen in above):
@@ -71,28 +71,13 @@ def files_under(
                 "Remove the links that repeat it."
             )
         # Names alone, as a folder may hold a million files.
-        for name in sorted(entry.name for entry in _scanned(place)):
-            if not os.path.isdir(os.path.join(place, name)):
+        for name in sorted(entry.name for entry in _scanned(place)) or [""]:
+            if not name or not os.path.isdir(os.path.join(place, name)):
                 yield (*parts, name)
             elif levels is None or len(parts) < levels:
                 yield from walk((*parts, name), (*above, real))
 
     return walk((), above)
-
-
-def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, ...]]:
-    return (parts for parts in files_under(folder, above) if is_image_name(parts[-1]))
-
-
-def folder_entries(folder: Path) -> list[Entry]:
-    return entries_of(folder, list(images_under(folder)))
-
-
-def entries_of(folder: Path, images: Sequence[tuple[str, ...]]) -> list[Entry]:
-    """Label each image by the first level of folders that is not a wrapper."""
-    level = class_level(folder, images)
-    labels = (name_as_text(parts[level]) if len(parts) > level + 1 else None for parts in images)
-    return [(os.path.join(folder, *p), label) for p, label in zip(images, labels, strict=True)]
 
 
 def samples_of(entries: Iterable[Entry]) -> tuple[Sample, ...]:

@@ -6,78 +6,139 @@ from dataclasses import replace
 from pathlib import Path
 
 from ida.data.archives import archive_stem, unpacked
-from ida.data.contents import read_folder, stream_folder
+from ida.data.contents import images_in, read_folder
+from ida.data.descriptions import table_of_names
 from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
+from ida.data.locating import locate
 from ida.data.matching import match_domains
 from ida.data.summary import describe
-from ida.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, located, written_entries
+from ida.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, Table
 from ida.data.vectors import FEATURE_SUFFIXES, feature_rows, from_arrays, read_features
 from ida.data.wording import name_as_text
 from ida.errors import DataError
+from ida.workspace import Workspace
 
-__all__ = ["describe", "from_arrays", "match_domains", "read_domain", "read_images"]
+__all__ = [
+    "describe",
+    "from_arrays",
+    "match_domains",
+    "read_class_names",
+    "read_domain",
+    "read_images",
+]
 
 _DOMAIN_SUFFIXES = LIST_SUFFIXES + TABLE_SUFFIXES + FEATURE_SUFFIXES
 
 
 def read_domain(
-    path: str | Path, *, root: str | Path | None = None, name: str | None = None
+    path: str | Path,
+    *,
+    root: str | Path | None = None,
+    name: str | None = None,
+    names: bool = False,
+    workspace: Workspace | None = None,
 ) -> Domain:
-    """Read a domain with whatever labels it has. `root` replaces the start of listed paths."""
-    place = _existing(path)
+    """Read a domain with whatever labels it has. `root` replaces the start of listed paths.
+
+    With `names`, as for a source, a table of names and empty class folders declare classes.
+    """
+    place, base = _existing(path), _existing(root) if root else None
     name = name or name_as_text(_name_of(place))
-    suffix = place.suffix.lower()
-    if place.is_dir():
-        domain = Domain(name, samples_of(read_folder(place)))
-    elif archive_stem(place):
-        domain = Domain(name, samples_of(read_folder(unpacked(place))))
-    elif suffix in FEATURE_SUFFIXES:
+    if folder := _folder_of(place, workspace):
+        entries, doubts, empty = read_folder(folder)
+        declared = tuple(empty) if names else ()
+        domain = Domain(name, samples_of(entries), declared=declared, doubts=tuple(doubts))
+    elif place.suffix.lower() in FEATURE_SUFFIXES:
         domain = replace(read_features(place), name=name)
-    elif suffix in _DOMAIN_SUFFIXES:
-        base = None if root is None else _existing(root)
-        entries = written_entries(place)
-        rows = feature_rows(name, entries, [*filter(None, [place.parent, base]), Path()])
-        domain = rows or Domain(name, samples_of(located(entries, place, base)))
+    elif names and (classes := table_of_names(place, base)):
+        descriptions = {known: text for known, text in classes.items() if text}
+        domain = Domain(name, (), declared=tuple(classes), descriptions=descriptions)
     else:
-        raise DataError(
-            f"'{place}' is not a domain. Give a folder of images, an archive (.zip, .tar.gz), "
-            "a list (.txt), a table (.csv, .jsonl) or a feature file (.npz, .mat); unpack any "
-            "other archive, and save a workbook as CSV."
+        table = Table(place)
+        rows = _feature_rows(table, base)
+        paths = [s.path for s in rows.samples] if rows else locate(table.paths, place, base)
+        entries, doubts = table.labelled(paths)
+        domain = (
+            rows.with_labels(e[1] for e in entries) if rows else Domain("", samples_of(entries))
         )
-    if not len(domain):
-        raise DataError(
-            f"'{place}' is empty: it holds no images. Check the path, or add some "
-            "(JPEG, PNG, WebP, TIFF or BMP)."
-        )
+        domain = replace(domain, name=name, doubts=tuple(doubts))
+    if not len(domain) and not domain.declared:
+        raise _empty(place)
     return domain
 
 
-def read_images(paths: Iterable[str | Path], *, root: str | Path | None = None) -> Domain:
+def read_class_names(
+    path: str | Path, workspace: Workspace | None = None
+) -> dict[str, str | None] | None:
+    """The classes that a source declares without images, each with its description if any."""
+    place = _existing(path)
+    if folder := _folder_of(place, workspace):
+        return dict.fromkeys(read_folder(folder).empty_classes) or None
+    return None if names_features([place]) else table_of_names(place, None)
+
+
+def read_images(
+    paths: Iterable[str | Path],
+    *,
+    root: str | Path | None = None,
+    workspace: Workspace | None = None,
+) -> Domain:
     """Image files and whole domains, in the order given and without labels."""
     domains = []
     for path in paths:
         place = Path(os.path.expanduser(path))
-        if _is_one_image(place):
-            domains.append(Domain(name_as_text(place.name), samples_of([(str(place), None)])))
-        else:
-            domains.append(read_domain(path, root=root))
+        rows = read_features(_existing(place)) if names_features([place]) else None
+        if place.suffix.lower() in LIST_SUFFIXES + TABLE_SUFFIXES and place.is_file():
+            rows = _feature_rows(Table(place), _existing(root) if root else None)
+        files = image_paths([place], root, workspace)
+        domain = Domain("", samples_of((file, None) for file in files)) if rows is None else rows
+        name = place.name if _is_one_image(place) else _name_of(place)
+        domains.append(replace(domain, name=name_as_text(name)))
     if not domains:
         raise DataError("No images were given. Name image files, folders, lists or tables.")
     name = domains[0].name if len(domains) == 1 else "images"
     return replace(pool(domains).unlabelled(), name=name)
 
 
-def image_paths(paths: Iterable[str | Path], root: str | Path | None = None) -> Iterator[str]:
+def image_paths(
+    paths: Iterable[str | Path], root: str | Path | None = None, workspace: Workspace | None = None
+) -> Iterator[str]:
     """The files of `read_images`, one at a time and unread. No folder is held in memory whole."""
     for path in paths:
+        files: Iterator[str]
         if _is_one_image(place := Path(os.path.expanduser(path))):
-            yield str(place)
-        elif _existing(path).is_dir() or archive_stem(place):
-            yield from stream_folder(place if place.is_dir() else unpacked(place))
+            files = iter([str(place)])
+        elif folder := _folder_of(_existing(path), workspace):
+            files = (os.path.join(folder, *parts) for parts in images_in(folder))
         else:
-            entries = located(written_entries(place), place, _existing(root) if root else None)
-            yield from (file for file, _ in entries)
+            files = iter(locate(Table(place).paths, place, _existing(root) if root else None))
+        if (first := next(files, None)) is None:
+            raise _empty(place)
+        yield first
+        yield from files
+
+
+def _folder_of(place: Path, workspace: Workspace | None) -> Path | None:
+    """The folder itself, or an archive's. None for a list, a table or a feature file."""
+    if place.is_dir():
+        return place
+    if not _is_domain_file(place):
+        raise DataError(
+            f"'{place}' is not a domain. Give a folder of images, an archive (.zip, .tar.gz), "
+            "a list (.txt), a table (.csv, .jsonl) or a feature file (.npz, .mat); unpack any "
+            "other archive, and save a workbook as CSV."
+        )
+    return unpacked(place, workspace or Workspace()) if archive_stem(place) else None
+
+
+def _feature_rows(table: Table, root: Path | None) -> Domain | None:
+    bases = [*filter(None, [table.file.parent, root]), Path()]
+    return feature_rows(table.file.stem, [(path, None) for path in table.paths], bases)
+
+
+def _empty(place: Path) -> DataError:
+    return DataError(f"'{place}' is empty: it holds no images. Check the path, or add some.")
 
 
 def names_features(paths: Iterable[str | Path]) -> bool:

@@ -1,15 +1,16 @@
 """Reading `path label` lists, also those with ids for paths or with further columns."""
 
 import csv
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ida.console import log
-from ida.data.classes import class_name, is_number, pair_off
-from ida.data.columns import ID_COLUMNS, LABEL_COLUMNS, PATH_COLUMNS, cell, column
-from ida.data.folders import IMAGE_SUFFIXES, Entry
+from ida.data.classes import is_number, pair_off
+from ida.data.columns import ID_COLUMNS, PATH_COLUMNS, cell, column, label_column
+from ida.data.folders import IMAGE_SUFFIXES
 from ida.data.splits import SPLITS
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
@@ -39,25 +40,14 @@ def names_images(text: str) -> bool:
     return any(_IMAGE_LINE.fullmatch(line) for line in lines if not line.startswith("# "))
 
 
-def read_list(file: Path, text: str) -> list[Entry]:
-    lines, header = _lines(file, text)
+def list_labels(file: Path, lines: list[_Line], header: list[str]) -> list[str]:
     rows = _cells(file, lines)
     width = max(map(len, rows), default=0)
     position = _label_position(file, lines, rows, header) if width > 1 else 0
-    labels = (class_name(cell(cells, position).strip('"')) for cells in rows)
-    return [(line.path, label) for line, label in zip(lines, labels, strict=True)]
+    return [cell(cells, position).strip('"') for cells in rows]
 
 
-def named_by_folder(entries: list[Entry]) -> list[Entry]:
-    """Swap class numbers for folder names where they pair off: numbers differ between lists."""
-    pairs = {(label, PurePosixPath(path).parent.name) for path, label in entries if label}
-    if pair_off(pairs) and all(is_number(label) and folder for label, folder in pairs):
-        folders = dict(pairs)
-        return [(path, label and folders[label]) for path, label in entries]
-    return entries
-
-
-def _lines(file: Path, text: str) -> tuple[list[_Line], list[str]]:
+def lines_of(file: Path, text: str) -> tuple[list[_Line], list[str]]:
     """The lines that name images, and the words of the last title above them."""
     pattern = _IMAGE_LINE if names_images(text) else _ID_LINE
     lines: list[_Line] = []
@@ -82,7 +72,18 @@ def _lines(file: Path, text: str) -> tuple[list[_Line], list[str]]:
             "'%s' starts with %s without an image, read as a title: %s.",
             *(file, counted(len(titles), "line"), quoted(titles, 3)),
         )
-    return lines, _GAP.split(titles[-1]) if titles else []
+    return _without_counts(file, lines), _GAP.split(titles[-1]) if titles else []
+
+
+def _without_counts(file: Path, lines: list[_Line]) -> list[_Line]:
+    """`0 a.jpg`, `1 b.jpg` count their lines, unless the first is a file's own name."""
+    split = [line.path.partition(" ") for line in lines]
+    counts = [head for head, _, path in split if path]
+    if lines and any(counts == [str(n + start) for n in range(len(lines))] for start in (0, 1)):
+        is_name = os.path.isfile(file.parent / lines[0].path)
+        pairs = zip(lines, split, strict=True)
+        return lines if is_name else [line._replace(path=own[2].strip()) for line, own in pairs]
+    return lines
 
 
 def _cells(file: Path, lines: Sequence[_Line]) -> list[list[str]]:
@@ -135,11 +136,11 @@ def _trailing_columns(file: Path, lines: Sequence[_Line]) -> int:
     heads, wholes = {tuple(own[:-1]) for own in words}, {tuple(own) for own in words}
     if len(heads) > 1 and len(wholes) > max(2 * len(heads), 0.75 * len(words)):
         return 1
-    if len(heads) > 1:
-        log.warning(
-            "'%s': the number that ends each label, as in %s, is read as part of the class's "
-            "name. If it is a column of its own, put a tab before it.",
-            *(file, quoted([lines[0].rest])),
+    if 1 < len(heads) < len(wholes):
+        raise DataError(
+            f"'{file}': the number that ends each label, as in {quoted([lines[0].rest])}, could "
+            'be part of the name or a column of its own. Put "quotes" around each name, or a tab '
+            "before the number."
         )
     return 0
 
@@ -150,7 +151,7 @@ def _label_position(
     width = max(map(len, rows))
     path_column = column(header, PATH_COLUMNS + ID_COLUMNS)
     names = [name for i, name in enumerate(header) if i != path_column]
-    position = column(names, LABEL_COLUMNS) if len(names) == width else None
+    position = label_column(names) if len(names) == width else None
     if position is None:
         position = _evident_label(lines, rows)
     line, cells = next(pair for pair in zip(lines, rows, strict=True) if len(pair[1]) == width)

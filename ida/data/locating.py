@@ -18,12 +18,12 @@ _SEARCHED_LEVELS = 3
 _FILLER = re.compile(r"labels?|images?|imgs?|list|set|data|[\W_]")
 
 _Listing = Callable[[str], Mapping[str, list[str]]]
-"""Gives a folder's images by their names without the extension."""
+"""Gives a folder's images by their ids."""
 
 
 def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
     """The place of each path, or id without an extension, that `file` names."""
-    listing: _Listing = cache(_images_by_stem)
+    listing: _Listing = cache(images_by_id)
     located = _as_written(paths, file, root, listing)
     if paths and not any(map(os.path.isfile, located.values())):
         located = _in_folders_nearby(paths, file, root, listing)
@@ -31,7 +31,8 @@ def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
         where = f"under '{root}'" if root else "on this machine"
         raise DataError(
             f"None of the images that '{file}' names is {where}; the first is {quoted(paths[:1])}. "
-            "Give --root (the setting root) the folder that replaces the start of these paths."
+            "Give --root (the setting root) the folder that holds them, or that replaces the start "
+            "of these paths. A source of class names alone starts with the row 'class'."
         )
     return [located[path] for path in paths]
 
@@ -49,10 +50,16 @@ def _as_written(
         probes = group[:: len(group) // 40 + 1]
         depth = min(len(PurePosixPath(path).parts) for path in group)
         # The first wins a tie: one root serves every list, also those whose paths need none.
-        places = [(base, 0) for base in (file.parent, root, Path()) if base]
-        places += [(root, cut) for cut in range(1, depth) if root]
+        bases = (file.parent, root) if root and depth == 1 else (file.parent, root, Path())
+        places = [(base, 0) for base in bases if base]
+        # A cut that makes two paths one would give an image another's label.
+        parts = {PurePosixPath(path).parts for path in group} if root else set()
+        cuts = (n for n in range(1, depth) if len({own[n:] for own in parts}) == len(parts))
+        places += [(root, cut) for cut in cuts if root]
         hits = [sum(os.path.isfile(_moved(s, *p, listing)) for s in probes) for p in places]
         place = places[hits.index(max(hits))]
+        if root and depth == 1 and all(hits) and not os.path.samefile(root, file.parent):
+            raise _either(file, [file.parent, root])
         located.update({path: _moved(path, *place, listing) for path in group})
     return located
 
@@ -78,11 +85,17 @@ def _completed(path: str, listing: _Listing) -> str:
     return os.path.join(folder, names[0])
 
 
-def _images_by_stem(folder: str) -> dict[str, list[str]]:
+def _ids_of(name: str) -> set[str]:
+    """A name without its extension, and as a spreadsheet leaves it: 0007 becomes 7."""
+    stem = os.path.splitext(name)[0]
+    return {stem, stem.lstrip("0") or "0"} if stem.isdecimal() else {stem}
+
+
+def images_by_id(folder: str) -> dict[str, list[str]]:
     images: dict[str, list[str]] = {}
     for entry in visible(Path(folder)) if os.path.isdir(folder or ".") else ():
-        if is_image_name(entry.name):
-            images.setdefault(os.path.splitext(entry.name)[0], []).append(entry.name)
+        for key in _ids_of(entry.name) if is_image_name(entry.name) else ():
+            images.setdefault(key, []).append(entry.name)
     return images
 
 
@@ -90,7 +103,7 @@ def _in_folders_nearby(
     paths: list[str], file: Path, root: Path | None, listing: _Listing
 ) -> dict[str, str]:
     """Tables often leave out the folder that holds their images. Empty where none does."""
-    held = (_holders(paths, root) if root else {}) or _holders(paths, file.parent)
+    held = _holders(paths, root or file.parent)
     if not held:
         return {}
     if sum(map(len, held.values())) > len(set().union(*held.values())):
@@ -113,7 +126,7 @@ def _holders(paths: list[str], base: Path) -> dict[Path, set[str]]:
     for parts in _images_below(base, _SEARCHED_LEVELS + lengths[-1] - 1) if wanted else ():
         *folders, name = _composed(parts)
         for start in (len(parts) - length for length in lengths if length < len(parts)):
-            for last in (name, os.path.splitext(name)[0]):
+            for last in (name, *_ids_of(name)):
                 if found := wanted.get((*folders[start:], last)):
                     held.setdefault(base.joinpath(*parts[:start]), set()).update(found)
     return held
@@ -133,15 +146,16 @@ def _images_below(base: Path, levels: int) -> Iterator[tuple[str, ...]]:
 
 def _one_of(held: Mapping[Path, set[str]], file: Path) -> Path:
     """Splits often count their ids from the same start: `train_labels.csv` means `train/`."""
-    most = max(map(len, held.values()))
-    likely = [folder for folder, own in held.items() if 2 * len(own) > most]
-    name = _FILLER.sub("", file.stem.lower())
+    most, name = max(map(len, held.values())), _FILLER.sub("", file.stem.lower())
     named = [f for f in held if name and name in (_FILLER.sub("", p.lower()) for p in f.parts[-2:])]
-    for choice in (named, likely):
-        if len(choice) == 1:
-            return choice[0]
-    raise DataError(
+    if len(named) == 1 and len(held[named[0]]) == most:
+        return named[0]
+    raise _either(file, list(held))
+
+
+def _either(file: Path, folders: Sequence[Path]) -> DataError:
+    return DataError(
         f"The images that '{file}' names could be those in any of "
-        f"{quoted([str(folder) for folder in likely], 4)}. Give --root (the setting root) the "
-        "right folder, or write it before each name."
+        f"{quoted([str(folder) for folder in folders], 4)}. Write the right folder before each "
+        "name, or give it to --root (the setting root) and keep the table apart from other images."
     )

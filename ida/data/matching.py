@@ -1,8 +1,10 @@
 """Pooling sources and targets, and matching their classes by name."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import permutations, starmap
 
 from ida.console import log
@@ -13,6 +15,7 @@ from ida.data.target_labels import UNKNOWN
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 
+_LETTERS = re.compile(r"(?<![^\W\d_])[^\W\d_]{1,2}(?![^\W\d_])")
 _HOW_TO_LABEL = (
     "Arrange the images as <domain>/<class>/<image>, or give a list, table or feature file "
     "with labels."
@@ -34,16 +37,12 @@ def match_domains(
         if not domains:
             raise DataError(f"No {side} was given. Give at least one.")
         for domain in domains:
-            if not len(domain):
+            if not len(domain) and not (side == "source" and domain.declared):
                 raise DataError(f"The {side} '{domain.name}' is empty. Give it some samples.")
     require_one_kind([*sources, *targets])
-    spelling: dict[str, str] = {}
-    for domain in sources:
-        # Where one source has two spellings, the commoner wins.
-        for name, _ in Counter(s.label for s in domain.samples).most_common():
-            if name is not None:
-                spelling.setdefault(class_key(name), name)
-    source = pool([_respelled(_labelled_part(domain), spelling) for domain in sources])
+    source = _pooled_source(sources, warn)
+    spelling = {class_key(name): name for name in (*added, *source.classes)}
+    targets = [domain.knowing(spelling.values()) for domain in targets]
     if len(source.classes) < 2:
         raise DataError(
             f"The source '{source.name}' has only one class, '{source.classes[0]}', but at least "
@@ -51,7 +50,6 @@ def match_domains(
         )
     pairs = permutations([*sources, *targets], 2)
     doubts = list(filter(None, starmap(numbering_warning, pairs)))
-    spelling = {class_key(name): name for name in added} | spelling
     if open_set and any(class_key(name) in spelling for d in targets for name in d.classes):
         targets = [_with_unknown(domain, spelling) for domain in targets]
         spelling.setdefault(UNKNOWN, UNKNOWN)
@@ -63,6 +61,40 @@ def match_domains(
         warn(doubt)
     _note_gaps(source, target)
     return source, target
+
+
+def _pooled_source(sources: Sequence[Domain], warn: Callable[[str], None]) -> Domain:
+    """Nothing is known before the source, so a doubt about its classes is the user's to settle."""
+    for message in (doubt.message for d in sources for doubt in d.doubts if doubt.message):
+        raise DataError(message)
+    spelling: dict[str, str] = {}
+    for domain in sources:
+        # Where one source has two spellings, the commoner wins.
+        counts = Counter([*(s.label for s in domain.samples if s.label), *domain.declared])
+        for name, _ in counts.most_common():
+            spelling.setdefault(class_key(name), name)
+    _refuse_other_case([name for domain in sources for name in domain.classes])
+    source = pool([_respelled(_labelled_part(domain), spelling) for domain in sources])
+    shown = {sample.label for sample in source.samples}
+    declared = tuple(name for name in source.classes if name not in shown)
+    if declared and shown:
+        warn(
+            f"The source '{source.name}' has no image of {quoted(declared)}, so only a name or "
+            "your labels can show what that is. If it is no class, remove its empty folder or row."
+        )
+    return replace(source, declared=declared, doubts=())
+
+
+def _refuse_other_case(names: Sequence[str]) -> None:
+    """`Mug` is `mug`, but the case of a letter or two may be all that tells classes apart."""
+    seen: dict[tuple[str, str], str] = {}
+    for name in names:
+        first = seen.setdefault((name.lower(), _LETTERS.sub("", name)), name)
+        if first != name:
+            raise DataError(
+                f"'{first}' and '{name}' could be one class or two. If they are one, spell them "
+                f"alike. If they are two, let more than the case differ, as in '{name}_2'."
+            )
 
 
 def _labelled_part(source: Domain) -> Domain:
@@ -92,6 +124,7 @@ def _matched_target(target: Domain, spelling: Mapping[str, str]) -> Domain:
     unknown = [name for name in target.classes if class_key(name) not in spelling]
     known = sorted(spelling.values())
     if not unknown:
+        _refuse_other_case(target.classes)
         return _respelled(target, spelling)
     if len(unknown) == len(target.classes):
         log.warning(
@@ -115,7 +148,11 @@ def _respelled(domain: Domain, spelling: Mapping[str, str]) -> Domain:
     if not changes:
         return domain
     log.warning("Classes of '%s' are matched by name: %s.", domain.name, ", ".join(changes))
-    return domain.with_labels(names.get(s.label) for s in domain.samples)
+    return replace(
+        domain.with_labels(names.get(s.label) for s in domain.samples),
+        declared=tuple(names[name] for name in domain.declared),
+        descriptions={names[name]: text for name, text in domain.descriptions.items()},
+    )
 
 
 def _note_gaps(source: Domain, target: Domain) -> None:

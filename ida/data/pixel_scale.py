@@ -79,6 +79,8 @@ def _range(spans: list[Span], usual: list[tuple[int, int]]) -> Range | None:
 
 
 def to_bytes(values: NDArray[Any], scale: PixelScale) -> NDArray[np.uint8]:
+    if values.dtype == np.uint8:
+        return values
     is_float = values.dtype.kind == "f"
     own = scale.floats if is_float else scale.integers or FULL_RANGE
     # Doubles only where singles would lose the differences.

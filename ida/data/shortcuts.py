@@ -25,7 +25,7 @@ def colour_shortcut(
 
     Without target labels, it warns where much of the target has colours that the source lacks.
     """
-    if source.vectors is not None or target.vectors is not None:
+    if not len(source) or source.vectors is not None or target.vectors is not None:
         return None
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
     from sklearn.model_selection import cross_val_predict

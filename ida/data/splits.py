@@ -6,6 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ida.console import log
+from ida.data.classes import class_key, means_unlabelled
+from ida.data.folders import Parts
+from ida.data.spreadsheet import text_of
 from ida.data.wording import quoted
 
 SPLITS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
@@ -14,23 +17,35 @@ _PARTS = SPLITS | {
     *("trainval", "dev", "eval", "evaluation", "holdout", "pred", "unlabeled", "unlabelled"),
     *("extra", "fold", "split", "batch", "shard"),
 }
+_WRAPPERS = SPLITS | {"images", "labeled", "labelled"}
+_DATE = re.compile(r"(?:19|20)[0-9]{2}(?:[-_.]?[0-9]{2}){0,2}")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _JOINED = re.compile(r"(?<=[a-z])(?:sets?|data|images)$")
 
 
-def class_level(folder: Path, images: Sequence[tuple[str, ...]]) -> int:
+def class_level(folder: Path, files: Sequence[Parts]) -> tuple[int, str | None]:
+    """The level, and a message where the one below it could hold the classes just as well."""
     level = 0
     while True:
         inside: dict[str, set[str]] = {}
-        for parts in images:
-            if len(parts) > level + 1:
+        for parts in files:
+            if len(parts) > level + 1 and not any(map(means_unlabelled, parts[: level + 1])):
                 inside.setdefault(parts[level], set()).update(parts[level + 1 : -1][:1])
-        names = sorted(inside)
+        names, below = sorted(inside), sorted(set().union(*inside.values()))
         if len(names) > 1 and _are_splits(inside):
             log.info("'%s': %s are read as parts of one domain.", folder, quoted(names))
-        elif names != ["images"] and not (len(names) == 1 and inside[names[0]]):
-            _note_other_reading(folder, inside)
-            return level
+        elif names != ["images"] and not (len(names) == 1 and below):
+            if not _has_two_readings(inside, below):
+                return level, None
+            listed = _listed_classes(folder)
+            if listed.intersection(map(class_key, names)):
+                return level, None
+            if not any(class_key(name) in listed for p in files for name in p[level + 1 : -1]):
+                return level, (
+                    f"The classes of '{folder}' could be the folders {quoted(names, 4)}, or the "
+                    f"folders in those, {quoted(below, 4)}. To choose, write the classes' names, "
+                    f"one on each line, in '{folder / 'classes.txt'}'."
+                )
         level += 1
 
 
@@ -69,14 +84,20 @@ def _are_splits(inside: Mapping[str, set[str]]) -> bool:
     return parts == len(words) and _otherwise_equal(words)
 
 
-def _note_other_reading(folder: Path, inside: Mapping[str, set[str]]) -> None:
-    """`mug/2023` and `monday/mug` have the same shape, and only the user knows which it is."""
-    if len(inside) < 2:
-        return
-    common, every = set.intersection(*inside.values()), set().union(*inside.values())
-    if len(common) > 1 and 2 * len(common) >= len(every) and not _named_as_splits(common):
-        log.warning(
-            "'%s': %s are read as the classes, but each holds the folders %s. If those are the "
-            "classes, give each outer folder as a domain of its own; several are pooled.",
-            *(folder, quoted(sorted(inside), 4), quoted(sorted(common), 4)),
-        )
+def _has_two_readings(inside: Mapping[str, set[str]], below: Sequence[str]) -> bool:
+    """`mug/camera1` and `monday/mug` have the same shape, and only the user knows which it is."""
+    if len(below) < 2 or _named_as_splits(below) or all(map(_DATE.fullmatch, below)):
+        return False
+    counts = Counter(sub for subs in inside.values() for sub in subs)
+    sharing = sum(any(counts[sub] > 1 for sub in subs) for subs in inside.values())
+    under_initials = all(
+        len(name) == 1 and subs and {sub[0].lower() for sub in subs} == {name.lower()}
+        for name, subs in inside.items()
+    )
+    wraps = any(len(subs) > 1 and name.lower() in _WRAPPERS for name, subs in inside.items())
+    return 2 * sharing > len(inside) or under_initials or wraps
+
+
+def _listed_classes(folder: Path) -> set[str]:
+    file = folder / "classes.txt"
+    return set(map(class_key, text_of(file).split("\n"))) if file.is_file() else set()

@@ -1,89 +1,105 @@
 """Reading lists and tables, as Windows and spreadsheets save them."""
 
-import csv
-import io
+import json
 import re
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
 
 from ida.console import log
-from ida.data.classes import class_name
+from ida.data.classes import class_name, is_number, pair_off
 from ida.data.columns import (
     ID_COLUMNS,
     LABEL_COLUMNS,
     PATH_COLUMNS,
-    Row,
     cell,
     column,
-    one_hot_labels,
-    without_missing_labels,
+    label_cells,
+    words_for_no_label,
 )
+from ida.data.domain import Domain, Doubt, Sample
 from ida.data.folders import Entry, is_image_name
-from ida.data.json_lines import json_rows
-from ida.data.lists import named_by_folder, names_images, read_list
-from ida.data.locating import locate
-from ida.data.spreadsheet import plain_text
-from ida.data.wording import counted, quoted
+from ida.data.lists import lines_of, list_labels, names_images
+from ida.data.spreadsheet import Row, rows_of, text_of
+from ida.data.wording import counted, printable, quoted
 from ida.errors import DataError
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 
-_MOST_BYTES = 256 * 2**20
-_LONGEST_LINE = 131_072
-"""Also the longest cell that the csv module takes."""
-_LONGEST_PATH = 4096
-_LONGEST_LABEL = 1000
+_LONGEST_PATH, _LONGEST_LABEL, _MOST_KEYS = 4096, 1000, 1000
+_SEVERAL = re.compile(r"""\[.*(?:['"0-9], ?['"0-9]).*\]|\{".*\}""")
 
 
-def listed_entries(file: Path, root: Path | None) -> list[Entry]:
-    """The images that a list or a table names, at their place on this machine."""
-    return located(written_entries(file), file, root)
+class Table:
+    """A list or a table. Its labels are read only on request: a prediction needs none."""
 
+    def __init__(self, file: Path) -> None:
+        text, suffix = text_of(file), file.suffix.lower()
+        self.file, self._header = file, []
+        self._is_list = suffix not in TABLE_SUFFIXES and not _starts_with_columns(text)
+        if self._is_list:
+            lines, title = lines_of(file, text)
+            self.paths = [line.path for line in lines]
+            self._cells = partial(list_labels, file, lines, title)
+        else:
+            self._header, body = (_json_rows if suffix == ".jsonl" else _csv_rows)(file, text)
+            position = _path_column(file, self._header, body) if body else 0
+            self.paths = [cell(cells, position).replace("\\", "/") for _, cells in body]
+            self._cells = partial(label_cells, file, self._header, body, position)
+        _require_short(file, self.paths, "a path", _LONGEST_PATH)
 
-def written_entries(file: Path) -> list[Entry]:
-    text, suffix = _text_of(file), file.suffix.lower()
-    if suffix == ".jsonl":
-        header, body = json_rows(file, text)
-        entries = without_missing_labels(file, _with_header(file, header, body) if body else [])
-    elif suffix in TABLE_SUFFIXES or _starts_with_columns(text):
-        entries = without_missing_labels(file, _read_table(file, text))
-    else:
-        entries = named_by_folder(without_missing_labels(file, read_list(file, text)))
-    for path, label in entries:
-        if len(path) > _LONGEST_PATH or len(label or "") > _LONGEST_LABEL:
+    def labelled(self, paths: Sequence[str]) -> tuple[list[Entry], list[Doubt]]:
+        """Each row's label beside its entry of `paths`, and the other ways to read the labels."""
+        words = [class_name(text) for text in self._cells()]
+        _require_short(self.file, filter(None, words), "a label", _LONGEST_LABEL)
+        for word in filter(_SEVERAL.fullmatch, sorted(filter(None, set(words)))):
             raise DataError(
-                f"'{file}' gives {quoted([path])} a path of over {_LONGEST_PATH:,} characters or "
-                f"a label of over {_LONGEST_LABEL:,}. Check that line's quotes and its end."
+                f"'{self.file}' has several values in the label {quoted([word])}, but an image "
+                "has one class. Give one name or number."
             )
-    return entries
-
-
-def located(entries: list[Entry], file: Path, root: Path | None) -> list[Entry]:
-    paths = locate([path for path, _ in entries], file, root)
-    return [(path, label) for path, (_, label) in zip(paths, entries, strict=True)]
-
-
-def _text_of(file: Path) -> str:
-    try:
-        if file.stat().st_size > _MOST_BYTES:
-            raise DataError(
-                f"'{file}' is past the limit of {_MOST_BYTES >> 20} MiB. Keep only its paths and "
-                "labels, or split it: several are pooled."
+        rows = list(zip(paths, words, strict=True))
+        marks = words_for_no_label(self.file, list(zip(self.paths, words, strict=True)))
+        doubts = [Doubt({p: w for p, w in rows if w == mark}, why) for mark, why in marks.items()]
+        labels = [None if word in marks else word for word in words]
+        # Class numbers differ between lists, so folders that pair off with them are better names.
+        folders = (PurePosixPath(path).parent.name for path in self.paths if self._is_list)
+        pairs = {pair for pair in zip(labels, folders, strict=False) if pair[0]}
+        if pairs and pair_off(pairs) and all(is_number(n or "") and name for n, name in pairs):
+            doubts.append(Doubt({p: w for p, w in rows if w and w not in marks}))
+            labels = list(map(dict(pairs).get, labels))
+        if not any(words) and len(self._header) > 1:
+            message = (
+                f"'{self.file}' gives no class labels. Its columns are {quoted(self._header, 20)}: "
+                "name the one that holds the classes 'label', and fill it in."
             )
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
+            doubts.append(Doubt({}, message))
+        return list(zip(paths, labels, strict=True)), doubts
+
+
+def written_labels(table: Path, classes: Iterable[str] = ()) -> list[Entry]:
+    """Each row's path as it is written, and its label. No image is looked for.
+
+    A word such as -1 or NA is no label, unless it is one of `classes`.
+    """
+    rows = Table(table)
+    # Numbers stand in for the paths, as one path may have several rows.
+    entries, doubts = rows.labelled([str(number) for number in range(len(rows.paths))])
+    samples = tuple(Sample(path, "", label) for path, label in entries)
+    settled = Domain(table.stem, samples, doubts=tuple(doubts)).knowing(classes)
+    return [(path, s.label) for path, s in zip(rows.paths, settled.samples, strict=True)]
+
+
+written_entries = written_labels
+
+
+def _require_short(file: Path, texts: Iterable[str], kind: str, most: int) -> None:
+    for text in (text for text in texts if len(text) > most):
         raise DataError(
-            f"'{file}' is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8')."
-        ) from error
-    except OSError as error:
-        raise DataError(f"Cannot open '{file}': {error.strerror}. Check the file.") from error
-    for number, line in enumerate(text.split("\n"), start=1):
-        if len(line) > _LONGEST_LINE:
-            raise DataError(
-                f"'{file}', line {number} has {len(line):,} characters, past the limit of "
-                f"{_LONGEST_LINE:,}. Give each image a line of its own, with its path and label."
-            )
-    return text
+            f"'{file}' has {kind} of over {most:,} characters, {quoted([text])}. Check that "
+            "line's quotes and its end."
+        )
 
 
 def _starts_with_columns(text: str) -> bool:
@@ -92,26 +108,37 @@ def _starts_with_columns(text: str) -> bool:
     return len(cells) > 1 and column(cells, names) is not None
 
 
-def _read_table(file: Path, text: str) -> list[Entry]:
+def _json_rows(file: Path, text: str) -> tuple[list[str], list[Row]]:
+    """The keys as a header, and a row for each line."""
+    form = 'Write each line as {"file_name": "1.jpg", "label": "mug"}.'
+    records = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        with suppress(ValueError, RecursionError):
+            records[number] = json.loads(line)
+        if line.strip() and not isinstance(records.get(number), dict):
+            raise DataError(f"'{file}', line {number} is not a JSON object. {form}")
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    if len(header) > _MOST_KEYS:
+        raise DataError(f"'{file}' has more than {_MOST_KEYS:,} different keys. {form}")
+    return header, [(n, [_cell_of(r.get(key)) for key in header]) for n, r in records.items()]
+
+
+def _cell_of(value: object) -> str:
+    if isinstance(value, list) and len(value) < 2:
+        value = next(iter(value), None)
+    text = json.dumps(value) if isinstance(value, list | dict) else str(value)
+    return "" if value is None else printable(text).strip()
+
+
+def _csv_rows(file: Path, text: str) -> tuple[list[str], list[Row]]:
     find_header = _header_above_images if names_images(text) else _header_above_ids
-    readings = (_rows(file, text, delimiter) for delimiter in ",;\t")
+    readings = (rows_of(file, text, delimiter) for delimiter in ",;\t")
     rows = max(readings, key=lambda rows: _fit(rows, find_header(rows)))
     start = find_header(rows)
     if start is None:
         return _without_header(file, rows)
     header = rows[start][1]
-    return _with_header(file, header, [row for row in rows[start + 1 :] if row[1] != header])
-
-
-def _rows(file: Path, text: str, delimiter: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [plain_text(c.strip()) for c in row]) for row in reader]
-    except csv.Error as error:
-        raise DataError(
-            f"'{file}', line {reader.line_num} is not valid CSV ({error}). Check its quotes."
-        ) from error
-    return [row for row in rows if any(row[1])]
+    return header, [row for row in rows[start + 1 :] if row[1] != header]
 
 
 def _fit(rows: list[Row], start: int | None) -> tuple[bool, int, int]:
@@ -144,70 +171,43 @@ def _header_above_ids(rows: list[Row]) -> int | None:
     return scores.index(best) if best[0] else None
 
 
-def _with_header(file: Path, header: list[str], body: list[Row]) -> list[Entry]:
-    path_column, label_column = _path_column(file, header, body), column(header, LABEL_COLUMNS)
+def _without_header(file: Path, rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """Paths, and at most one more column, which holds the labels."""
+    first = next((i for i, (_, cells) in enumerate(rows) if any(map(is_image_name, cells))), None)
+    body = rows[first:]
+    used = {i for _, cells in body for i, text in enumerate(cells) if text}
+    if first is None or len(used) > 2:
+        raise DataError(
+            f"'{file}' has no header that names a 'path' column. Start the table with the row "
+            "'path,label', or 'path' where there are no labels, or 'class' for class names alone."
+        )
+    if first:
+        log.info(
+            "'%s' starts with %s without an image, read as a title.", file, counted(first, "row")
+        )
+    paths = next(i for i, text in enumerate(body[0][1]) if is_image_name(text))
+    names = dict.fromkeys(used, "label") | {paths: "path"}
+    return [names.get(i, "") for i in range(max(used) + 1)], body
+
+
+def _path_column(file: Path, header: list[str], body: list[Row]) -> int:
+    position = column(header, PATH_COLUMNS + ID_COLUMNS)
+    with_images = [i for i, text in enumerate(body[0][1][: len(header)]) if is_image_name(text)]
+    if with_images and position not in with_images:
+        position = with_images[0]
+    if position is None:
+        raise DataError(
+            f"'{file}' has no column of image paths, only {quoted(header)}. Name one 'path'. A "
+            "source of class names alone has the columns 'class' and, if wanted, 'description'."
+        )
     for number, cells in body:
         if any(cells[len(header) :]):
             raise DataError(
                 f"'{file}', line {number} has more cells than the header. "
                 'Put "quotes" around names that hold the separator.'
             )
-    if label_column is not None and header.count(header[label_column]) > 1:
-        raise DataError(f"'{file}' has two columns named '{header[label_column]}'. Rename one.")
-    if labels := one_hot_labels(file, header, body, path_column, label_column):
-        return _entries(file, body, path_column, labels)
-    others = [i for i, name in enumerate(header) if name and i != path_column]
-    if label_column is None and others:
-        names = quoted([header[i] for i in others])
-        if len(others) == 1 and column([header[path_column]], ID_COLUMNS) is not None:
-            # As in a table of two columns without a header: competitions write 'id,breed'.
-            label_column = others[0]
-            log.info("'%s': the column %s is read as the labels.", file, names)
-        else:
-            log.info(
-                "'%s' is read without labels. If one of %s holds them, name that column 'label'.",
-                *(file, names),
-            )
-    return _entries(file, body, path_column, [cell(cells, label_column) for _, cells in body])
-
-
-def _path_column(file: Path, header: list[str], body: list[Row]) -> int:
-    position = column(header, PATH_COLUMNS + ID_COLUMNS)
-    first = body[0][1][: len(header)] if body else []
-    with_images = [i for i, text in enumerate(first) if is_image_name(text)]
-    if with_images and position not in with_images:
-        position = with_images[0]
-    if position is None:
-        raise DataError(
-            f"'{file}' has no column of image paths, only {quoted(header)}. Name one 'path'."
-        )
-    return position
-
-
-def _without_header(file: Path, rows: list[Row]) -> list[Entry]:
-    first = next((i for i, (_, cells) in enumerate(rows) if any(map(is_image_name, cells))), None)
-    body = rows[first:]
-    used = sorted({i for _, cells in body for i, text in enumerate(cells) if text})
-    if first is None or len(used) > 2:
-        raise DataError(
-            f"'{file}' has no header that names a 'path' column. Start the table with the row "
-            "'path,label', or 'path' where there are no labels."
-        )
-    if first:
-        log.info(
-            "'%s' starts with %s without an image, read as a title.", file, counted(first, "row")
-        )
-    path_column = next(i for i, text in enumerate(body[0][1]) if is_image_name(text))
-    label_column = next((i for i in used if i != path_column), None)
-    return _entries(file, body, path_column, [cell(cells, label_column) for _, cells in body])
-
-
-def _entries(file: Path, body: list[Row], path_column: int, labels: list[str]) -> list[Entry]:
-    entries: list[Entry] = []
-    for (number, cells), label in zip(body, labels, strict=True):
-        if not (path := cell(cells, path_column)):
+        if not cell(cells, position):
             raise DataError(
                 f"'{file}', line {number} has no path. Fill the path in, or remove the row."
             )
-        entries.append((path.replace("\\", "/"), class_name(label)))
-    return entries
+    return position

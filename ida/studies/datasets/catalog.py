@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from ida.console import log
 from ida.data.domain import Domain
-from ida.data.folders import folder_entries, images_under, samples_of, visible
+from ida.data.folders import files_under, is_image_name, samples_of, visible
 from ida.data.wording import indented, quoted
 from ida.errors import DataError, unknown_name
 from ida.files import atomic, digest_of
@@ -63,9 +63,9 @@ def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
             elif not _holds_anything(folder):
                 digits.write_digits(name, folder)
     count = wanted.count if wanted else gap.images if gap else digits.COUNTS[name]
-    files = wanted.find(folder) if wanted else _generated_files(folder)
+    files = wanted.find(folder) if wanted else _images_in(folder)
     if files is None or len(files) != count:
-        found = len(list(images_under(folder)))
+        found = len(_images_in(folder))
         fault = f"{found:,} images" if found != count else "images with other names or content"
         raise DataError(
             f"'{folder}' should hold the {count:,} images of {reference}, but has {fault}. "
@@ -78,8 +78,9 @@ def _holds_anything(folder: Path) -> bool:
     return folder.is_dir() and bool(visible(folder))
 
 
-def _generated_files(folder: Path) -> dict[str, str]:
-    return {f"{label}/{os.path.basename(path)}": path for path, label in folder_entries(folder)}
+def _images_in(folder: Path) -> dict[str, str]:
+    images = (parts for parts in files_under(folder) if is_image_name(parts[-1]))
+    return {"/".join(parts): os.path.join(folder, *parts) for parts in images}
 
 
 def _obtain(wanted: ImageSet, raw: Path) -> None:
