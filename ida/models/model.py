@@ -1,111 +1,74 @@
-"""A trained classifier, and the one rule that turns its probabilities into labels."""
+"""A trained classifier, and the one rule that turns its scores into labels."""
 
+import hashlib
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import BaseModel
+from safetensors.torch import save
 from torch import Tensor
 
 from ida.console import log, progress_bar
 from ida.data.decoding import chunks
 from ida.data.domain import Domain
 from ida.data.images import ImageSource, Picture, UnreadableImage, image_facts
-from ida.data.pixel_scale import PixelScale
+from ida.data.seen import Seen
 from ida.data.target_labels import UNKNOWN, refuse_class_named_unknown
 from ida.data.wording import counted
-from ida.encoders.backbones import Backbone, BackboneSpec
-from ida.encoders.engines import Precision, nearest_precision
-from ida.encoders.extractor import Extractor, join
+from ida.encoders.backbones import Backbone
+from ida.encoders.encoder import Encoder
 from ida.encoders.framing import framing_warnings
-from ida.encoders.names import Cut
 from ida.encoders.preprocessing import Preprocessing
 from ida.errors import DataError, ModelError, SettingsError
-from ida.models.inference import encodings, outputs, outputs_from_encodings
-from ida.models.network import Bottleneck, Network
-from ida.models.reference import Reference
+from ida.files import digest_of
+from ida.models.card import Card as Card
+from ida.models.card import Policy as Policy
+from ida.models.inference import encodings, outputs_from_encodings
+from ida.models.network import Network
+from ida.models.summary import Summary
+from ida.workspace import Workspace
 
-MODEL_FORMAT = 2
 PREDICTION_BATCH = 128
+GUESSES, DEFERRED = 3, -1
 _LOOKED_AT = 8
 
 Inputs = ImageSource | Iterable[ImageSource] | NDArray[Any] | Domain
 """Also a pandas Series of paths, and a DataFrame of numbers or with a column of paths."""
 
 
-class Decisions(NamedTuple):
-    classes: NDArray[np.intp]
-    """Positions in the model's classes; one past the last for `unknown`."""
-    labels: list[str]
-    confidence: NDArray[np.float32]
-
-
 class Scores(NamedTuple):
     probabilities: NDArray[np.float32]
     unfamiliarity: NDArray[np.float32]
+    sureness: NDArray[np.float32]
+    """What a certified model defers by."""
 
 
-class Card(BaseModel):
-    """The content of `model.json`."""
+class Decisions(NamedTuple):
+    classes: NDArray[np.intp]
+    """Positions in the model's classes; one past the last for `unknown`, and -1 where it defers."""
+    labels: list[str | None]
+    confidence: NDArray[np.float32]
+    guesses: list[tuple[str, ...]]
+    """The likeliest classes, the best first."""
 
-    format: int = MODEL_FORMAT
-    classes: tuple[str, ...]
-    backbones: tuple[BackboneSpec, ...]
-    """Empty for a model that was trained on feature files, and so reads vectors."""
-    cut: Cut
-    width: int
-    bottleneck: Bottleneck
-    temperature: float = 1.0
-    method: str
-    run_key: str
-    unknown_threshold: float | None = None
-    """The unfamiliarity above which an image is of no known class."""
-    source: str | None = None
-    """The source's name."""
-    precisions: tuple[Precision, ...] = ()
-    """That each backbone ran in during training; none stands for float32."""
-    pixel_scale: PixelScale | None = None
-    """For images of more than 8 bits."""
 
-    @property
-    def frozen_files(self) -> list[str]:
-        frozen = self.backbones if self.cut != "pixels" else ()
-        return [f"{spec.digest}.safetensors" for spec in frozen]
-
-    @property
-    def rule(self) -> dict[str, Any]:
-        """`decide`, for a caller that has only an exported graph."""
-        return {"label": "argmax"}
-
-    def probabilities(self, logits: Tensor) -> NDArray[np.float32]:
-        return (logits / self.temperature).softmax(1).numpy()
-
-    def decide(
-        self,
-        probabilities: NDArray[np.float32],
-        unfamiliarity: NDArray[np.float32] | None = None,
-        threshold: float | None = None,
-    ) -> Decisions:
-        """The one rule that turns probabilities into labels, for every caller.
-
-        With `unfamiliarity`, images above the threshold, by default the model's, are `unknown`.
-        """
-        best = probabilities.argmax(1)
-        if unfamiliarity is not None:
-            threshold = self.unknown_threshold if threshold is None else threshold
-            assert threshold is not None, "a model with a reference has a threshold"
-            best = np.where(unfamiliarity > threshold, len(self.classes), best)
-        names = (*self.classes, UNKNOWN)
-        return Decisions(best, [names[number] for number in best.tolist()], probabilities.max(1))
+def decided(
+    best: Tensor, unfamiliarity: Tensor, sureness: Tensor, policy: Policy, count: int
+) -> Tensor:
+    """The one rule, from each image's likeliest of `count` classes. ONNX files hold it too."""
+    if policy.unknown and policy.unknown_threshold is not None:
+        best = torch.where(unfamiliarity > policy.unknown_threshold, count, best)
+    if policy.defer_below is not None:
+        best = torch.where(sureness < policy.defer_below, DEFERRED, best)
+    return best
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,14 +77,22 @@ class Model:
 
     card: Card
     network: Network
-    backbones: tuple[Backbone, ...]
-    reference: Reference | None = None
-    trained_on: frozenset[str] | None = None
-    """The short digests of the images whose labels it learned; None if it does not know."""
+    encoder: Encoder
+    summary: Summary | None = None
+    seen: Seen | None = None
+    """What its fit has seen, if that is known. It is never saved in the model's folder."""
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.card.classes
+
+    @property
+    def policy(self) -> Policy:
+        return self.card.policy
+
+    @property
+    def backbones(self) -> tuple[Backbone, ...]:
+        return self.encoder.backbones
 
     @property
     def pixels(self) -> Preprocessing | None:
@@ -129,81 +100,133 @@ class Model:
         return self.card.backbones[0].preprocessing if self.card.cut == "pixels" else None
 
     @cached_property
-    def extractors(self) -> list[Extractor]:
-        return self.extractors_on(self.network.classifier.weight.device)
+    def digest(self) -> str:
+        """Of all that scores an image and names its class, the engine included. Certifying, which
+        only adds a deferral, leaves it as it is."""
+        parts = {"classes", "cut", "temperature", "pixel_scale"}
+        rule = self.policy.unknown and self.policy.unknown_threshold
+        tensors = self.network.state_dict() | (self.summary.tensors() if self.summary else {})
+        content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+        weights = hashlib.sha256(content).hexdigest()
+        return digest_of([self.card.model_dump(include=parts), rule, self.encoder.key, weights])
 
-    def extractors_on(self, device: torch.device) -> list[Extractor]:
-        return [
-            Extractor(backbone, self.card.cut, device, nearest_precision(own or "float32", device))
-            for backbone, own in zip_longest(self.backbones, self.card.precisions)
-        ]
+    def with_policy(self, **changes: Any) -> Self:
+        policy = Policy(**self.policy.model_dump() | changes)
+        return replace(self, card=self.card.model_copy(update={"policy": policy}))
 
     def predict(
-        self, images: Inputs, unknown: bool = False, threshold: float | None = None
-    ) -> list[str]:
+        self, images: Inputs, unknown: bool | None = None, threshold: float | None = None
+    ) -> list[str | None]:
         """The class name of each image: paths or PIL images, or rows of features.
 
-        With `unknown`, unfamiliar images get that label. `threshold` moves the line.
+        By the model's policy, an unfamiliar image is `unknown`, and a certified model gives None
+        where it defers. `unknown` turns the first on or off, and `threshold` moves its line.
         """
         return self.classify(images, unknown, threshold)[0].labels
 
     def predict_proba(self, images: Inputs) -> NDArray[np.float32]:
         """Calibrated probabilities: a row for each image, a column for each of `classes`."""
-        none = np.empty((0, len(self.classes)), np.float32)
-        return np.concatenate([none, *map(self.probabilities, self._inputs(images))])
+        return self._scores_of(images).probabilities
 
     def embed(self, images: Inputs) -> NDArray[np.float32]:
         """The backbone's vector for each image."""
-        parts = [encodings(self.network, x, self.pixels).cpu() for x in self._inputs(images)]
-        return torch.cat([torch.empty(0, self.card.width), *parts]).numpy()
+        width = (*self.encoder.groups, self.card.width)[0]
+        parts = [x[:, :width].cpu() for x in self._vectors(images)]
+        return torch.cat([torch.empty(0, width), *parts]).numpy()
 
     def unfamiliarity(self, images: Inputs) -> NDArray[np.float32]:
         """For each image on its own: the higher, the less it is like any known class."""
-        return self.classify(images)[1].unfamiliarity
+        return self._scores_of(images).unfamiliarity
 
     def classify(
-        self, images: Inputs, unknown: bool = False, threshold: float | None = None
+        self,
+        images: Inputs,
+        unknown: bool | None = None,
+        threshold: float | None = None,
+        defer: bool = True,
     ) -> tuple[Decisions, Scores]:
-        decide = self.decider(unknown, threshold)
-        parts = [self.scores(encodings(self.network, x, self.pixels)) for x in self._inputs(images)]
-        none = Scores(np.empty((0, len(self.classes)), np.float32), np.empty(0, np.float32))
-        scores = Scores(*map(np.concatenate, zip(none, *parts, strict=True)))
-        return decide(scores), scores
+        """As `predict`, with each image's confidence and best guesses, and its scores."""
+        self.require_options(unknown, threshold, defer)
+        scores = self._scores_of(images)
+        return self.decide(scores, unknown, threshold, defer), scores
 
-    def decider(self, unknown: bool, threshold: float | None) -> Callable[[Scores], Decisions]:
-        """The card's rule for these options, which are checked before any image is read."""
-        if not unknown and threshold is None:
-            return lambda scores: self.card.decide(scores.probabilities)
+    def rule(
+        self, unknown: bool | None = None, threshold: float | None = None, defer: bool = True
+    ) -> Policy:
+        """The policy under a caller's options. What they change is no longer certified."""
         if threshold is not None and not math.isfinite(threshold):
             raise SettingsError(f"The threshold cannot be {threshold}. Give a number, such as 0.4.")
-        refuse_class_named_unknown(self.classes)
-        self.require_reference("tell unknown images")
-        return lambda scores: self.card.decide(*scores, threshold)
+        rule = self.policy
+        changes: dict[str, Any] = {} if defer else {"defer_below": None}
+        changes["unknown"] = (rule.unknown or threshold is not None) if unknown is None else unknown
+        if changes["unknown"]:
+            refuse_class_named_unknown(self.classes)
+            self.require_summary("tell unknown images")
+            changes |= {} if threshold is None else {"unknown_threshold": threshold}
+        changed = rule.model_copy(update=changes)
+        return rule if changed == rule else changed.model_copy(update={"certificate": None})
 
-    def probabilities(self, inputs: Tensor) -> NDArray[np.float32]:
-        """From the frozen prefix's output."""
-        return self.card.probabilities(outputs(self.network, inputs, self.pixels).logits)
+    def require_options(
+        self, unknown: bool | None, threshold: float | None, defer: bool = True
+    ) -> None:
+        """Before any image is read."""
+        rule = self.rule(unknown, threshold, defer)
+        if defer and self.policy.certificate and not rule.certificate:
+            log.warning("With another rule for `unknown`, the model's proven error does not hold.")
+
+    def decide(
+        self,
+        scores: Scores,
+        unknown: bool | None = None,
+        threshold: float | None = None,
+        defer: bool = True,
+    ) -> Decisions:
+        p, names = scores.probabilities, (*self.classes, UNKNOWN, None)
+        order = np.argsort(-p, axis=1, kind="stable")[:, :GUESSES]
+        best, unfamiliarity, sureness = map(torch.tensor, (order[:, 0], *scores[1:]))
+        rule = self.rule(unknown, threshold, defer)
+        classes = decided(best, unfamiliarity, sureness, rule, len(self.classes)).numpy()
+        guesses = [tuple(self.classes[number] for number in row) for row in order.tolist()]
+        return Decisions(classes, [names[n] for n in classes.tolist()], p.max(1), guesses)
+
+    def encode(self, domain: Domain, workspace: Workspace | None = None) -> Tensor:
+        """The vectors that `scores` reads, cached in the workspace if there is one."""
+        if workspace is None or domain.vectors is not None or not self.backbones or not domain:
+            return torch.cat(
+                [torch.empty(0, self.card.width), *(x.cpu() for x in self._vectors(domain))]
+            )
+        # Only a deep image has a scale, and it is read by the model's.
+        own = (s._replace(scale=s.scale and self.card.pixel_scale) for s in domain.samples)
+        inputs = self.encoder.embed(replace(domain, samples=tuple(own)), workspace)
+        return encodings(self.network, inputs, self.pixels).cpu()
 
     def scores(self, x: Tensor) -> Scores:
-        """From the backbone's vectors. With no reference, only the confidence can tell."""
-        p = self.card.probabilities(outputs_from_encodings(self.network, x).logits)
-        return Scores(
-            p, self.reference.unfamiliarity(x).numpy() if self.reference else 1 - p.max(1)
+        logits = (
+            outputs_from_encodings(self.network, x).logits
+            if len(x)
+            else x.new_empty(0, len(self.classes))
         )
+        return Scores(*(part.numpy() for part in self.scored(x, logits)))
 
-    def require_reference(self, purpose: str) -> Reference:
-        if self.reference is None:
+    def scored(self, x: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The fields of `Scores`, in operations that ONNX can hold."""
+        p = (logits / self.card.temperature).softmax(1)
+        best = p.topk(min(2, len(self.classes))).values
+        # With no summary, only the confidence can tell.
+        unfamiliarity = self.summary.unfamiliarity(x) if self.summary else 1 - best[:, 0]
+        return p, unfamiliarity, best[:, 0] - best[:, -1]
+
+    def require_summary(self, purpose: str) -> Summary:
+        if self.summary is None:
             raise ModelError(
-                f"This model holds no reference of vectors, which it needs to {purpose}. It gains "
-                "one when you run its `ida adapt` again, from the source's images and without "
-                "reference=false. What is cached is not computed again."
+                f"This model holds no summary of its images, which it needs to {purpose}. It gains "
+                "one when you run its `ida adapt` again, from the source's images."
             )
-        return self.reference
+        return self.summary
 
     def scores_of_images(self, images: Sequence[ImageSource]) -> Scores:
         """Of one batch, with no progress bar and no warning."""
-        inputs = self._prefix_output([Picture(image) for image in images])
-        return self.scores(encodings(self.network, inputs, self.pixels))
+        return self.scores(self._run([Picture(image) for image in images]))
 
     def warn_about(self, images: Sequence[ImageSource]) -> None:
         """Judged by the first few."""
@@ -215,8 +238,13 @@ class Model:
         for warning in framing_warnings(these, facts, self.card.backbones, self.card.pixel_scale):
             log.warning(warning)
 
-    def _inputs(self, images: Inputs) -> Iterator[Tensor]:
-        """The frozen prefix's output, a batch at a time."""
+    def _scores_of(self, images: Inputs) -> Scores:
+        parts = map(self.scores, self._vectors(images))
+        none = self.scores(torch.empty(0, self.card.width))
+        return Scores(*map(np.concatenate, zip(none, *parts, strict=True)))
+
+    def _vectors(self, images: Inputs) -> Iterator[Tensor]:
+        """A batch at a time."""
         found = _vectors_or_pictures(images)
         if isinstance(found, np.ndarray):
             yield self._checked(found)
@@ -231,12 +259,12 @@ class Model:
             for number, batch in enumerate(chunks(found, PREDICTION_BATCH)):
                 if not number:
                     self.warn_about([picture.source for picture in batch])
-                yield self._prefix_output(batch)
+                yield self._run(batch)
                 bar.update(len(batch))
 
-    def _prefix_output(self, pictures: Sequence[Picture]) -> Tensor:
+    def _run(self, pictures: Sequence[Picture]) -> Tensor:
         scaled = [picture._replace(scale=self.card.pixel_scale) for picture in pictures]
-        return join([extractor(scaled) for extractor in self.extractors])
+        return encodings(self.network, self.encoder.run(scaled), self.pixels)
 
     def _checked(self, vectors: NDArray[Any]) -> Tensor:
         width = self.card.width

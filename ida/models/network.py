@@ -1,12 +1,13 @@
 """The trainable network: x = E(input), F = M(x), logits = C(F)."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from torch import Tensor, nn
 
 FEATURE_DIM = 256
 
 Bottleneck = Literal["batch-norm", "linear"]
+HeadKind = Bottleneck | Literal["none"]
 
 
 class Network(nn.Module):
@@ -17,12 +18,17 @@ class Network(nn.Module):
         encoder: nn.Sequential,
         width: int,
         class_count: int,
-        bottleneck: Bottleneck = "batch-norm",
+        bottleneck: HeadKind = "batch-norm",
     ) -> None:
         super().__init__()
         self.width, self.feature_dim, self.class_count = width, FEATURE_DIM, class_count
         self.bottleneck_kind = bottleneck
         self.encoder = encoder
+        if bottleneck == "none":
+            self.feature_dim, self.bottleneck = width, nn.Sequential()
+            # Its weights are always given, so it draws no random numbers.
+            self.classifier: nn.Linear = nn.utils.skip_init(nn.Linear, width, class_count)
+            return
         adaptation = nn.Linear(width, FEATURE_DIM)
         self.bottleneck = nn.Sequential(adaptation)
         self.classifier = nn.Linear(FEATURE_DIM, class_count)
@@ -33,6 +39,13 @@ class Network(nn.Module):
             nn.init.normal_(adaptation.weight, std=0.005)
             nn.init.constant_(adaptation.bias, 0.1)
             nn.init.normal_(self.classifier.weight, std=0.01)
+
+    @classmethod
+    def linear(cls, weight: Tensor, bias: Tensor) -> Self:
+        """A head that was fitted directly on the encoder's vectors."""
+        network = cls(nn.Sequential(), weight.shape[1], len(weight), "none")
+        network.classifier.load_state_dict({"weight": weight, "bias": bias})
+        return network.eval()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The features F and the logits."""

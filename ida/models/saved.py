@@ -1,8 +1,10 @@
 """The saved model: safetensors and JSON, complete enough to predict from image files."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import starmap, zip_longest
 from pathlib import Path
 
@@ -11,38 +13,74 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from ida.console import log
+from ida.data.seen import Seen
 from ida.encoders.backbones import Backbone, BackboneSpec
-from ida.encoders.frozen_files import require_intact, save_tensors, store_frozen
+from ida.encoders.encoder import Encoder
+from ida.encoders.frozen_files import is_intact, opens, require_intact, save_tensors, store_frozen
 from ida.encoders.hugging_face import from_format_1, trained_weights
 from ida.encoders.names import Cut
 from ida.encoders.stages import split
 from ida.encoders.weights import Weights, read_weights
 from ida.errors import ModelError
 from ida.files import atomic, write_json
-from ida.models.model import MODEL_FORMAT, Card, Model
+from ida.models.card import MODEL_FORMAT, Card
+from ida.models.model import Model
 from ida.models.network import Network
-from ida.models.reference import REFERENCE_FORMAT, Reference
+from ida.models.summarising import summarise
+from ida.models.summary import Summary
 
-_REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
 _NETWORK, _ENCODER, _ENCODER_START = "network.safetensors", "encoder.safetensors", "encoder."
-_DIGITS_KEPT = 16
+_SUMMARY, _ADAPTER = "summary.safetensors", "adapter.safetensors"
+_REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
+"""Of format 2."""
 
 
 def save_model(model: Model, folder: Path, backbone_store: Path) -> None:
     """Save the trained part. A frozen backbone goes to `backbone_store`, once for all runs."""
     store_backbones(model.backbones, model.card, backbone_store)
     with atomic(folder) as draft:
-        draft.mkdir()
-        network = model.network.state_dict()
-        if spec := _trained_transformer(model.card):
-            save_tensors(trained_weights(spec, model.network.encoder), draft / _ENCODER)
-            network = {k: v for k, v in network.items() if not k.startswith(_ENCODER_START)}
-        save_tensors(network, draft / _NETWORK)
-        if model.reference:
-            save_tensors(model.reference.tensors(), draft / _REFERENCE)
-        if model.trained_on is not None:
-            write_json(draft / _TRAINED_ON, {"format": 1, "digests": sorted(model.trained_on)})
-        write_card(model.card.model_copy(update={"format": MODEL_FORMAT}), draft)
+        _write_own(model, draft)
+
+
+def write_model(
+    model: Model, folder: Path, store: Path | None = None, verify: bool = False
+) -> None:
+    """Save it with its frozen backbone, so that it needs nothing else.
+
+    The backbone is a hard link to the one that `folder` or `store` holds, where the disk allows.
+    Only with `verify` is the folder's own read through.
+    """
+    with atomic(folder) as draft:
+        _write_own(model, draft)
+        for name, backbone in dict(
+            zip(model.card.frozen_files, model.backbones, strict=False)
+        ).items():
+            held = folder / name
+            if not (held.exists() and (is_intact if verify else opens)(held)):
+                if backbone.weights and backbone.weights.name == name:
+                    require_intact(held := backbone.weights)
+                else:
+                    store_frozen(backbone, held := (store or draft) / name, verify=True)
+            if held.parent != draft:
+                try:
+                    os.link(held, draft / name)
+                except OSError:
+                    shutil.copyfile(held, draft / name)
+
+
+def _write_own(model: Model, folder: Path) -> None:
+    folder.mkdir()
+    network = model.network.state_dict()
+    if spec := _trained_transformer(model.card):
+        save_tensors(trained_weights(spec, model.network.encoder), folder / _ENCODER)
+        network = {k: v for k, v in network.items() if not k.startswith(_ENCODER_START)}
+    save_tensors(network, folder / _NETWORK)
+    if model.summary:
+        save_tensors(model.summary.tensors(), folder / _SUMMARY)
+    if adapter := model.encoder.adapter:
+        save_tensors(adapter, folder / _ADAPTER)
+    write_card(model.card.model_copy(update={"format": MODEL_FORMAT}), folder)
 
 
 def store_backbones(
@@ -56,7 +94,8 @@ def size_in_bytes(model: Model) -> int:
     """Of the tensors that a shipped copy holds."""
     frozen = model.backbones[: len(model.card.frozen_files)]
     parts = [read_weights(backbone.weights) for backbone in frozen if backbone.weights]
-    parts += [model.network.state_dict(), model.reference.tensors() if model.reference else {}]
+    parts += [model.network.state_dict(), model.summary.tensors() if model.summary else {}]
+    parts += [model.encoder.adapter or {}]
     return sum(tensor.nbytes for part in parts for tensor in part.values())
 
 
@@ -109,8 +148,28 @@ def load_model(
 ) -> Model:
     """`stores` are the folders that may hold a frozen backbone which is not bundled."""
     card = read_card(folder)
+    if card.policy.certificate and "int8" in card.precisions and torch.device(device).type != "cpu":
+        log.warning("This model runs on the CPU, as its error was proven on the CPU's int8 engine.")
+        device = "cpu"
     files = [_frozen_file(folder, name, stores) for name in card.frozen_files]
     backbones = tuple(starmap(Backbone, zip_longest(card.backbones, files)))
+    adapter = folder / _ADAPTER if card.encoder.adapter else None
+    if adapter and not opens(adapter):
+        raise _damaged(adapter)
+    encoder = Encoder.of(backbones, card.cut, card.precisions, card.encoder, device, adapter)
+    model = Model(card, _read_network(folder, card, backbones).to(device), encoder)
+    if card.format < 3:
+        return _from_format_2(model, folder)
+    # Only a model with a summary has a threshold.
+    if (folder / _SUMMARY).exists() or card.policy.unknown_threshold is not None:
+        try:
+            model = replace(model, summary=Summary(**_read_tensors(folder / _SUMMARY)))
+        except TypeError as error:
+            raise _damaged(folder / _SUMMARY) from error
+    return _as_certified(model)
+
+
+def _read_network(folder: Path, card: Card, backbones: Sequence[Backbone]) -> Network:
     stored, trained = _read_tensors(folder / _NETWORK), None
     if spec := _trained_transformer(card):
         names = [name for name in stored if name.startswith(_ENCODER_START)]
@@ -123,8 +182,50 @@ def load_model(
         network.load_state_dict(stored | (suffix.state_dict(prefix=_ENCODER_START) if spec else {}))
     except RuntimeError as error:
         raise _damaged(folder / _NETWORK) from error
-    network = network.eval().to(device)
-    return Model(card, network, backbones, _read_reference(folder), read_trained_on(folder))
+    return network.eval()
+
+
+def _as_certified(model: Model) -> Model:
+    """A certificate holds for one digest and one threshold. Without it, the model still defers."""
+    proof = model.policy.certificate
+    if not proof or (proof.get("model"), proof.get("threshold")) == (
+        model.digest,
+        model.policy.defer_below,
+    ):
+        return model
+    own, here = (
+        "+".join(engines) for engines in (model.encoder.trained_in, model.encoder.precisions)
+    )
+    cause = (
+        f"it was proven in {own}, and runs in {here} here"
+        if own != here
+        else "it has changed since"
+    )
+    log.warning(
+        "This model still defers where it is unsure, but its proven error does not hold: %s. "
+        "Run `ida certify` again where it is to run.",
+        cause,
+    )
+    return model.with_policy(certificate=None)
+
+
+def _from_format_2(model: Model, folder: Path) -> Model:
+    """Its digests stay in memory, and its sample of vectors becomes a summary."""
+    if (digests := read_trained_on(folder)) is not None:
+        model = replace(model, seen=Seen.of_digests(digests))
+    if not (folder / _REFERENCE).exists():
+        return model
+    old = _read_tensors(folder / _REFERENCE)
+    try:
+        source, target = (
+            old[side].float() * old["unit"] + old["origin"] for side in ("source", "target")
+        )
+        labels, p = old["source_labels"], torch.from_numpy(model.scores(target).probabilities)
+        names = old["names"] if old["names"].any() and len(old["names"]) == p.shape[1] else None
+    except KeyError as error:
+        raise _damaged(folder / _REFERENCE) from error
+    summary, threshold = summarise(source, labels, target, p, names=names)
+    return replace(model, summary=summary).with_policy(unknown_threshold=threshold)
 
 
 def _read_tensors(file: Path) -> Weights:
@@ -138,18 +239,6 @@ def _damaged(file: Path) -> ModelError:
     return ModelError(f"'{file}' is missing or damaged. Copy the model again.")
 
 
-def _read_reference(folder: Path) -> Reference | None:
-    if not (folder / _REFERENCE).exists():
-        return None
-    try:
-        tensors = load_file(folder / _REFERENCE)
-        if tensors["format"] > REFERENCE_FORMAT:
-            raise ModelError(f"A newer release wrote '{folder / _REFERENCE}'. Upgrade ida.")
-        return Reference.from_tensors(tensors)
-    except (KeyError, SafetensorError) as error:
-        raise ModelError(f"'{folder / _REFERENCE}' is damaged. Copy the model again.") from error
-
-
 def read_trained_on(folder: Path) -> frozenset[str] | None:
     try:
         return frozenset(json.loads((folder / _TRAINED_ON).read_bytes())["digests"])
@@ -160,7 +249,7 @@ def read_trained_on(folder: Path) -> frozenset[str] | None:
 
 
 def short_digests(digests: Iterable[str]) -> list[str]:
-    return [digest[:_DIGITS_KEPT] for digest in digests]
+    return [digest[:16] for digest in digests]
 
 
 def trainable_suffix(
