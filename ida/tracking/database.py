@@ -1,4 +1,5 @@
-"""The project's own MLflow database, as the SQLite file that it is."""
+"""The project's own MLflow database, as a SQLite file, for the two things that its client
+cannot do: tell a damaged file at once, and follow a move."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -28,8 +29,13 @@ def connected(workspace: Workspace) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(file, timeout=60)) as connection, connection:
             yield connection
     except sqlite3.DatabaseError as error:
-        if is_disk_full(error) or error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+        if is_disk_full(error):
             raise
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise DataError(
+                f"Another program has held MLflow's database '{file}' for a minute. Close it or "
+                "let it finish, and run again."
+            ) from error
         raise DataError(
             f"MLflow's database '{file}' is damaged or too old ({error}). Restore it from a "
             "backup, or move it away: finished runs are then listed again without training, but "

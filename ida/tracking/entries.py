@@ -55,7 +55,9 @@ class Entry:
                 steps += [point.step for point in store.get_metric_history(run_id, loss)]
         else:
             first = {**commit_tags(self.workspace.root), **tags, _TAG: self.key}
-            run_id = store.create_run(experiment, tags=first, run_name=name).info.run_id
+            # Runs of one task and method differ in their labels or settings.
+            distinct = f"{name} ({self.key[:6]})"
+            run_id = store.create_run(experiment, tags=first, run_name=distinct).info.run_id
         try:
             self.log(tags=tags, settings=settings)
             yield LossLogger(self, max(steps))

@@ -1,54 +1,38 @@
-"""The gate between `candidate` and `champion`, its record, and the way back."""
+"""From `candidate` to `champion`, and the way back."""
 
-import getpass
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel
-
-from ida.data.inputs import read_domain
-from ida.errors import ModelError, SettingsError
+from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.domain import Domain
+from ida.errors import ModelError, SettingsError, shortened
+from ida.evidence.promotion import DRAW, label_free_checks, measured_checks
 from ida.models.saved import verify_bundle
-from ida.tracking.promotion_checks import check_set_checks, label_free_checks
-from ida.tracking.registry import (
-    CANDIDATE,
-    CHAMPION,
-    find_model,
-    registry_lock,
-    version_folder,
-)
-from ida.tracking.store import client, unless_missing
+from ida.tracking.decision import Decision
+from ida.tracking.descriptions import measure_tags
+from ida.tracking.history import CANDIDATE, CHAMPION, Change, changing, decisions_of, locked
+from ida.tracking.registry import find_model, model_of, version_folder
+from ida.tracking.store import unless_missing
 from ida.workspace import Workspace
 
-_DECISION = "decision."
-
-
-class Decision(BaseModel):
-    """Kept as the tag `decision.NNNN` of the registered model."""
-
-    format: int = 1
-    outcome: Literal["promoted", "refused", "rolled back"]
-    version: int
-    champion_before: int | None
-    why: list[str]
-    note: str
-    time: str
-    user: str
+__all__ = ["Decision", "decisions", "promote", "require_floor", "roll_back"]
 
 
 def promote(
     name: str,
     workspace: Workspace,
-    check_set: str | Path | None = None,
+    *,
+    check: Domain | None = None,
     note: str = "",
     min_accuracy: float | None = None,
+    unmeasured: bool = False,
 ) -> Decision:
-    """Put the candidate through the gate. A refusal is recorded too, and changes no alias."""
-    require_floor(min_accuracy, check_set)
+    """Put the candidate through the promotion check. A refusal is recorded too.
+
+    Samples of `check` without a label were skipped. `unmeasured` matters only without `check`.
+    """
+    require_floor(min_accuracy, check)
     find_model(name, workspace)
-    store = client(workspace)
-    with registry_lock(workspace):
+    with locked(name, workspace) as store:
         model = store.get_registered_model(name)
         candidate, champion = (
             store.get_model_version(name, model.aliases[alias]) if alias in model.aliases else None
@@ -59,39 +43,63 @@ def promote(
                 f"'{name}' has no candidate to promote. Register one with `ida adapt --register` "
                 "or the flow ida/train."
             )
+        floors = [*(decision.min_accuracy for decision in decisions_of(model)), min_accuracy]
+        floor = next((floor for floor in reversed(floors) if floor is not None), None)
         verify_bundle(version_folder(candidate, workspace))
-        if check_set is None:
-            checks = label_free_checks(candidate, champion, workspace)
+        if check is None:
+            _allow_unmeasured(name, unmeasured, floor)
+            checks, tags = label_free_checks(candidate.tags, champion and champion.tags), {}
         else:
-            labelled = read_domain(check_set)
-            checks = check_set_checks(candidate, champion, labelled, min_accuracy, workspace)
-        passed, why = all(check.passed is not False for check in checks), list(map(str, checks))
-        outcome = "promoted" if passed else "refused"
-        decision = _record(store, model, outcome, int(candidate.version), why, note)
-        if passed:
-            store.set_registered_model_alias(name, CHAMPION, candidate.version)
-            store.delete_registered_model_alias(name, CANDIDATE)
-    return decision
+            check = drop_or_refuse_unreadable(check, workspace, skip=False)
+            new = model_of(candidate, workspace)
+            old = model_of(champion, workspace, rival=new.seen) if champion else None
+            checks, measure = measured_checks(new, old, check, floor, workspace)
+            tags = measure_tags(measure, candidate.tags.get("verdict"))
+        decision = Decision(
+            outcome="promoted" if all(each.passed is not False for each in checks) else "refused",
+            version=candidate.version,
+            champion_before=model.aliases.get(CHAMPION),
+            why=list(map(str, checks)),
+            note=shortened(note, 10_000),
+            unmeasured=check is None,
+            min_accuracy=floor,
+        )
+        return _carry_out(store, model, decision, tags)
 
 
-def require_floor(min_accuracy: float | None, check_set: str | Path | None) -> None:
-    if min_accuracy is not None and not 0 <= min_accuracy <= 100:
-        raise SettingsError(f"--min-accuracy cannot be {min_accuracy}. Give 0 to 100, in percent.")
-    if min_accuracy is not None and check_set is None:
+def require_floor(min_accuracy: float | None, check_set: object) -> None:
+    if min_accuracy is not None and not 0 <= min_accuracy < 100:
         raise SettingsError(
-            "--min-accuracy needs labelled images to measure on. Add --check-set PATH; "
-            "`ida label DIR --count 50 --check` draws one."
+            f"--min-accuracy cannot be {min_accuracy:g}. Give a percentage from 0 to below 100, "
+            "which no interval reaches."
+        )
+    if min_accuracy and check_set is None:
+        raise SettingsError(
+            f"--min-accuracy needs labelled images to measure on. Add --check-set PATH; {DRAW}."
+        )
+
+
+def _allow_unmeasured(name: str, unmeasured: bool, floor: float | None) -> None:
+    if not unmeasured:
+        raise ModelError(
+            f"Nothing measures the candidate of '{name}' on the target, so it cannot become the "
+            f"champion. Name labelled images with --check-set PATH; {DRAW}. Or add --unmeasured "
+            "to let its label-free checks decide."
+        )
+    if floor:
+        raise ModelError(
+            f"'{name}' has a floor of {floor:g} %, which only a measure can meet. Name labelled "
+            "images with --check-set PATH, or lift the floor with --min-accuracy 0."
         )
 
 
 def roll_back(name: str, workspace: Workspace, note: str = "") -> Decision:
     """Give the title back to the champion before. Each call goes one promotion further back."""
     find_model(name, workspace)
-    store = client(workspace)
-    with registry_lock(workspace):
+    with locked(name, workspace) as store:
         model = store.get_registered_model(name)
         earlier: list[int] = []
-        for decision in _decisions(model):
+        for decision in decisions_of(model):
             if decision.outcome == "promoted" and decision.champion_before:
                 earlier.append(decision.champion_before)
             while decision.outcome == "rolled back" and earlier:
@@ -101,40 +109,26 @@ def roll_back(name: str, workspace: Workspace, note: str = "") -> Decision:
             held = unless_missing(store.get_model_version, name, str(number))
             if held and str(number) != str(model.aliases.get(CHAMPION)):
                 verify_bundle(version_folder(held, workspace))
-                why = [f"version {number} was the champion before"]
-                decision = _record(store, model, "rolled back", number, why, note)
-                store.set_registered_model_alias(name, CHAMPION, str(number))
-                return decision
+                decision = Decision(
+                    outcome="rolled back",
+                    version=number,
+                    champion_before=model.aliases.get(CHAMPION),
+                    why=[f"version {number} was the champion before"],
+                    note=shortened(note, 10_000),
+                )
+                return _carry_out(store, model, decision, {})
     raise ModelError(f"'{name}' has no earlier champion to roll back to. Nothing was changed.")
 
 
 def decisions(name: str, workspace: Workspace) -> list[Decision]:
-    return _decisions(find_model(name, workspace))
+    return decisions_of(find_model(name, workspace))
 
 
-def _decisions(model: Any) -> list[Decision]:
-    keys = sorted(key for key in model.tags if key.startswith(_DECISION))
-    return [Decision.model_validate_json(model.tags[key]) for key in keys]
-
-
-def _record(
-    store: Any, model: Any, outcome: Any, number: int, why: list[str], note: str
-) -> Decision:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        user = "unknown"
-    decision = Decision(
-        outcome=outcome,
-        version=number,
-        champion_before=model.aliases.get(CHAMPION),
-        why=why,
-        note=note,
-        time=datetime.now(UTC).isoformat(timespec="seconds"),
-        user=user,
-    )
-    taken = [int(key.removeprefix(_DECISION)) for key in model.tags if key.startswith(_DECISION)]
-    key = f"{_DECISION}{max(taken, default=0) + 1:04}"
-    store.set_registered_model_tag(model.name, key, decision.model_dump_json())
-    store.set_model_version_tag(model.name, str(number), "gate", f"{outcome}; {'; '.join(why)}")
+def _carry_out(store: Any, model: Any, decision: Decision, tags: dict[str, str]) -> Decision:
+    # The lock does not reach another machine, nor MLflow's own pages.
+    if store.get_registered_model(model.name).aliases != model.aliases:
+        raise ModelError(f"Someone moved an alias of '{model.name}' meanwhile. Run this again.")
+    with changing(store, model.name, Change(decision=decision, tags=tags)):
+        if decision.outcome != "refused":
+            store.set_registered_model_alias(model.name, CHAMPION, str(decision.version))
     return decision

@@ -1,13 +1,11 @@
 """A saved model as an MLflow model. MLflow loads it through this module, so nothing is pickled."""
 
 import base64
-import io
 import json
 import re
 import sys
-import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import wraps
 from importlib import metadata
 from pathlib import Path
@@ -15,45 +13,51 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image
 
-from ida.data.images import open_image
 from ida.encoders.devices import find_device
 from ida.errors import DataError, IdaError
 from ida.files import write_json
-from ida.models.model import Card, Inputs, Model
-from ida.models.saved import bundle_model, load_model, read_card
+from ida.models.card import Card
+from ida.models.model import Model, Scores
+from ida.models.saved import load_model, write_model
+from ida.tracking.uploads import Upload, batches, checked_uploads, joined, score_batch, warm_up
 
 MODEL_FOLDER = "data/model"
 """Where the saved model lies inside the MLflow model."""
 VERSION_FOLDER = "version"
-"""Added once the registry has given its number: MLflow does not tell a model which one it is."""
+"""Holds its address, as MLflow does not tell a model which version it is."""
 
 _VERSION_FILE = f"{VERSION_FOLDER}/version.json"
-_SKIP, _UNKNOWN = "skip_unreadable", "unknown"
-_NEEDED = """imagecodecs mlflow numpy onnx onnxruntime pandas pillow pydantic safetensors tifffile
-    timm torch torchvision tqdm transformers"""
+_PARAMS = {
+    "skip_unreadable": ("boolean", False),
+    "unknown": ("boolean", None),
+    "threshold": ("double", None),
+    "defer": ("boolean", True),
+}
+"""With their defaults. None leaves it to the model's policy."""
+_NEEDED = """filelock imagecodecs mlflow numpy onnx onnxruntime pandas pi-heif pillow pydantic
+    pydicom safetensors scipy tifffile timm torch torchvision tqdm transformers"""
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
 
 
-def write_servable(folder: Path, destination: Path, about: dict[str, str], store: Path) -> None:
+def write_servable(model: Model, destination: Path, about: Mapping[str, str], store: Path) -> None:
     """The saved model with its backbone, its signature, and the code that runs it."""
     import mlflow.pyfunc
 
-    card = read_card(folder)
-    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch, warnings.catch_warnings():
+    # MLflow would copy the backbone, so it gets an empty folder, which is filled afterwards.
+    (empty := destination.with_name("model")).mkdir()
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")
-        bundle_model(folder, Path(scratch) / "model", [store])
         mlflow.pyfunc.save_model(
             destination,
             loader_module=__name__,
-            data_path=str(Path(scratch) / "model"),
+            data_path=str(empty),
             code_paths=[str(Path(__file__).parents[1])],
-            signature=_signature(card),
+            signature=_signature(model.card),
             pip_requirements=_requirements(),
-            metadata={**about, "classes": list(card.classes)},
+            metadata={**about, "classes": list(model.classes)},
         )
+    write_model(model, destination / MODEL_FOLDER, store)
 
 
 def write_version(servable: Path, address: str) -> None:
@@ -62,26 +66,20 @@ def write_version(servable: Path, address: str) -> None:
 
 def _signature(card: Card) -> Any:
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import (
-        ColSpec,
-        DataType,
-        Map,
-        ParamSchema,
-        ParamSpec,
-        Schema,
-        TensorSpec,
-    )
+    from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema, TensorSpec
+    from mlflow.types.schema import Array, Map
 
     vectors = TensorSpec(np.dtype(np.float32), (-1, card.width))
     answers = [
-        ColSpec("string", "label"),
+        ColSpec("string", "label", required=False),
         ColSpec("double", "confidence"),
         ColSpec(Map(DataType.double), "probabilities"),
-        ColSpec("string", "model_version"),
+        ColSpec(Array(DataType.string), "guesses", required=False),
         ColSpec("string", "error", required=False),
+        ColSpec("string", "model_version"),
     ]
     takes = ColSpec("binary", "image") if card.backbones else vectors
-    params = ParamSchema([ParamSpec(name, "boolean", False) for name in (_SKIP, _UNKNOWN)])
+    params = ParamSchema([ParamSpec(name, *typed) for name, typed in _PARAMS.items()])
     return ModelSignature(Schema([takes]), Schema(answers), params)
 
 
@@ -92,82 +90,83 @@ def _requirements() -> list[str]:
 
 class Served:
     def __init__(self, model: Model, address: str | None) -> None:
-        self.model = model
-        # A version of release 0.1.0 has no address, and keeps its three columns.
-        self._about = {"model_version": address} if address else {}
+        self.model, self.address = model, address
 
     def predict(self, request: Any, params: Mapping[str, Any] | None = None) -> Any:
         from mlflow import MlflowException
 
-        images = bool(self.model.backbones)
-        cells = np.asarray(request["image"], object) if images else np.asarray(request, np.float32)
-        answer = self._answers_or_errors if params and params.get(_SKIP) else self._answers
+        options = {name: default for name, (_, default) in _PARAMS.items()}
+        options |= {name: value for name, value in (params or {}).items() if value is not None}
         try:
-            return answer(cells, bool(params and params.get(_UNKNOWN))).assign(**self._about)
+            answers = self._answers(request, options)
         except IdaError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
+        return answers.assign(model_version=self.address) if self.address else answers
 
-    def warm_up(self) -> None:
-        """Build the backbone and load the decoders now, so that no request waits for them."""
-        if self.model.backbones:
-            file = io.BytesIO()
-            Image.new("RGB", (256, 256)).save(file, "JPEG")
-            self.predict({"image": [file.getvalue()]})
-        else:
-            self.predict(np.zeros((1, self.model.card.width)))
-
-    def _answers(self, cells: NDArray[Any], unknown: bool) -> Any:
+    def _answers(self, request: Any, options: Mapping[str, Any]) -> Any:
         import pandas as pd
 
-        decided, scores = self.model.classify(self._inputs(cells), unknown)
-        classes, rows = self.model.classes, scores.probabilities
-        return pd.DataFrame(
-            {
-                "label": decided.labels,
-                "confidence": decided.confidence.astype(float),
-                "probabilities": [dict(zip(classes, row.tolist(), strict=True)) for row in rows],
-            }
-        )
+        model, skip = self.model, options["skip_unreadable"]
+        rule = [options[name] for name in ("unknown", "threshold", "defer")]
+        model.require_options(*rule)
+        rows = self._of_images(request, skip) if model.card.backbones else self._of_vectors(request)
+        _raise_first(rows, skip)
+        columns = ["label", "confidence", "probabilities"]
+        columns += ["guesses"] * bool(model.policy.certificate) + ["error"] * skip
+        answers: list[dict[str, Any]] = [
+            {"error": str(r)} for r in rows if isinstance(r, DataError)
+        ]
+        if good := [(at, row) for at, row in enumerate(rows) if isinstance(row, Scores)]:
+            scores = joined([row for _, row in good])
+            decided = model.decide(scores, *rule)
+            for number, (at, _) in enumerate(good):
+                shares = scores.probabilities[number].tolist()
+                answer = {
+                    "label": decided.labels[number],
+                    "confidence": float(decided.confidence[number]),
+                    "probabilities": dict(zip(model.classes, shares, strict=True)),
+                    "guesses": list(decided.guesses[number]),
+                }
+                answers.insert(at, answer)
+        # As objects, since pandas would turn None into NaN, which is not JSON.
+        cells = [[answer.get(column) for column in columns] for answer in answers]
+        table = pd.DataFrame(cells, columns=columns, dtype=object)
+        return table if skip else table.astype({"confidence": float})
 
-    def _answers_or_errors(self, cells: NDArray[Any], unknown: bool) -> Any:
-        import pandas as pd
+    def _of_images(self, request: Any, skip: bool) -> list[Scores | DataError]:
+        uploads = checked_uploads([_content(cell) for cell in request["image"]])
+        _raise_first(uploads, skip)
+        good = batches([upload for upload in uploads if isinstance(upload, Upload)])
+        scored = (row for batch in good for row in score_batch(self.model, batch))
+        return [next(scored) if isinstance(upload, Upload) else upload for upload in uploads]
 
-        errors = [self._error(cells[row : row + 1]) for row in range(len(cells))]
-        good = [row for row, error in enumerate(errors) if error is None]
-        if good:
-            answers = self._answers(cells[good], unknown).set_axis(good)
-        else:
-            answers = pd.DataFrame(columns=["label", "confidence", "probabilities"])
-        answers = answers.reindex(range(len(cells))).assign(error=errors).astype(object)
-        return answers.where(answers.notna(), None)  # NaN is not JSON
-
-    def _error(self, one_cell: NDArray[Any]) -> str | None:
-        try:
-            inputs = self._inputs(one_cell)
-            if isinstance(inputs, list):
-                open_image(inputs[0], at_least=1)
-        except IdaError as error:
-            return str(error)
-        return None
-
-    def _inputs(self, cells: NDArray[Any]) -> Inputs:
-        if self.model.backbones:
-            return [_image_file(cell) for cell in cells]
-        if not np.isfinite(cells).all():
-            raise DataError("The features hold NaN or infinity. Send finite numbers.")
-        return cells
+    def _of_vectors(self, request: Any) -> list[Scores | DataError]:
+        vectors = np.asarray(request, np.float32)
+        finite = np.isfinite(vectors).all(1)
+        scores = self.model.classify(np.where(finite[:, None], vectors, 0))[1]
+        fault = DataError("The features hold NaN or infinity. Send finite numbers.")
+        return [
+            Scores(*(part[row : row + 1] for part in scores)) if finite[row] else fault
+            for row in range(len(vectors))
+        ]
 
 
-def _image_file(cell: object) -> io.BytesIO:
-    """Always a file in memory: no text of a request is ever taken for a path."""
+def _raise_first(results: Iterable[object], skip: bool) -> None:
+    for result in results:
+        if isinstance(result, DataError) and not skip:
+            raise result
+
+
+def _content(cell: object) -> bytes | DataError:
+    """No text of a request is ever taken for a path."""
     content = cell.encode(errors="replace") if isinstance(cell, str) else cell
     if not isinstance(content, bytes):
-        raise DataError("Send the bytes of each image file, in base64, under 'image'.")
+        return DataError("Send the bytes of each image file, in base64, under 'image'.")
     # MLflow decodes base64 for some forms of request only. No image file looks like base64.
     try:
-        return io.BytesIO(base64.b64decode(content) if _BASE64.fullmatch(content) else content)
+        return base64.b64decode(content) if _BASE64.fullmatch(content) else content
     except ValueError:
-        raise DataError("An 'image' is neither an image file nor one in base64.") from None
+        return DataError("An 'image' is neither an image file nor one in base64.")
 
 
 def _refuse_deep_json() -> None:
@@ -196,9 +195,8 @@ def _load_pyfunc(data_path: str) -> Served:
     folder = Path(data_path)
     note = folder.absolute().parents[1] / _VERSION_FILE
     address = json.loads(note.read_bytes())["address"] if note.exists() else None
-    served = Served(
-        load_model(folder, find_device("auto") if torch.cuda.is_available() else "cpu"), address
-    )
-    served.warm_up()
+    model = load_model(folder, find_device("auto") if torch.cuda.is_available() else "cpu")
+    if model.card.backbones:
+        warm_up(model)
     _refuse_deep_json()
-    return served
+    return Served(model, address)

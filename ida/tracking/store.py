@@ -11,17 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from ida.console import turn_telemetry_off
 from ida.errors import SettingsError
-from ida.files import atomic
+from ida.files import atomic, digest_of
 from ida.tracking.database import SQLITE, address_of, connected, database
 from ida.tracking.relocation import follow_move
 from ida.workspace import Workspace
-
-_LATEST_RUN = """SELECT run_uuid, experiment_id, status FROM tags JOIN runs USING (run_uuid)
-    WHERE key = ? AND value = ? AND lifecycle_stage = 'active' ORDER BY start_time DESC"""
 
 
 class LoggedRun(NamedTuple):
@@ -36,8 +33,7 @@ def moved_uri(workspace: Workspace) -> str | None:
     """MLFLOW_TRACKING_URI, unless it is only another name for the project's own database."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or None
     if uri and uri.startswith(SQLITE):
-        file = Path(unquote(uri.removeprefix(SQLITE)))
-        return None if file.resolve() == database(workspace).resolve() else uri
+        return None if _file_of(uri).resolve() == database(workspace).resolve() else uri
     return uri
 
 
@@ -47,6 +43,23 @@ def tracking_uri(workspace: Workspace) -> str:
 
 def is_served(workspace: Workspace) -> bool:
     return tracking_uri(workspace).startswith(("http://", "https://"))
+
+
+def has_store(workspace: Workspace) -> bool:
+    """Asked before a look-up, which should make no database."""
+    return bool(moved_uri(workspace)) or database(workspace).exists()
+
+
+def store_lock(workspace: Workspace, name: str = ".lock") -> BaseFileLock:
+    """One for all the folders that use a store: beside its file, or for a server in the home."""
+    uri = tracking_uri(workspace)
+    if uri.startswith(SQLITE):
+        return FileLock(_file_of(uri).resolve().with_name(name))
+    return FileLock(Path.home() / ".cache" / "ida" / digest_of(uri.rstrip("/"))[:16] / name)
+
+
+def _file_of(uri: str) -> Path:
+    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0]))
 
 
 def client(workspace: Workspace) -> Any:
@@ -62,7 +75,7 @@ def _prepare_database(workspace: Workspace) -> None:
     os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     if not database(workspace).exists():
         # Processes that create it at the same time race, and a half-made one never opens again.
-        with FileLock(workspace.mlruns / ".lock"):
+        with store_lock(workspace):
             if not database(workspace).exists():
                 with atomic(database(workspace)) as draft:
                     draft.write_bytes(_empty_database())
@@ -87,7 +100,7 @@ def _client(workspace: Workspace, uri: str) -> Any:
     import mlflow  # here, as others would wait for the import if it came under the lock
 
     try:
-        with FileLock(workspace.mlruns / ".lock"):
+        with store_lock(workspace):
             return _open(uri)
     except mlflow.MlflowException as error:
         if "out-of-date database schema" in error.message:
@@ -97,7 +110,7 @@ def _client(workspace: Workspace, uri: str) -> Any:
                 f"If that was an older one, back the database up and run: mlflow db upgrade {place}"
                 "\nIf it was a newer one, upgrade MLflow."
             ) from error
-        if not moved_uri(workspace):
+        if not moved_uri(workspace) or error.error_code == "TEMPORARILY_UNAVAILABLE":
             raise
         raise SettingsError(
             f"MLFLOW_TRACKING_URI names no store that MLflow can open ({error.message[:200]}). "
@@ -114,7 +127,7 @@ def _open(uri: str) -> Any:
 
 def experiment_id(workspace: Workspace, name: str) -> str:
     store = client(workspace)
-    with FileLock(workspace.mlruns / ".lock"):
+    with store_lock(workspace):
         if experiment := store.get_experiment_by_name(name):
             if experiment.lifecycle_stage == "deleted":
                 store.restore_experiment(experiment.experiment_id)
@@ -125,22 +138,12 @@ def experiment_id(workspace: Workspace, name: str) -> str:
 
 def find_run(workspace: Workspace, experiment: str, tag: str, value: str) -> LoggedRun | None:
     """The latest run that has the tag and is not deleted. No other experiment may use `value`."""
-    if moved_uri(workspace):
+    if has_store(workspace):
         store, wanted = client(workspace), f"tags.{tag} = '{value}'"
         held = store.get_experiment_by_name(experiment)
         for run in store.search_runs([held.experiment_id], wanted) if held else ():
             head = run.info.run_id, held.experiment_id, run.info.status
             return LoggedRun(*head, run.data.metrics, run.data.tags)
-    elif database(workspace).exists():
-        follow_move(workspace)
-        # MLflow takes 3 s to import and 32 ms a search, against 4 ms for these queries, and a
-        # finished study asks for each of its hundreds of runs.
-        with connected(workspace) as connection:
-            for run_id, number, status in connection.execute(_LATEST_RUN, [tag, value]).fetchall():
-                query = "SELECT key, value FROM {} WHERE run_uuid = ?".format
-                metrics = dict(connection.execute(query("latest_metrics"), [run_id]))
-                tags = dict(connection.execute(query("tags"), [run_id]))
-                return LoggedRun(run_id, str(number), status, metrics, tags)
     return None
 
 
