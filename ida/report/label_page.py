@@ -1,15 +1,30 @@
 """The page on which a user labels images: one file, with no server."""
 
+import io
+import math
+import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from ida.console import log
+from ida.data.images import UnreadableImage, open_for_display
 from ida.data.spreadsheet import as_text
+from ida.data.wording import counted, indented
 from ida.files import digest_of
-from ida.report.page import picture_of, write_page
+from ida.report.page import data_uri, picture_of, write_page
 
-_SIDE, _EXAMPLE_SIDE = 560, 88
-_MOST_CLASSES_SHOWN = 400
+LABELLER = Path(__file__).with_name("labeller")
+"""The component's modules and styles, which the app serves as they are."""
+ROOM = 90 * 2**20
+"""Bytes for a page's images: thirty photos of 12 megapixels keep all their pixels."""
+
+_MODULES = ("dom.js", "viewer.js", "picker.js", "labeller.js", "page.js")
+_STYLES = ("theme.css", "labeller.css")
+_BYTES_A_PIXEL = 0.25
+_EXAMPLE_SIDE, _EXAMPLES = 100, 3
+_MOST_CLASSES_SHOWN, _FEW_CLASSES = 400, 9
 
 
 class Item(NamedTuple):
@@ -18,6 +33,8 @@ class Item(NamedTuple):
     """None for a row of a feature file."""
     suggestions: list[tuple[int, float]]
     """Classes by their number, with their probabilities."""
+    digest: str = ""
+    """Of the content. The browser keeps the answer under it."""
 
 
 def write_label_page(
@@ -28,34 +45,72 @@ def write_label_page(
     check: bool,
 ) -> None:
     """`classes` gives source examples of each, and `table` is the name to save the answers as."""
+    names, faults = list(classes), list[str]()
     suggested = {number for item in items for number, _ in item.suggestions}
 
-    def examples(number: int, files: Sequence[Path]) -> list[str]:
-        count = len(files) if number in suggested else int(len(classes) <= _MOST_CLASSES_SHOWN)
-        return list(
-            filter(None, (picture_of(f, _EXAMPLE_SIDE, square=True) for f in files[:count]))
-        )
+    def shown_class(number: int) -> dict[str, object]:
+        prominent = number in suggested or len(names) <= _FEW_CLASSES
+        count = _EXAMPLES if prominent else int(len(names) <= _MOST_CLASSES_SHOWN)
+        files = classes[names[number]][:count]
+        pictures = (picture_of(file, _EXAMPLE_SIDE, square=True) for file in files)
+        return {"name": names[number], "examples": list(filter(None, pictures))}
 
-    def cell(text: str) -> object:
-        return as_text(text.encode(errors="backslashreplace").decode())
+    def shown_item(item: Item) -> dict[str, object]:
+        shown = {
+            "id": item.digest or digest_of(item.path),
+            "cell": as_text(item.path.encode(errors="backslashreplace").decode()),
+            # A path often holds the class's folder, and would sway a check.
+            "name": "" if check and item.file else item.path,
+            "guesses": [] if check else [(names[n], share) for n, share in item.suggestions],
+        }
+        try:
+            return shown | (_picture(item.file, ROOM // len(items)) if item.file else {})
+        except UnreadableImage as error:
+            faults.append(str(error))
+            return shown | {"fault": f"{error} Skip it."}
 
-    data = {
-        "id": digest_of([table, [item.path for item in items], list(classes)])[:16],
-        "table": table,
-        "check": check,
-        "classes": [
-            {"name": name, "examples": examples(number, files)}
-            for number, (name, files) in enumerate(classes.items())
-        ],
-        "items": [
-            {
-                "cell": cell(item.path),
-                # A path often holds the class's folder, and would sway a check.
-                "name": "" if check and item.file else item.path,
-                "picture": item.file and picture_of(item.file, _SIDE),
-                "suggestions": item.suggestions,
-            }
-            for item in items
-        ],
-    }
-    write_page(page, "label.html", data=data, check=check)
+    with ThreadPoolExecutor(4) as threads:
+        data = {
+            "scope": _scope(page),
+            "page": digest_of([item.digest or item.path for item in items])[:16],
+            "table": table,
+            "check": check,
+            "classes": list(threads.map(shown_class, range(len(names)))),
+            "items": list(threads.map(shown_item, items)),
+        }
+    if faults:
+        lacking, listed = counted(len(faults), "image"), indented(sorted(faults), 5)
+        log.warning("'%s' lacks %s. Put the files back, and ask again.%s", page, lacking, listed)
+    # Joined into one module, they have nothing to import.
+    script = re.sub(r"^import .*\n", "", _joined(_MODULES), flags=re.MULTILINE)
+    write_page(page, "label.html", data=data, script=script, style=_joined(_STYLES))
+
+
+def _joined(files: Sequence[str]) -> str:
+    return "\n".join((LABELLER / name).read_text(encoding="utf-8") for name in files)
+
+
+def _scope(page: Path) -> str:
+    """Names the browser's store. A page takes over that of the page which it replaces, and so
+    the answers that were not downloaded yet, even after its folder has moved."""
+    if page.is_file():
+        with page.open("rb") as file:
+            if earlier := re.search(rb'data-scope="(\w+)"', file.read(200)):
+                return earlier[1].decode()
+    return digest_of(str(page.absolute().parent))[:16]
+
+
+def _picture(file: Path, room: int) -> dict[str, str]:
+    """With all its pixels if they fit the room, and else with a note that says how many."""
+    image = open_for_display(file, math.isqrt(int(room / _BYTES_A_PIXEL)))
+    whole = image.size
+    # JPEG holds no side of 2 ** 16 pixels.
+    share = min(1, math.sqrt(room / _BYTES_A_PIXEL / math.prod(whole)), 60_000 / max(whole))
+    while True:
+        image.thumbnail((max(1, share * whole[0]), max(1, share * whole[1])))
+        image.save(content := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+        if content.tell() <= room:
+            break
+        share *= 0.95 * math.sqrt(room / content.tell())
+    note = f"Reduced to {image.width} by {image.height} pixels to keep this file small"
+    return {"picture": data_uri(content.getvalue(), "jpeg"), "note": note * (image.size != whole)}
