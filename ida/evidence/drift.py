@@ -1,25 +1,28 @@
 """Are new images still like those that a model was adapted to?
 
-Both tests permute within each predicted class, so a changed class mix alone fires neither.
-Near-duplicates make any p-value too eager, so each also asks for an effect of some size.
+Another mix of the same images moves their mean only along directions in which they already
+differ, whether or not the model names them rightly. So only a move out of those counts as drift.
+Near-duplicates make any p-value too eager, so each test also asks for an effect of some size.
 """
 
 import torch
-import torch.nn.functional as F
 from pydantic import BaseModel
+from scipy.special import bdtrc, chdtrc
 from torch import Tensor
 
-from ida.adapting.geometry import class_means
+from ida.models.summary import CORE, SOURCE, Summary
 
 DRIFT_FORMAT = 1
 FEWEST_IMAGES = 20
 
 _LEVEL = 0.01
-_PERMUTATIONS = 499
-_LEAST_SHIFT = 0.05
-"""The squared distance between the means, as a share of the variance within classes."""
+_DRAWS = 499
+_LEAST_SHIFT = 0.1
+"""The squared move of the mean, as a share of the variance in the same directions."""
 _LEAST_RISE = 15.0
-"""In points of the share of unfamiliar images."""
+"""In points of the share of images that are more unfamiliar than is usual for their class."""
+_UNUSUAL = 0.05
+"""The share that is so by chance."""
 
 
 class Finding(BaseModel):
@@ -30,78 +33,97 @@ class Finding(BaseModel):
 
 class Drift(BaseModel):
     format: int = DRIFT_FORMAT
+    model: str | None = None
+    time: str | None = None
     drift: bool
     images: int
     reference_images: int
     vectors: Finding
     unfamiliar: Finding
     unfamiliar_shares: tuple[float, float]
-    """In percent: of the reference, and of the new images."""
+    """In percent: of the images that the model was adapted to, and of the new ones."""
     class_mix: Finding
     """Its effect is the percent of images that would have to change class. It is not drift."""
     class_shares: dict[str, tuple[float, float]]
     reasons: list[str]
-
-
-def _contrasts(classes: Tensor, is_new: Tensor) -> Tensor:
-    """Weights that give the new rows' mean less the old rows' at the same class mix: first as
-    they are, then with the rows shuffled within each class."""
-    count = int(classes.max()) + 1
-    new, old = (classes[side].bincount(minlength=count).float() for side in (is_new, ~is_new))
-    # A class counts by how well both sides know it, so one that a side lacks does not count.
-    say = new * old / (new + old).clamp_min(1)
-    say = say / say.sum().clamp_min(1e-12)
-    weights = torch.where(is_new, (say / new)[classes], -(say / old)[classes])
-    order = classes.argsort(stable=True)
-    noise = torch.rand(_PERMUTATIONS, len(classes), generator=torch.Generator().manual_seed(0))
-    shuffled = torch.empty(_PERMUTATIONS, len(classes))
-    shuffled[:, order] = weights[(classes.double() + noise).argsort(1)]
-    return torch.cat([weights[None], shuffled])
-
-
-def _finding(statistics: Tensor, least: float) -> Finding:
-    p_value = float((statistics >= statistics[0] - 1e-9).float().mean())
-    effect = float(statistics[0] - statistics[1:].mean())
-    return Finding(changed=p_value <= _LEVEL and effect >= least, effect=effect, p_value=p_value)
+    command: str | None = None
+    """After drift, the one that adapts the model to these images."""
 
 
 def measure_drift(
-    placed: Tensor, classes: Tensor, unfamiliar: Tensor, is_new: Tensor, names: tuple[str, ...]
-) -> Drift:
-    """Each tensor has the reference's rows and the new ones, which `is_new` marks."""
-    contrasts = _contrasts(classes, is_new)
-    if not contrasts.any():
-        # No predicted class is on both sides, so the mix cannot be held still.
-        contrasts = _contrasts(torch.zeros_like(classes), is_new)
-    residuals = placed - class_means(placed, classes, len(names))[0][classes]
-    variance = residuals[~is_new].square().sum(1).mean().clamp_min(1e-6)
-    vectors = _finding((contrasts @ placed).square().sum(1) / variance, _LEAST_SHIFT)
-    strange = _finding(100 * contrasts @ unfamiliar.float(), _LEAST_RISE)
-    one_hot = F.one_hot(classes, len(names)).float()
-    moved = 50 * (_contrasts(torch.zeros_like(classes), is_new) @ one_hot).abs().sum(1)
-    mix = _finding(moved, 0.0)
+    summary: Summary, x: Tensor, classes: Tensor, names: tuple[str, ...]
+) -> tuple[Drift, list[int]]:
+    """From the new images' vectors and likeliest classes: the test, and their rows, those that
+    tell most for drift first."""
+    counts, unfamiliarity = classes.bincount(minlength=len(names)), summary.unfamiliarity(x)
+    vectors, moved = _move(summary, summary.placed(x), counts / len(x))
+    unusual = int((unfamiliarity > summary.usual[classes]).sum())
+    by_chance = bdtrc(unusual - 1, len(x), _UNUSUAL)
+    strange = _finding(100 * (unusual / len(x) - _UNUSUAL), by_chance, _LEAST_RISE)
+    mix = _mix(summary.counts, counts)
 
-    old_mix, new_mix = (100 * one_hot[side].mean(0) for side in (~is_new, is_new))
-    old, new = (100 * float(unfamiliar[side].float().mean()) for side in (~is_new, is_new))
+    old = 100 * float(summary.unfamiliar_share)
+    new = 100 * float((unfamiliarity > summary.threshold).float().mean())
     reasons = [
-        f"The images {'have' if vectors.changed else 'have not'} moved within their classes: the "
-        f"shift is {max(0, vectors.effect):.2f} of their variance (p = {vectors.p_value:.3f}), "
-        f"and counts from {_LEAST_SHIFT}.",
+        f"The images {'have' if vectors.changed else 'have not'} moved in a way that no class mix "
+        f"explains: the shift is {max(0, vectors.effect):.2f} of their variance "
+        f"(p = {vectors.p_value:.3f}), and counts from {_LEAST_SHIFT}.",
         f"{new:.0f} % of the images are unfamiliar, against {old:.0f} % before"
         + (": that is a clear rise." if strange.changed else "."),
         "The class mix has changed, which is not drift in itself."
         if mix.changed
         else "The class mix shows no clear change.",
     ]
-    shares = zip(names, old_mix.tolist(), new_mix.tolist(), strict=True)
-    return Drift(
+    mixes = ((100 * side / side.sum()).tolist() for side in (summary.counts, counts))
+    drift = Drift(
         drift=vectors.changed or strange.changed,
-        images=int(is_new.sum()),
-        reference_images=int((~is_new).sum()),
+        images=len(x),
+        reference_images=int(summary.counts.sum()),
         vectors=vectors,
         unfamiliar=strange,
         unfamiliar_shares=(old, new),
         class_mix=mix,
-        class_shares={name: (round(a, 2), round(b, 2)) for name, a, b in shares},
+        class_shares={n: (round(a, 2), round(b, 2)) for n, a, b in zip(names, *mixes, strict=True)},
         reasons=reasons,
     )
+    telling = moved if vectors.changed else unfamiliarity
+    return drift, telling.argsort(descending=True, stable=True).tolist()
+
+
+def _finding(effect: float, p_value: float, least: float) -> Finding:
+    return Finding(changed=p_value <= _LEVEL and effect >= least, effect=effect, p_value=p_value)
+
+
+def _move(summary: Summary, placed: Tensor, mix: Tensor) -> tuple[Finding, Tensor]:
+    """The test of the mean, and how far each image lies along its move."""
+    means = torch.cat([summary.means[CORE:].flatten(0, 1), summary.others]).float()
+    sizes = torch.cat([summary.sizes[CORE:].flatten(), summary.other_sizes]).float()
+    centre = sizes @ means / sizes.sum().clamp_min(1)
+    rare = (summary.sizes[CORE] == 0) & (summary.sizes[SOURCE] > 0)
+    parts = [means[sizes > 0] - centre, summary.means[SOURCE, rare] - centre, summary.axes.float()]
+    _, spread, directions = torch.linalg.svd(torch.cat(parts), full_matrices=False)
+    # Half of the directions are always left to drift in, however few there are.
+    known = directions[spread > 1e-3][: len(centre) // 2]
+    outside = placed - centre
+    outside -= outside @ known.T @ known
+    move = outside.mean(0)
+    gram = (outside - move) @ (outside - move).T
+    variance = float(gram.trace()) / (len(placed) - 1) + 1e-6
+    # Both means are of samples, and the old one knows a class only by the images that it had.
+    by_chance = 1 / len(placed) + float((mix**2 / summary.counts.clamp_min(1)).sum())
+    shift = float(move @ move) / variance
+    freedom = max(1, float(gram.trace() ** 2 / gram.square().sum().clamp_min(1e-30)))
+    p_value = chdtrc(freedom, freedom * shift / by_chance)
+    return _finding(shift - by_chance, p_value, _LEAST_SHIFT), outside @ move
+
+
+def _mix(old: Tensor, new: Tensor) -> Finding:
+    """Against samples of both sides pooled, widened because the old side is a sample too."""
+    classes, size = torch.repeat_interleave(old + new), int(new.sum())
+    picks = torch.randint(len(classes), (_DRAWS, size), generator=torch.Generator().manual_seed(0))
+    drawn = torch.zeros(_DRAWS, len(old)).scatter_add_(1, classes[picks], torch.ones(picks.shape))
+    both = (old + new) / len(classes)
+    chance = (drawn / size - both).abs().sum(1) * (len(classes) / old.sum()).sqrt()
+    found = (new / size - old / old.sum()).abs().sum()
+    p_value = (1 + int((chance >= found).sum())) / (1 + _DRAWS)
+    return _finding(50 * float(found - chance.mean()), p_value, 0.0)

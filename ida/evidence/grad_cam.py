@@ -18,7 +18,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ida.data.images import ImageSource, open_image, tinted
-from ida.encoders.extractor import join
 from ida.encoders.preprocessing import Preprocessing
 from ida.errors import ModelError
 from ida.models.inference import evaluating
@@ -75,19 +74,17 @@ def _traced_logits(
     model: Model, image: Image.Image, tint: str | None
 ) -> tuple[Tensor, list[list[Tensor]]]:
     """The logits, and for each backbone the spatial tensors that its layers read, in order."""
-    network, encodings, traces = model.network, [], []
-    for extractor in model.extractors:
-        preprocessing = extractor.backbone.spec.preprocessing
-        canvas = torch.tensor(preprocessing.to_canvas(image, tint), device=extractor.device)
-        # Frozen layers record gradients only for an input that asks for them.
-        pixels = preprocessing.centre(canvas[None]).float().requires_grad_()
-        frozen = [] if extractor.cut == "pixels" else [extractor.prefix]
+    extractors, network = model.encoder.extractors, model.network
+    canvases = [e.backbone.spec.preprocessing.to_canvas(image, tint)[None] for e in extractors]
+    # Frozen layers record gradients only for an input that asks for them.
+    inputs = [
+        torch.tensor(c, device=model.encoder.device).float().requires_grad_() for c in canvases
+    ]
+    with ExitStack() as hooks:
         # Joined backbones are frozen whole, so the encoder is empty wherever there are two.
-        layers = nn.Sequential(*frozen, network.encoder)
-        with _tracing(layers) as trace:
-            encodings.append(layers(pixels))
-        traces.append(trace)
-    return network.classifier(network.bottleneck(join(encodings)))[0], traces
+        layers = (nn.ModuleList([extractor.prefix, network.encoder]) for extractor in extractors)
+        traces = [hooks.enter_context(_tracing(own)) for own in layers]
+        return network(model.encoder.module()(inputs))[1][0], traces
 
 
 @contextmanager

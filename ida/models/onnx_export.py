@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from ida.encoders.extractor import join
+from ida.encoders.engines import Precision
 from ida.errors import ModelError
 from ida.files import atomic
-from ida.models.model import Model
+from ida.models.model import DEFERRED, GUESSES, Model, decided
+from ida.models.runner import open_session
 
 ONNX_FORMAT = 1
 OPSET = 20
@@ -28,51 +29,77 @@ _RELATIVE_TOLERANCE = 0.01
 _PROBES = 3
 
 
-class _Whole(nn.Module):
-    """Crop, normalisation, frozen backbones, trained network and calibration."""
+class _Graph(nn.Module):
+    """From pixels, or from the encoder's vectors where the engine has a graph of its own."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, with_encoder: bool) -> None:
         super().__init__()
-        self.crops = [spec.preprocessing.centre for spec in model.card.backbones]
-        self.prefixes = nn.ModuleList(
-            nn.Identity() if model.pixels else extractor.prefix for extractor in model.extractors
-        )
-        self.network, self.temperature = model.network, model.card.temperature
+        self.model, self.network = model, model.network
+        self.encoder = model.encoder.module() if with_encoder else None
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        if self.crops:
-            parts = zip(self.crops, self.prefixes, inputs, strict=True)
-            inputs = [prefix(crop(canvases)) for crop, prefix, canvases in parts]
-        return (self.network(join(inputs))[1] / self.temperature).softmax(1)
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        model, network = self.model, self.network
+        x = network.encoder(self.encoder(inputs) if self.encoder else inputs[0])
+        p, unfamiliarity, sureness = model.scored(x, network.classifier(network.bottleneck(x)))
+        best = p.topk(min(GUESSES, len(model.classes))).indices
+        decision = decided(best[:, 0], unfamiliarity, sureness, model.policy, len(model.classes))
+        return (p, decision, best, unfamiliarity, sureness)[: len(_output_names(model))]
+
+
+def on_engine(model: Model, engine: Precision) -> Model:
+    """The model as an exported graph runs it. On another engine, it has no certificate."""
+    engines = (engine,) * len(model.backbones)
+    if engines == model.encoder.precisions:
+        return model
+    encoder = replace(model.encoder, trained_in=engines).as_trained()
+    return replace(model, encoder=encoder).with_policy(certificate=None)
 
 
 def export_onnx(model: Model, path: Path) -> float:
-    """Write the file, and return the largest difference from the model's own probabilities."""
-    import onnxruntime
+    """Write the file, and return the largest difference from the model's own probabilities.
 
-    # The file is in float32 whatever the model's engine, so that any runtime can run it.
-    model = replace(model, card=model.card.model_copy(update={"precisions": ()}))
-    if (size := sum(tensor.nbytes for tensor in _Whole(model).state_dict().values())) > _MOST_BYTES:
+    The model is in float32, or in int8, whose graph takes one image at a time.
+    """
+    import onnx
+
+    is_int8 = "int8" in model.encoder.precisions
+    module = _Graph(model, with_encoder=not is_int8).eval()
+    if (size := sum(tensor.nbytes for tensor in module.state_dict().values())) > _MOST_BYTES:
         raise ModelError(
             f"This model's weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. Use the "
-            "saved model or `mlflow models serve`, or export a smaller one from `ida distil`."
+            "saved model or `ida serve`, or export a smaller one from `ida distil`."
         )
     probes, inputs = _probes(model)
-    graph = _traced(model, inputs)
-    graph.model.metadata_props.update(_metadata(model))
+    expected = model.classify(probes)[1]
+    if is_int8:
+        head = _traced(module, {"vectors": np.zeros((2, model.card.width), np.float32)})
+        graph = _joined(model.encoder.int8_graph(), head)
+    else:
+        graph = _traced(module, inputs)
+    onnx.helper.set_model_props(graph, metadata(model))
     with atomic(path) as draft:
-        draft.write_bytes(graph.model_proto.SerializeToString())
-        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        expected, largest = model.predict_proba(probes), 0.0
-        for size in (1, _PROBES):
-            (found,) = session.run(None, {name: batch[:size] for name, batch in inputs.items()})
-            largest = max(largest, float(np.abs(found - expected[:size]).max()))
-            if not np.allclose(found, expected[:size], rtol=_RELATIVE_TOLERANCE, atol=1e-7):
+        draft.write_bytes(graph.SerializeToString())
+        session, largest = open_session(draft, is_int8), 0.0
+        for rows in (slice(1), slice(1, 2) if is_int8 else slice(None)):
+            outputs = session.run(None, {name: batch[rows] for name, batch in inputs.items()})
+            found = dict(zip(_output_names(model), outputs, strict=True))
+            p, own = found.pop("probabilities"), expected.probabilities[rows]
+            largest = max(largest, float(np.abs(p - own).max()))
+            others = found.keys() & expected._fields
+            if not np.allclose(p, own, rtol=_RELATIVE_TOLERANCE, atol=1e-7) or not all(
+                np.allclose(found[name], getattr(expected, name)[rows], atol=_RELATIVE_TOLERANCE)
+                for name in others
+            ):
                 raise ModelError(
-                    f"The ONNX graph's probabilities differ from the model's by {largest:.2g}, so "
-                    "nothing was written. Use the saved model, or `mlflow models serve`."
+                    "The ONNX graph's results differ from the model's, so nothing was written. "
+                    "Use the saved model, or `ida serve`."
                 )
     return largest
+
+
+def _output_names(model: Model) -> list[str]:
+    has_rule = model.policy.unknown or model.policy.defer_below is not None
+    return ["probabilities", *["decision", "guesses", "unfamiliarity", "sureness"] * has_rule]
 
 
 def _input_names(model: Model) -> list[str]:
@@ -96,7 +123,7 @@ def _probes(model: Model) -> tuple[Any, dict[str, NDArray[Any]]]:
     }
 
 
-def _traced(model: Model, inputs: dict[str, NDArray[Any]]) -> Any:
+def _traced(module: _Graph, inputs: dict[str, NDArray[Any]]) -> Any:
     # Two rows, and not as many as the check uses: that shows a batch size that got fixed.
     example, batch = [torch.from_numpy(rows[:2]) for rows in inputs.values()], torch.export.Dim("N")
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -104,10 +131,10 @@ def _traced(model: Model, inputs: dict[str, NDArray[Any]]) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             graph: Any = torch.onnx.export(
-                _Whole(model).eval(),
+                module,
                 (example,),
                 input_names=list(inputs),
-                output_names=["probabilities"],
+                output_names=_output_names(module.model),
                 dynamic_shapes=([{0: batch}] * len(example),),
                 opset_version=OPSET,
                 verbose=False,
@@ -116,24 +143,37 @@ def _traced(model: Model, inputs: dict[str, NDArray[Any]]) -> Any:
         reason = " ".join(str(error.__cause__ or error).split())[:200]
         raise ModelError(
             f"PyTorch cannot write this backbone as ONNX ({reason}). "
-            "Use the saved model, or `mlflow models serve`."
+            "Use the saved model, or `ida serve`."
         ) from error
     for node in graph.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    return graph
+    return graph.model_proto
 
 
-def _metadata(model: Model) -> dict[str, str]:
+def _joined(encoder: Any, head: Any) -> Any:
+    from onnx import compose
+
+    encoder = compose.add_prefix(encoder, "encoder/", rename_inputs=False, inplace=True)
+    encoder.ir_version = head.ir_version
+    return compose.merge_models(encoder, head, [(encoder.graph.output[0].name, "vectors")])
+
+
+def metadata(model: Model) -> dict[str, str]:
     card, resizing = model.card, {}
     for name, spec in zip(_input_names(model), card.backbones, strict=False):
         resizing[name] = spec.preprocessing.model_dump(exclude={"flip"})
     scale = {"pixel_scale": json.dumps(card.pixel_scale._asdict())} if card.pixel_scale else {}
+    rule: dict[str, object] = {"label": "argmax"}
+    if "decision" in _output_names(model):
+        rule = {"label": "decision", "unknown": len(card.classes), "deferred": DEFERRED}
     return scale | {
         "format": str(ONNX_FORMAT),
         "classes": json.dumps(card.classes, ensure_ascii=False),
-        "decision": json.dumps(card.rule),
+        "decision": json.dumps(rule),
+        "policy": card.policy.model_dump_json(),
         "preprocessing": json.dumps(resizing),
         "backbone": "+".join(spec.name for spec in card.backbones),
+        "engine": "+".join(model.encoder.precisions),
         "method": card.method,
         "run_key": card.run_key,
     }

@@ -1,11 +1,12 @@
 """`predictions.csv`, as `ida adapt` and `ida predict` both write it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
-
-import numpy as np
 
 from ida.console import progress_bar
 from ida.data.checks import drop_or_refuse_unreadable, report_unreadable
@@ -15,13 +16,15 @@ from ida.data.images import UnreadableImage, image_facts
 from ida.data.inputs import image_paths, names_features, read_images
 from ida.data.spreadsheet import write_csv
 from ida.errors import DataError
+from ida.files import keep_if_edited, note_written
 from ida.models.model import PREDICTION_BATCH, Decisions, Model, Scores
 from ida.workspace import Workspace
 
 
 class Prediction(NamedTuple):
     path: str
-    label: str
+    label: str | None
+    """None where a certified model defers."""
     confidence: float
 
 
@@ -46,32 +49,47 @@ def predict_to_file(
     out: Path,
     root: Path | None,
     skip_unreadable: bool,
-    unknown: bool,
+    unknown: bool | None,
     threshold: float | None,
     details: bool,
-) -> int:
-    """Return the number of rows. Images pass through a batch at a time, however many they are."""
-    decide, count = model.decider(unknown, threshold), 0
-    if model.backbones and not names_features(paths):
-        name = paths[0].name if len(paths) == 1 else "images"
-        batches = _scored_files(model, name, lambda: image_paths(paths, root), skip_unreadable)
-    else:
-        batches = _scored_vectors(model, read_images(paths, root=root))
+) -> Counter[str | None]:
+    """Return the rows of each label. Images pass through a batch at a time, however many."""
+    model.require_options(unknown, threshold)
+    with TemporaryDirectory() as scratch:
+        unpacked = Workspace(Path(scratch))
+        if model.backbones and not names_features(paths):
+            name = paths[0].name if len(paths) == 1 else "images"
+            files = partial(image_paths, paths, root, unpacked)
+            batches = _scored_files(model, name, files, skip_unreadable)
+        else:
+            batches = _scored_vectors(model, read_images(paths, root=root, workspace=unpacked))
+        return write_scored(out, model, batches, unknown, threshold, details)
+
+
+def write_scored(
+    out: Path,
+    model: Model,
+    batches: Iterable[Scored],
+    unknown: bool | None = None,
+    threshold: float | None = None,
+    details: bool = False,
+) -> Counter[str | None]:
+    counts, defers = Counter[str | None](), model.policy.defer_below is not None
 
     def rows() -> Iterator[Sequence[object]]:
-        nonlocal count
-        for batch, scores in batches:
-            count += len(batch)
-            predictions = predictions_of(batch, decisions := decide(scores))
-            if details:
-                more = _details(model.classes, decisions, scores)
-                yield from ([*row, *rest] for row, rest in zip(predictions, more, strict=True))
-            else:
-                yield from predictions
+        for paths, scores in batches:
+            decisions = model.decide(scores, unknown, threshold)
+            counts.update(decisions.labels)
+            for number, row in enumerate(predictions_of(paths, decisions)):
+                guesses = ["|".join(decisions.guesses[number])] if defers else []
+                yield [*row, *guesses, *(_details(decisions, scores, number) if details else ())]
+        # Only now, so that an edit made while the images were read is kept too.
+        keep_if_edited(out)
 
     more = ["runner_up", "unfamiliarity", *(f"p:{name}" for name in model.classes)]
-    write_csv(out, [*Prediction._fields, *(more if details else ())], rows())
-    return count
+    write_csv(out, [*Prediction._fields, *["guesses"] * defers, *more * details], rows())
+    note_written(out)
+    return counts
 
 
 def _scored_vectors(model: Model, domain: Domain) -> Iterator[Scored]:
@@ -113,16 +131,11 @@ def _scored_files(
         report_unreadable(name, faults, total, skip)
 
 
-def _details(
-    classes: Sequence[str], decisions: Decisions, scores: Scores
-) -> Iterator[list[object]]:
-    for chosen, p, unfamiliarity in zip(decisions.classes, *scores, strict=True):
-        # Behind `unknown`, the runner-up is the likeliest class.
-        runner_up = next(number for number in np.argsort(-p, kind="stable") if number != chosen)
-        yield [
-            classes[runner_up],
-            *(round(value, 4) for value in [float(unfamiliarity), *p.tolist()]),
-        ]
+def _details(decisions: Decisions, scores: Scores, row: int) -> list[object]:
+    # Behind `unknown` or a deferral, the runner-up is the likeliest class.
+    runner_up = next((name for name in decisions.guesses[row] if name != decisions.labels[row]), "")
+    values = [float(scores.unfamiliarity[row]), *scores.probabilities[row].tolist()]
+    return [runner_up, *(round(value, 4) for value in values)]
 
 
 def require_replaceable(path: Path) -> None:
@@ -131,8 +144,9 @@ def require_replaceable(path: Path) -> None:
         raise DataError(f"'{path}' is a folder. Name a file, such as '{path / 'predictions.csv'}'.")
     if path.is_file():
         with path.open("rb") as file:
-            header = file.readline(100).strip().partition(b",runner_up,")[0]
-        if header not in (b"", ",".join(Prediction._fields).encode()):
+            header = file.readline(100).strip()
+        # A spreadsheet may have saved it with quotes, another separator and more columns.
+        if header and not re.match(rb"\W*path\W+label\W+confidence\b", header):
             raise DataError(f"'{path}' holds something else than predictions. Name a new file.")
 
 

@@ -1,0 +1,43 @@
+"""A folder that classifies images with no more than ONNX Runtime, NumPy and Pillow."""
+
+import json
+import re
+from importlib.resources import files
+from pathlib import Path
+
+from ida.data.folders import IMAGE_SUFFIXES
+from ida.files import keep_if_edited, note_written, write_text
+from ida.models.model import Model
+from ida.models.onnx_export import export_onnx, metadata
+
+BUNDLE_FORMAT = 1
+
+_READER = ("errors", "data/images", "data/formats", "data/pixel_scale", "data/upright")
+"""The very code that `ida predict` reads images with."""
+
+
+def write_bundle(model: Model, folder: Path) -> float:
+    """Other files in the folder stay. Return the graph's largest difference from the model."""
+    told = metadata(model)
+    policy = {"format": BUNDLE_FORMAT, "classes": model.classes, **model.policy.model_dump()}
+    policy |= {"engine": told["engine"], "preprocessing": json.loads(told["preprocessing"])}
+    policy |= {"pixel_scale": model.card.pixel_scale, "suffixes": sorted(IMAGE_SUFFIXES)}
+    texts = {f"ida_reader/{Path(name).name}.py": _source(name) for name in _READER}
+    texts["predict.py"] = _source("models/runner")
+    texts["requirements.txt"] = "numpy\nonnxruntime>=1.23\npillow>=12\n"
+    texts["policy.json"] = json.dumps(policy, indent=2, ensure_ascii=False) + "\n"
+    for name in ("model.onnx", *texts):
+        keep_if_edited(folder / name)
+    # The runner starts from the policy, so a folder that is written in part does not run.
+    (folder / "policy.json").unlink(missing_ok=True)
+    difference = export_onnx(model, folder / "model.onnx")
+    note_written(folder / "model.onnx")
+    for name, text in texts.items():
+        write_text(folder / name, text)
+        note_written(folder / name)
+    return difference
+
+
+def _source(module: str) -> str:
+    text = (files("ida") / f"{module}.py").read_text(encoding="utf-8")
+    return re.sub(r"\bfrom ida\.(data\.)?", "from ida_reader.", text)

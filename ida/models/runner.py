@@ -1,0 +1,121 @@
+"""Classify images with the model in this folder: `python predict.py PHOTOS... > predictions.csv`.
+
+It needs onnxruntime, numpy and Pillow. `ida export --bundle` copies it beside the model.
+"""
+
+import argparse
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from ida.data.images import UnreadableImage, open_image
+from ida.data.pixel_scale import PixelScale
+
+_BITS, _PHOTOMETRIC, _SAMPLES, _EXTRA_SAMPLES, _NO_DATA = 258, 262, 277, 338, 42113
+"""TIFF's tags."""
+
+
+def open_session(file: Path, is_int8: bool) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    if is_int8:  # a release's own rewrites would move the results
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+
+
+class Classifier:
+    def __init__(self, folder: Path = Path(__file__).parent) -> None:
+        self.about = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
+        self.session = open_session(folder / "model.onnx", self.about["engine"] == "int8")
+
+    def __call__(self, file: str | Path, unknown: bool = True) -> dict[str, Any]:
+        """The label, which is None where the model defers, the confidence and the best guesses."""
+        pixels = {
+            name: self._canvas(file, how) for name, how in self.about["preprocessing"].items()
+        }
+        probabilities, *more = (output[0] for output in self.session.run(None, pixels))
+        classes, best = self.about["classes"], np.argsort(-probabilities, kind="stable")[:3]
+        decision = more[0] if more and (unknown or more[0] < len(classes)) else best[0]
+        return {
+            "label": [*classes, "unknown", None][decision],
+            "confidence": round(float(probabilities.max()), 4),
+            "guesses": [classes[number] for number in best],
+        }
+
+    def _canvas(self, file: str | Path, how: dict[str, Any]) -> Any:
+        image = _read(file, how["canvas"], PixelScale(*self.about["pixel_scale"] or ()))
+        resize: Any = ImageOps.fit if how["keep_aspect"] else Image.Image.resize
+        method = Image.Resampling[how["interpolation"].upper()]
+        return np.asarray(resize(image, (how["canvas"],) * 2, method))[None]
+
+
+def _read(file: str | Path, side: int, scale: PixelScale) -> Image.Image:
+    """Where a decoder is not installed, Pillow reads only what it is known to read alike."""
+    try:
+        return open_image(file, side, scale)
+    except UnreadableImage as error:
+        if not isinstance(missing := error.__cause__, ModuleNotFoundError):
+            raise
+    try:
+        with Image.open(file, formats=["PNG", "TIFF"]) as image:
+            if _is_plain(image):
+                return open_image(image, side, scale)
+    except UnidentifiedImageError:
+        pass
+    raise UnreadableImage(f"'{file}'", f"its format needs `pip install {missing.name}`")
+
+
+def _is_plain(image: Any) -> bool:
+    if image.format == "PNG":
+        return image.mode == "I;16"
+    tags, bands = image.tag_v2, len(image.getbands())
+    is_whole = tags.get(_SAMPLES, 1) == bands and tags.get(_EXTRA_SAMPLES, (2,)) == (2,)
+    is_grey = bands == 1 and tags.get(_PHOTOMETRIC) == 1 and _NO_DATA not in tags
+    return is_whole and image.n_frames == 1 and (max(tags.get(_BITS, [1])) <= 8 or is_grey)
+
+
+def _files(places: list[Path], suffixes: list[str]) -> Iterator[Path]:
+    for place in places:
+        if not place.is_dir():
+            yield place
+        for file in sorted(place.rglob("*")):
+            is_hidden = any(part.startswith(".") for part in file.relative_to(place).parts)
+            if file.suffix.lower() in suffixes and file.is_file() and not is_hidden:
+                yield file
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Write each image's label as CSV.")
+    parser.add_argument("paths", nargs="+", type=Path, help="image files and folders")
+    parser.add_argument("--no-unknown", action="store_true", help="never answer `unknown`")
+    options, classify, status = parser.parse_args(), Classifier(), 0
+    if not (files := list(_files(options.paths, classify.about["suffixes"]))):
+        parser.error("these folders hold no image")
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
+    table, columns = csv.writer(sys.stdout), 3 + (classify.about["defer_below"] is not None)
+    table.writerow(["path", "label", "confidence", "guesses"][:columns])
+    for file in files:
+        try:
+            answer = classify(file, not options.no_unknown)
+        except UnreadableImage as error:
+            print(error, file=sys.stderr)
+            status = 2
+            continue
+        row = [file, answer["label"] or "", answer["confidence"], "|".join(answer["guesses"])]
+        # An apostrophe keeps a spreadsheet from running a name as a formula.
+        cells = (re.sub(r"^(?![+-][\d.]+$)(?='*([\t\r]|\s*[=+\-@]))", "'", str(c)) for c in row)
+        table.writerow(list(cells)[:columns])
+        sys.stdout.flush()
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
