@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import commands, features, gpu, scale, steps, studies
+from benchmarks import commands, features, gpu, refit, scale, steps, studies
 from benchmarks.timing import Case
 from ida.console import as_command
 from ida.data.spreadsheet import write_csv
@@ -14,6 +14,7 @@ CASES = {
     "features": features.features,
     "predict": commands.predict,
     "readapt": commands.readapt,
+    "refit": refit.refit,
     "dann-step": steps.dann_step,
     "ida-step": steps.ida_step,
     "seeds": studies.seeds,

@@ -58,7 +58,7 @@ def readapt() -> list[Case]:
     def with_new_labels() -> None:
         chosen = files[next(rounds) :: len(files) // _LABELS][:_LABELS]
         write_csv(folder / "labels.csv", ["path", "label"], [(f, f.parent.name) for f in chosen])
-        cost_of(folder, *_ADAPT, "--labels", "labels.csv")
+        cost_of(folder, *IDA, "adapt", "adapted", "--labels", "labels.csv")
 
     times = alternate(with_new_labels, lambda: cost_of(folder, *SCRIPT, "refit"), 5, warm_up=False)
     return [time_case("readapt", *times, "s")]

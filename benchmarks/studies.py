@@ -14,30 +14,33 @@ import torch
 from benchmarks.plain import plain_ida
 from benchmarks.timing import Case, alternate, time_case
 from ida.encoders.devices import fast_products, threads
-from ida.project.fitting.execute import execute
-from ida.project.fitting.train import fit
-from ida.project.fitting.training_set import training_set
+from ida.methods import TrainingSet
+from ida.project.fitting.run import Run
+from ida.project.fitting.trained import train
 from ida.studies.plan import Plan, PlannedRun, plan_study
-from ida.studies.preparation import fill_feature_cache
+from ida.studies.preparation import missing_features
 from ida.studies.workers import cores, worker_pool
 from ida.workspace import Workspace
-
-_CPU = torch.device("cpu")
 
 
 def _office(**overrides: object) -> Plan:
     plan = plan_study("office", {"experiments": "one-to-one", "device": "cpu", **overrides})
-    fill_feature_cache(plan)
+    missing_features(plan).fill()
     return plan
 
 
+def _data(run: Run) -> TrainingSet:
+    labels = torch.from_numpy(run.source.class_numbers(run.classes))
+    return TrainingSet(run.inputs(run.source), labels, run.inputs(run.target))
+
+
 def _fit(planned: PlannedRun) -> None:
-    fit(planned.run, training_set(planned.run), _CPU)
+    train(planned.run, _data(planned.run))
 
 
 def _fit_plainly(planned: PlannedRun) -> None:
     with threads(1), fast_products():
-        plain_ida(training_set(planned.run), planned.run.settings.steps)
+        plain_ida(_data(planned.run), planned.run.settings.steps)
 
 
 def seeds() -> list[Case]:
@@ -54,7 +57,7 @@ def _all(pool: Executor, work: Callable[[PlannedRun], None], runs: Sequence[Plan
 
 def overhead() -> list[Case]:
     plan = _office(methods="source,dann,ida", tasks="amazon->webcam", seeds=[0])
-    data, names = training_set(plan.runs[0].run), count()
+    data, names = _data(plan.runs[0].run), count()
     with TemporaryDirectory() as scratch, threads(1):
         workspace = Workspace(Path(scratch))
         if workspace.features != plan.workspace.features:
@@ -64,14 +67,16 @@ def overhead() -> list[Case]:
 
         def tracked(how_many: int) -> None:
             study = f"round-{next(names)}"
-            for run in runs[:how_many]:
-                execute(run, run.target, study, "amazon->webcam")
+            for planned, run in zip(plan.runs, runs[:how_many], strict=False):
+                moved = replace(planned, study=study)
+                vars(moved)["run"] = run  # in the scratch workspace
+                moved.execute()
             shutil.rmtree(workspace.runs)
 
         tracked(1)  # imports MLflow and creates its database, which a study does once
         times = alternate(
             partial(tracked, len(runs)),
-            lambda: [fit(run, data, _CPU) for run in runs],
+            lambda: [train(run, data) for run in runs],
             rounds=3,
             warm_up=False,
         )

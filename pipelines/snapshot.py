@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from ida.files import atomic
 from ida.models.saved import read_card
@@ -21,7 +21,7 @@ from ida.workspace import Workspace
 def write_snapshot(plan: Plan) -> None:
     """The plan's runs, the candidates that they selected among, and their frozen backbones."""
     runs = (run for p in plan.runs for run in (p.run, *p.run.candidates.values()))
-    folders = {run.folder for run in runs}
+    folders = set(map(RunFolder.of, runs))
     backbones = {name for folder in folders for name in read_card(folder.model).frozen_files}
     with atomic(_snapshot_of(plan).root) as draft:
         snapshot = Workspace(draft)
@@ -40,7 +40,7 @@ def restore_snapshot(plan: Plan) -> None:
     for record in snapshot.runs.glob("*/record.json"):
         stored, own = RunFolder(record.parent), RunFolder(workspace.runs / record.parent.name)
         if not own.record() and stored.record():
-            with suppress(Timeout), FileLock(own.path / ".lock", blocking=False):
+            with suppress(Timeout), own.lock().acquire(blocking=False):
                 _link_run(stored, own.path)
                 own.checkpoint.unlink(missing_ok=True)
 

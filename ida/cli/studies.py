@@ -17,16 +17,13 @@ def study(
     """Run a study without DVC or Prefect: quickstart, office, leaderboard, paper and more."""
     from ida.project.yaml_text import read_assignments
     from ida.studies.plan import plan_study
-    from ida.studies.preparation import prepare
-    from ida.studies.report.study import write_study_report
-    from ida.studies.results import analyse_all, summary, train_all, write_results
+    from ida.studies.stages import run_stages
 
     plan = plan_study(name, read_assignments(assignments or ()))
-    prepare(plan)
-    train_all(plan)
-    analyse_all(plan)
-    rows = write_results(plan)
-    print(f"{summary(rows)}\n\nReport: {write_study_report(plan, rows)}")
+    run_stages(plan)
+    folder = plan.workspace.reports(plan.name)
+    print((folder / "summary.md").read_text(encoding="utf-8"))
+    print(f"Report: {folder / 'report.html'}")
 
 
 def methods(
@@ -37,7 +34,7 @@ def methods(
     from pydantic import BaseModel
 
     from ida.methods.registry import find_method, method_names
-    from ida.project.fitting.selection import SHORTLISTS
+    from ida.project.fitting.selection import AUTO, CANDIDATES
     from ida.project.fitting.settings import RunSettings, run_settings
     from ida.project.yaml_text import read_assignments
 
@@ -49,9 +46,12 @@ def methods(
                 print(f"    {f'{prefix}{key}={default}':<32} {meaning}".rstrip())
 
     plugins = run_settings(read_assignments(assignments or ())).plugins
-    for listed in [name] if name else [*SHORTLISTS, *method_names(plugins)]:
-        if listed in SHORTLISTS:
-            print(f"{listed}: {SHORTLISTS[listed].description}")
+    for listed in [name] if name else [AUTO, *method_names(plugins)]:
+        if listed == AUTO:
+            print(
+                f"{AUTO}: the default. It is fitted directly on a frozen backbone; where the "
+                f"backbone trains, it keeps one of {', '.join(CANDIDATES)} without target labels"
+            )
             continue
         method, _ = find_method(listed, plugins)
         print(f"{method.name}: {method.citation}")

@@ -1,12 +1,12 @@
 """What a method is: settings, named losses, and a few hooks with defaults."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
-from ida.adapting import Hints, PseudoLabels, label_target
+from ida.adapting import Adapter
 from ida.encoders.names import Cut
 from ida.encoders.preprocessing import Preprocessing
 from ida.models.inference import encodings
@@ -42,21 +42,23 @@ class TrainingSet:
     """Set where the rows are image canvases, which must be cropped."""
     pretrained: bool = True
     """False where the backbone starts from scratch."""
-    hints: Hints = field(default_factory=Hints)
-    """The classes' names, and the target labels that a user handed over for training."""
-    pseudo_labels: PseudoLabels | None = None
-    """Made beforehand where the backbone is frozen, as they cannot change then."""
+    given: Tensor | None = None
+    """For each target row, the class that a user handed over for training, or -1."""
+    pseudo_labels: Tensor | None = None
+    """Probabilities for the target's rows: a teacher's, or the default's on a frozen backbone."""
 
     def encode(self, network: Network) -> tuple[Tensor, Tensor]:
         """x = E(input) of the whole source and the whole target, without augmentation."""
         source, target = (encodings(network, x, self.pixels) for x in (self.source, self.target))
         return source, target
 
-    def pseudo_labels_from(self, source: Tensor, target: Tensor, seed: int = 0) -> PseudoLabels:
-        """The pseudo-labels that both domains' encodings give."""
+    def pseudo_labels_from(self, network: Network, seed: int = 0) -> Tensor:
+        """Unless they were made beforehand, the default's on the network's present encodings."""
         if self.pseudo_labels is not None:
             return self.pseudo_labels
-        return label_target(source, self.source_labels.cpu(), target, seed, hints=self.hints)
+        source, target = (x.cpu() for x in self.encode(network))
+        adapter = Adapter(source, self.source_labels.cpu(), target, network.class_count, seed=seed)
+        return adapter.fit(self.given).probabilities
 
 
 class Phase(NamedTuple):

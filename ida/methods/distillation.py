@@ -4,8 +4,7 @@ in a Neural Network", 2015. It adapts nothing, so it is not among the named meth
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.methods.base import Batch, Losses, Method, MethodSettings
-from ida.models.network import Network
+from ida.methods.base import Batch, Losses, Method, MethodSettings, TrainingSet
 
 
 class Distillation(Method[MethodSettings]):
@@ -15,9 +14,8 @@ class Distillation(Method[MethodSettings]):
     name = "distillation"
     answers: Tensor
 
-    def __init__(self, network: Network, answers: Tensor) -> None:
-        super().__init__(MethodSettings(), network)
-        self.register_buffer("answers", answers, persistent=False)
+    def prepare(self, data: TrainingSet) -> None:
+        self.register_buffer("answers", data.pseudo_labels_from(self.network), persistent=False)
 
     def losses(self, batch: Batch, progress: float) -> Losses:
         _, logits = self.network(batch.inputs)

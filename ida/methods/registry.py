@@ -21,8 +21,7 @@ BUILT_IN = (
     *("source", "ida", "ida-plus", "dann", "adda", "rtn", "jan", "cdan", "mstn", "gcan"),
     *("bumda", "cada", "dm-ada", "alda", "dada", "mcc", "mdd", "self-training"),
 )
-AUTO = "auto"
-"""Not a method of its own: it chooses among runs of the others."""
+_OURS = (*BUILT_IN, "distillation")
 
 
 def method_names(plugins: Sequence[str] = ()) -> list[str]:
@@ -32,12 +31,12 @@ def method_names(plugins: Sequence[str] = ()) -> list[str]:
 def find_method(label: str, plugins: Sequence[str] = ()) -> tuple[MethodType, dict[str, Any]]:
     """The class that `name` or `name/variant` stands for, and the variant's settings."""
     name, _, variant = label.partition("/")
-    if name in BUILT_IN:
+    if name in _OURS:
         (method,) = _defined_in(importlib.import_module(f"ida.methods.{name.replace('-', '_')}"))
     elif name in (added := _added(tuple(plugins))):
         method = added[name]
     else:
-        raise SettingsError(unknown_name("method", label, [AUTO, *BUILT_IN, *added]))
+        raise SettingsError(unknown_name("method", label, ["auto", *BUILT_IN, *added]))
     if variant and variant not in method.variants:
         valid = [name, *(f"{name}/{known}" for known in method.variants)]
         raise SettingsError(unknown_name("variant", label, valid))
@@ -48,7 +47,7 @@ def method_version(method: MethodType) -> list[int | str]:
     """What marks a change of results. Someone else's method also counts by its file's content."""
     lineage = [parent for parent in method.__mro__ if issubclass(parent, Method)]
     versions: list[int | str] = [parent.version for parent in lineage]
-    if method.name not in BUILT_IN:
+    if method.name not in _OURS:
         versions.append(file_digest(inspect.getfile(method)))
     return versions
 
@@ -65,7 +64,7 @@ def _added(plugins: tuple[str, ...]) -> dict[str, MethodType]:
                 "Subclass ida.methods.Method there, and give the class a `name`."
             )
         for method in methods:
-            if method.name in (AUTO, *BUILT_IN, *added):
+            if method.name in ("auto", *_OURS, *added):
                 raise SettingsError(
                     f"The plugin '{plugin}' names a method '{method.name}', which is taken. "
                     "Give it another `name`."

@@ -4,10 +4,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from ida.console import log
@@ -15,20 +13,19 @@ from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
 from ida.data.wording import counted, quoted
 from ida.errors import DataError, ModelError, SettingsError, unknown_name
-from ida.evidence.accuracy import measure
-from ida.evidence.check_set import evaluate_on
+from ida.evidence.scoring import score_together
 from ida.files import write_json
 from ida.methods.distillation import Distillation
 from ida.models.model import Model
-from ida.models.saved import bundle_model, read_card, save_model, size_in_bytes, store_backbones
+from ida.models.saved import read_card, size_in_bytes, write_model
 from ida.project.destination import DISTILLATION, claim, replacing
-from ida.project.fitting.features import with_default_precision
-from ida.project.fitting.registration import checked_name, register_student
+from ida.project.fitting import registration
+from ida.project.fitting.fitted import Fitted, fit
+from ida.project.fitting.run import Run
 from ida.project.fitting.settings import RunSettings, checked_settings, merged
-from ida.project.fitting.student import Student
+from ida.project.fitting.tracked import track
 from ida.project.loading import loaded
 from ida.project.reading import Labels, Places, read_labelled, read_places
-from ida.tracking.entries import Entry
 from ida.training.settings import TrainingSettings
 from ida.workspace import Workspace
 
@@ -38,7 +35,7 @@ LIGHT_BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
 _FEWEST_IMAGES, _ASIDE, _MOST_ASIDE, _TIMED, _WARM_UP = 10, 0.2, 1000, 64, 8
 _SETTINGS = (
     *TrainingSettings.model_fields,
-    *("backbone", "weights", "bottleneck", "reference", "device", "skip_unreadable"),
+    *("backbone", "weights", "bottleneck", "device", "skip_unreadable"),
 )
 
 
@@ -86,10 +83,10 @@ def distil(
     chosen, workspace = _checked(settings, seed), Workspace()
     if register != (name is not None):
         raise SettingsError("Give --register and --name together, as in --name pets-small.")
-    name = None if name is None else checked_name(name)
+    name = None if name is None else registration.checked_name(name)
     folder = None if out is None else _claim(Path(out).expanduser())
     teacher = loaded(model, chosen.device)
-    if not teacher.backbones:
+    if not teacher.card.backbones:
         raise ModelError(
             "This model was trained on feature files, so it reads no images and has no backbone "
             "to replace. Distil a model that was adapted on images."
@@ -99,35 +96,29 @@ def distil(
         return drop_or_refuse_unreadable(domain, workspace, skip=chosen.skip_unreadable)
 
     checks = None if check_set is None else readable(read_labelled(check_set, root))
-    learned = teacher.trained_on or frozenset()
-    to_reach = evaluate_on(teacher, checks, learned).accuracy if checks else None
     if not (domains := read_places(images, root, "images")):
         raise DataError("No images were given. Name image files, folders, lists or tables.")
-    shuffled = _distinct(readable(pool(domains).unlabelled()), checks, teacher, seed)
-    aside = min(_MOST_ASIDE, round(_ASIDE * len(shuffled)))
-    student = Student(teacher, shuffled, aside, seed, chosen, workspace)
-    entry = Entry(workspace, "distil", student.key)
-    tags = {"run_key": student.key, "teacher": teacher.card.run_key}
-    with (
-        entry.lock(),
-        entry.running(f"{shuffled.name} distilled", tags, student.resolved) as curves,
-    ):
-        small, history = student.train()
-        curves.log(history.losses, now=True)
-        done = _measured(student, small)
-        if checks:
-            accuracy = evaluate_on(small, checks, learned).accuracy
-            done = done.model_copy(update={"accuracy": accuracy, "teacher_accuracy": to_reach})
-        entry.log_metrics({key: value for key, value in done if isinstance(value, float)})
-        with TemporaryDirectory() as scratch:
-            store_backbones(small.backbones, small.card, workspace.backbones, verify=True)
-            save_model(small, saved := Path(scratch) / "model", workspace.backbones)
-            entry.log_folder(saved, "model")
-            if folder:
-                with replacing(folder, workspace.runs) as draft:
-                    bundle_model(saved, draft / "model", [workspace.backbones])
-                    write_json(draft / DISTILLATION, done.model_dump())
-            address = register_student(student, entry, saved, name) if name else None
+    distinct = _distinct(readable(pool(domains).unlabelled()), checks, teacher)
+    scores = teacher.scores(teacher.encode(distinct, workspace))
+    taught = distinct.with_labels(teacher.decide(scores, unknown=False, defer=False).labels)
+    chosen = chosen.model_copy(update={"holdout": min(_ASIDE, _MOST_ASIDE / len(distinct))})
+    fitted = fit(Run(taught, distinct, Distillation.name, seed, chosen, workspace, teacher=teacher))
+    done, measure = _measured(fitted, teacher), None
+    if checks:
+        measure, to_reach = score_together([fitted.model, teacher], checks, workspace=workspace)
+        both = {"accuracy": measure.accuracy, "teacher_accuracy": to_reach.accuracy}
+        done = done.model_copy(update=both)
+    if folder:
+        with replacing(folder, workspace.runs) as draft:
+            write_model(fitted.model, draft / "model")
+            write_json(draft / DISTILLATION, done.model_dump())
+    metrics = {key: value for key, value in done if isinstance(value, float)}
+    entry = track(
+        fitted, "distil", distinct.name, workspace, metrics, {"teacher": teacher.card.run_key}
+    )
+    address = name and registration.register(
+        fitted, entry, workspace, name=name, parent=None, measure=measure, project=None
+    )
     return done.model_copy(update={"registered": address})
 
 
@@ -135,9 +126,9 @@ def _checked(settings: Mapping[str, Any], seed: int) -> RunSettings:
     for key in merged(settings).keys() - set(_SETTINGS):
         raise SettingsError(unknown_name("setting of `ida distil`", key, _SETTINGS))
     chosen = checked_settings({"backbone": LIGHT_BACKBONE, **settings}, "source", seed)
-    if chosen.frozen_to != "fc7":
+    if not chosen.frozen:
         raise SettingsError("A student's backbone stays frozen. Choose a pretrained one.")
-    return with_default_precision(chosen, settings)
+    return chosen
 
 
 def _claim(folder: Path) -> Path:
@@ -147,8 +138,7 @@ def _claim(folder: Path) -> Path:
     return claim(folder, ("model", DISTILLATION), "ida distil")
 
 
-def _distinct(images: Domain, checks: Domain | None, teacher: Model, seed: int) -> Domain:
-    """In a seeded order of their content, so that no copy of an image kept aside can train."""
+def _distinct(images: Domain, checks: Domain | None, teacher: Model) -> Domain:
     if images.vectors is not None:
         raise DataError(f"'{images.name}' holds features. Give the images themselves.")
     kept_out = {sample.key for sample in checks.samples} if checks else set()
@@ -158,33 +148,34 @@ def _distinct(images: Domain, checks: Domain | None, teacher: Model, seed: int) 
             f"'{images.name}' has only {counted(len(by_key), 'distinct image')} to learn from. "
             f"Give at least {_FEWEST_IMAGES}, and better 50 for each class."
         )
-    order = np.random.default_rng(seed).permutation(sorted(by_key))
     # Deep pixels are scaled as the teacher scales them, and as the student will.
     scale = teacher.card.pixel_scale
-    samples = (s._replace(scale=s.scale and scale) for s in map(by_key.__getitem__, order))
+    samples = (s._replace(scale=s.scale and scale) for s in by_key.values())
     return replace(images, samples=tuple(samples))
 
 
-def _measured(student: Student, small: Model) -> Distilled:
-    teacher, aside = student.teacher, student.aside
-    said = [teacher.classes[number] for number in student.labels.tolist()]
-    learned = small.card.decide(small.probabilities(student.vectors[-aside:])).labels
-    agreed, taught = measure(said[-aside:], learned, teacher.classes), set(said[:-aside])
+def _measured(fitted: Fitted, teacher: Model) -> Distilled:
+    run, small, agreed = fitted.run, fitted.model, fitted.holdout
+    if not (agreed and agreed.interval):
+        raise DataError(
+            f"The images of '{run.source.name}' are too few or too alike to keep any aside. Give "
+            "more, and of other scenes."
+        )
     warnings = []
-    if unseen := [name for name in teacher.classes if name not in taught]:
+    if unseen := [name for name in teacher.classes if name not in run.source.classes]:
         warnings.append(
             f"The teacher finds no training image of {quoted(unseen)}, so the student will hardly "
             "ever answer so. Add such images; those of the source will do."
         )
     for warning in warnings:
         log.warning(warning)
-    files = [sample.path for sample in student.images.samples[-_TIMED:]]
+    files = [sample.path for sample in run.source.samples[-_TIMED:]]
     small.warn_about(files)
     return Distilled(
         model=small,
-        backbone=student.settings.backbone,
-        trained_images=len(said) - aside,
-        images_aside=aside,
+        backbone=run.settings.backbone,
+        trained_images=len(run.split.trained),
+        images_aside=len(run.split.held),
         agreement=agreed.accuracy,
         interval=agreed.interval,
         megabytes=round(size_in_bytes(small) / 1e6, 2),

@@ -15,8 +15,8 @@ from ida.evidence.embedding import POINTS_A_DOMAIN, Embedding, project
 from ida.evidence.grad_cam import grad_cam
 from ida.files import atomic
 from ida.models.inference import Outputs, outputs
-from ida.project.fitting.evaluate import Result, load_result
 from ida.studies.plan import PlannedRun
+from ida.studies.result import Result
 
 ANALYSIS_VERSION = 2
 """Raise it when the same run comes to give other figures: they are then made again."""
@@ -36,8 +36,7 @@ class Explained(NamedTuple):
 def is_analysed(planned: PlannedRun) -> bool:
     if not planned.analyses:
         return True
-    folder = planned.run.folder
-    return planned.is_done() and folder.note("logged", _logged(planned)).exists()
+    return planned.is_done() and planned.folder.note("logged", _logged(planned)).exists()
 
 
 def analyse(planned: PlannedRun) -> dict[str, float]:
@@ -53,7 +52,7 @@ def analyse(planned: PlannedRun) -> dict[str, float]:
 
     with entry.lock():
         entry.log_metrics(metrics)
-        planned.run.folder.remember("logged", _logged(planned), log_pictures)
+        planned.folder.remember("logged", _logged(planned), log_pictures)
     return metrics
 
 
@@ -74,8 +73,7 @@ def explanations_of(result: Result) -> list[Explained]:
 
 def _kept(result: Result) -> Result:
     """A selection has the network of the candidate that it kept, and shares its analyses."""
-    kept = result.run.candidates[result.method]
-    return load_result(kept, result.target)
+    return Result(result.run.candidates.get(result.method, result.run), result.target)
 
 
 def _about(result: Result) -> list[object]:
@@ -88,11 +86,11 @@ def _logged(planned: PlannedRun) -> list[object]:
 
 
 def _remembered(result: Result, kind: str) -> Any:
-    return result.run.folder.remember(kind, _about(result), partial(_MEASURES[kind], result))
+    return result.folder.remember(kind, _about(result), partial(_MEASURES[kind], result))
 
 
 def _pictures(result: Result, kind: str) -> Path:
-    return result.run.folder.note(kind, _about(result)).with_suffix("")
+    return result.folder.note(kind, _about(result)).with_suffix("")
 
 
 def _save(picture: Image.Image, path: Path) -> None:
@@ -125,12 +123,11 @@ def _bound(result: Result) -> dict[str, float]:
 
 
 def _embed(result: Result) -> dict[str, Any]:
-    run, card, features, classes = result.run, result.model.card, [], []
+    run, features, classes = result.run, [], []
     for domain in _sample(run.source, POINTS_A_DOMAIN), _sample(result.target, POINTS_A_DOMAIN):
         found, labels = _outputs(result, domain), domain.class_numbers(run.classes)
         features.append(found.features.numpy())
-        predicted = card.decide(card.probabilities(found.logits)).classes
-        classes += np.where(labels >= 0, labels, predicted).tolist()
+        classes += np.where(labels >= 0, labels, found.logits.argmax(1).numpy()).tolist()
     points = project(np.concatenate(features), run.seed)
     embedding = Embedding(points=points, source_count=len(features[0]), classes=classes)
     _save(embedding.by_class(), _pictures(result, "embed") / "by-class.png")

@@ -32,7 +32,16 @@ def candidate_runs(finished: Iterable[PlannedRun]) -> list[PlannedRun]:
 
 
 def register_candidate(planned: PlannedRun) -> str:
-    return register(planned.execute(), planned.study, planned.task.name, _name(planned))
+    fitted, workspace = planned.execute().fitted(), planned.run.workspace
+    return register(
+        fitted,
+        planned.entry,
+        workspace,
+        name=_name(planned),
+        parent=None,
+        measure=None,
+        project=None,
+    )
 
 
 def _name(planned: PlannedRun) -> str:
@@ -41,7 +50,7 @@ def _name(planned: PlannedRun) -> str:
 
 def _merit(seeds: list[PlannedRun]) -> tuple[float, int]:
     # `auto` loses a tie with the method that it chose, which costs one training and not several.
-    score = mean(planned.result().record.scores[SELECTION_SCORE] for planned in seeds)
+    score = mean(planned.result().metrics[SELECTION_SCORE] or 0 for planned in seeds)
     return score, -len(seeds[0].run.candidates)
 
 

@@ -1,18 +1,19 @@
 """A study expanded into its runs. Planning checks every name and setting, and reads no image."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ida.data.domain import Domain
 from ida.errors import SettingsError, unknown_name
-from ida.project.fitting.evaluate import Result, load_result
-from ida.project.fitting.execute import entry_of, execute, is_done
+from ida.project.fitting.record import RunFolder
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import RunSettings, checked_together, merged, run_settings
+from ida.project.fitting.tracked import running
 from ida.studies.definition import Experiment, Selection, Study, read_params
 from ida.studies.few_labels import asked_labels
+from ida.studies.result import Result, stored
 from ida.studies.tasks import DomainLoader, Task, parse_task, task_name
 from ida.tracking.entries import Entry
 from ida.validation import validated
@@ -55,23 +56,45 @@ class PlannedRun:
         workspace = self.task.loader.workspace
         run = Run(source, target, self.method, self.seed, self.settings, workspace)
         count, at_random = self.task.labels
-        return (
-            replace(run, labels=asked_labels(run, self.target, count, at_random)) if count else run
-        )
+        return run.with_labels(asked_labels(run, self.target, count, at_random)) if count else run
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder.of(self.run)
 
     def result(self) -> Result:
-        return load_result(self.run, self.target)
+        """For those who only read: it never trains."""
+        return Result(self.run, self.target)
 
     @property
     def entry(self) -> Entry:
-        return entry_of(self.run, self.target, self.study, self.task.name)
+        """The run's place in MLflow. Two studies that share a run each list it."""
+        identity = [self.run.key, self.method, self.target.digest, self.task.name]
+        return Entry(self.run.workspace, self.study, identity)
 
     def is_done(self) -> bool:
-        return is_done(self.run, self.target, self.study, self.task.name)
+        return self.folder.record() is not None and self.entry.is_finished()
+
+    def metrics(self, result: Result) -> dict[str, float | None]:
+        unseen = {"unseen_accuracy": result.accuracy_on(self.unseen)} if self.unseen else {}
+        return result.metrics | unseen
 
     def execute(self, tags: Mapping[str, str] | None = None) -> Result:
-        described = {"experiment": self.experiment, **(tags or {})}
-        return execute(self.run, self.target, self.study, self.task.name, described)
+        """Fit the run unless its key is finished, score it, and track it."""
+        run, entry, tags = self.run, self.entry, {"experiment": self.experiment, **(tags or {})}
+        with entry.lock():
+            if entry.is_finished():
+                entry.log_metrics(self.metrics(result := stored(run, self.target)))
+                entry.add_tags(tags)  # a run keeps its link to the flow that trained it
+                return result
+            tags["reused"] = str(self.folder.record() is not None).lower()
+            with running(entry, run, self.task.name, tags) as losses:
+                result = stored(run, self.target, lambda history: losses.log(history.losses))
+                losses.log(result.record.history.losses, now=True)
+                entry.log_metrics({**self.metrics(result), "seconds": result.record.seconds})
+                entry.add_tags({"chosen": result.method} if result.record.chosen else {})
+                entry.log_folder(self.folder.model, "model")
+            return result
 
     def __getstate__(self) -> dict[str, Any]:
         # The run itself is made anew, as it resolves its settings for the device that it finds.

@@ -6,8 +6,6 @@ from typing import NamedTuple
 from ida.console import log
 from ida.data.checks import of_source_classes, validate
 from ida.data.domain import Domain, Sample
-from ida.encoders.cache import FeatureCache
-from ida.project.fitting.features import cache_features, extractors
 from ida.project.fitting.settings import RunSettings
 from ida.studies.datasets.colored import check_colored, write_colored
 from ida.studies.plan import Plan
@@ -65,20 +63,18 @@ class Extraction(NamedTuple):
     """Few enough that the workers end together."""
 
     def fill(self) -> int:
-        return cache_features(self.samples, extractors(self.settings), self.workspace, self.at_once)
+        """Return how many images went through a backbone."""
+        if not self.samples:
+            return 0
+        return self.settings.encoder().cache(self.samples, self.workspace, self.at_once)
 
 
 def missing_features(plan: Plan) -> Extraction:
-    samples, root = _images(plan), plan.workspace.features
-    caches = [FeatureCache(root, recipe) for recipe in feature_recipes(plan)]
+    samples = _images(plan)
+    extractors = plan.settings.encoder().extractors if samples else ()
+    caches = [extractor.cache_in(plan.workspace) for extractor in extractors]
     missing = dict.fromkeys(sample for cache in caches for sample in cache.missing(samples))
     return Extraction(list(missing), plan.settings, plan.workspace)
-
-
-def fill_feature_cache(plan: Plan) -> int:
-    """Return how many images went through a backbone."""
-    samples = _images(plan)
-    return cache_features(samples, extractors(plan.settings) if samples else [], plan.workspace)
 
 
 def _images(plan: Plan) -> list[Sample]:
@@ -89,23 +85,10 @@ def _images(plan: Plan) -> list[Sample]:
 
 def feature_recipes(plan: Plan) -> list[str]:
     """Digests of all that the cached features depend on, beside the images."""
-    return (
-        [extractor.key for extractor in extractors(plan.settings)] if _image_domains(plan) else []
-    )
+    return [e.key for e in plan.settings.encoder().extractors] if _image_domains(plan) else []
 
 
 def _image_domains(plan: Plan) -> list[Domain]:
     domains = [domain for task, seed in plan.seeded_tasks for domain in task.domains(seed)]
     domains += [task.unseen_domain() for task, _ in plan.seeded_tasks if task.unseen]
     return [domain for domain in dict.fromkeys(domains) if domain.vectors is None]
-
-
-def prepare_domains(plan: Plan) -> None:
-    download(plan)
-    validate_data(plan)
-    colour(plan)
-
-
-def prepare(plan: Plan) -> None:
-    prepare_domains(plan)
-    fill_feature_cache(plan)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import mean, stdev
 from typing import NamedTuple
 
+from tabulate import tabulate
+
 from ida.console import log
 from ida.data.spreadsheet import write_csv
 from ida.encoders.devices import find_device
@@ -14,6 +16,10 @@ from ida.studies.analyses import analyse
 from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
 from ida.studies.plan import Plan, PlannedRun
 from ida.studies.workers import Executor, in_pool, pending, worker_count
+
+_REAL = ("real-shifts", "described", "few-labels")
+_SIXTH_SET = "hands"
+"""The mean of the other five stands beside that of all six."""
 
 
 class Row(NamedTuple):
@@ -55,20 +61,13 @@ def _for_each(
     executor.raise_failures()
 
 
-def evaluate(planned: PlannedRun) -> dict[str, float | None]:
-    """A run's accuracies and label-free scores, with its accuracy on any unseen domains."""
-    result = planned.result()
-    metrics = dict(result.metrics)
-    if planned.unseen is not None:
-        metrics["unseen_accuracy"] = result.accuracy_on(planned.unseen)
-        planned.entry.log_metrics(metrics)
-    return metrics
-
-
 def rows_of(planned: PlannedRun) -> list[Row]:
     """The run must be finished. No time is among the metrics, so the same study always gives
     the same table."""
-    metrics = {**evaluate(planned), **(analyse(planned) if planned.analyses else {})}
+    metrics = planned.metrics(planned.result())
+    if planned.unseen:
+        planned.entry.log_metrics(metrics)  # an experiment without them may have tracked the run
+    metrics |= analyse(planned) if planned.analyses else {}
     head = planned.experiment, planned.task.name, planned.method, planned.seed
     return [Row(*head, name, round(v, 4)) for name, v in metrics.items() if v is not None]
 
@@ -82,6 +81,8 @@ def write_results(plan: Plan) -> list[Row]:
     metrics: dict[str, dict[str, float]] = defaultdict(dict)
     for (experiment, method), cells in _by_task(rows, "target_accuracy").items():
         metrics[experiment][method] = round(_average(experiment, cells), 2)
+        if five := _five_sets(experiment, cells):
+            metrics[f"{experiment}/five-sets"][method] = round(_average(experiment, five), 2)
     labelled = {(row.experiment, row.task) for row in rows if row.metric == "target_accuracy"}
     others = (row for row in rows if (row.experiment, row.task) not in labelled)
     for (experiment, method), cells in _by_task(others, SELECTION_SCORE).items():
@@ -95,9 +96,18 @@ def by_data_set(experiment: str, tasks: Iterable[str]) -> list[list[str]]:
     """The tasks in the groups that count alike in an average: one, but for the real shifts."""
     sets: dict[str | None, list[str]] = defaultdict(list)
     for task in tasks:
-        is_real = experiment in ("real-shifts", "described", "few-labels")
-        sets[SET_OF_DOMAIN.get(task.partition("->")[0]) if is_real else None].append(task)
+        sets[_set_of(task) if experiment in _REAL else None].append(task)
     return list(sets.values())
+
+
+def _set_of(task: str) -> str | None:
+    return SET_OF_DOMAIN.get(task.partition("->")[0])
+
+
+def _five_sets(experiment: str, cells: dict[str, list[float]]) -> dict[str, list[float]]:
+    """Empty unless leaving the sixth set out changes something."""
+    five = {task: values for task, values in cells.items() if _set_of(task) != _SIXTH_SET}
+    return five if experiment in _REAL and five != cells else {}
 
 
 def _average(experiment: str, cells: dict[str, list[float]]) -> float:
@@ -121,9 +131,11 @@ def summary(rows: Sequence[Row]) -> str:
         metrics = (
             ["target_accuracy", "unseen_accuracy"] if experiment in labelled else [SELECTION_SCORE]
         )
-        for metric in [*metrics, "harmonic_mean", "auroc"]:
-            columns = {m: c for (e, m), c in _by_task(rows, metric).items() if e == experiment}
-            if columns:
+        own = [row for row in rows if row.experiment == experiment]
+        differs = _by_task(own, "per_image_accuracy") != _by_task(own, "target_accuracy")
+        papers = ["per_image_accuracy"] if differs else []
+        for metric in [*metrics, *papers, "harmonic_mean", "auroc"]:
+            if columns := {method: cells for (_, method), cells in _by_task(own, metric).items()}:
                 tables.append(f"{experiment}: {metric}\n\n{_table(experiment, columns, metric)}")
     return "\n\n".join(tables)
 
@@ -139,9 +151,9 @@ def _table(experiment: str, columns: dict[str, dict[str, list[float]]], metric: 
     lines = [["task", *columns]]
     lines += [[task, *(cell(cells.get(task, [])) for cells in columns.values())] for task in tasks]
     lines.append(["average", *(cell([_average(experiment, c)]) for c in columns.values())])
+    if all(five := [_five_sets(experiment, cells) for cells in columns.values()]):
+        lines.append([f"without {_SIXTH_SET}", *(cell([_average(experiment, c)]) for c in five)])
     if len(columns) > len(tasks) + 4:
         lines = [list(line) for line in zip(*lines, strict=True)]
         lines[0][0] = "method"
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return tabulate(lines, "firstrow", "github", disable_numparse=True)

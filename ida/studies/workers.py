@@ -72,7 +72,7 @@ def worker_count(plan: Plan, runs_per_gpu: int = 4) -> int:
     if plan.workers:
         return plan.workers
     settings, device = plan.settings, find_device(plan.settings.device)
-    light = settings.frozen_to == "fc7" or settings.from_scratch
+    light = settings.frozen or settings.from_scratch
     if device.type == "cuda":
         gpus = torch.cuda.device_count() if device.index is None else 1
         return min(cores(), gpus * (runs_per_gpu if light else 1))

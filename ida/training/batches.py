@@ -49,10 +49,10 @@ def _given(
     data: TrainingSet, size: int, seed: int, first_step: int, device: torch.device
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """The target rows that a user labelled, which take up to half of a batch's labelled rows."""
-    if data.hints.given is None or not (data.hints.given >= 0).any():
+    if data.given is None or not (data.given >= 0).any():
         return
-    rows = (data.hints.given >= 0).nonzero()[:, 0].to(device)
-    inputs, labels = _take(data.target, rows), _take(data.hints.given, rows)
+    rows = (data.given >= 0).nonzero()[:, 0].to(device)
+    inputs, labels = _take(data.target, rows), _take(data.given, rows)
     # Fewer labels than classes would tilt the network towards the classes that they have.
     share = min(1.0, len(rows) / (int(data.source_labels.max()) + 1)) / 2
     for drawn in shuffled_rows(len(rows), math.ceil(share * size), (seed, 2), first_step, device):

@@ -46,9 +46,6 @@ def load_checkpoint(
         return History()
     if state["format"] > CHECKPOINT_FORMAT:
         raise TrainingError(f"A newer release wrote '{path}'. Upgrade ida, or delete the file.")
-    if state["method"].keys() != method.state_dict().keys():
-        log.warning("An upgrade has renamed the layers in '%s'; the run starts again.", path)
-        return History()
     method.load_state_dict(state["method"])
     optimisers.load_state_dict(state["optimisers"])
     torch.set_rng_state(state["random"]["cpu"])

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim.sgd import sgd
 
 from ida.methods.base import Method
 from ida.training.settings import TrainingSettings
@@ -36,39 +35,34 @@ class Optimisers:
                 share = settings.pretrained_rate if parameter in slow else 1.0
                 share *= settings.bias_rate if name.endswith("bias") else 1.0
                 groups.setdefault(share * settings.learning_rate, []).append(parameter)
-        self.groups, self.adams, self._settings = groups, adams, settings
-        self._velocities = {p: torch.zeros_like(p) for group in groups.values() for p in group}
-        self._parameters = trainable([method])
+        self.adams = adams
+        self.sgd = torch.optim.SGD(
+            [{"params": group, "initial_lr": rate} for rate, group in groups.items()]
+            or [{"params": [], "initial_lr": 0.0}],
+            momentum=settings.momentum,
+            nesterov=settings.nesterov and settings.momentum > 0,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        # The fused step wants all buffers or none, and a method's phases reach different layers.
+        self._velocities = [
+            self.sgd.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+            for group in groups.values()
+            for parameter in group
+        ]
 
     def step(self, progress: float) -> None:
-        # The functional form spares the Optimizer class's cost: a tenth of a small step, and
-        # over a second of imports in each worker.
-        for rate, group in self.groups.items():
-            moved = [parameter for parameter in group if parameter.grad is not None]
-            with torch.no_grad():
-                sgd(
-                    list(moved),
-                    [parameter.grad for parameter in moved if parameter.grad is not None],
-                    [self._velocities[parameter] for parameter in moved],
-                    lr=rate * decay(progress),
-                    momentum=self._settings.momentum,
-                    nesterov=self._settings.nesterov and self._settings.momentum > 0,
-                    weight_decay=self._settings.weight_decay,
-                    dampening=0.0,
-                    maximize=False,
-                    fused=True,
-                )
-        for adam in self.adams:
-            adam.step()
-        for parameter in self._parameters:
-            parameter.grad = None
+        for group in self.sgd.param_groups:
+            group["lr"] = group["initial_lr"] * decay(progress)
+        for optimiser in (self.sgd, *self.adams):
+            optimiser.step()
+            optimiser.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
-        adams = [adam.state_dict() for adam in self.adams]
-        return {"velocities": list(self._velocities.values()), "adams": adams}
+        return {"velocities": self._velocities, "adams": [adam.state_dict() for adam in self.adams]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for velocity, stored in zip(self._velocities.values(), state["velocities"], strict=True):
+        for velocity, stored in zip(self._velocities, state["velocities"], strict=True):
             velocity.copy_(stored)
         for adam, stored in zip(self.adams, state["adams"], strict=True):
             adam.load_state_dict(stored)

@@ -27,14 +27,12 @@ from ida.training.history import History
 from ida.training.optimisers import Optimisers, trainable
 from ida.training.settings import TrainingSettings
 
+TRAINER_VERSION = 2
+"""Part of a run's key: raise it when the same settings come to give other results."""
+
 _POINTS = 30
 _SMALL_ENCODER = 500_000
 _CPU = torch.device("cpu")
-
-
-def trainer_version(fine_tunes: bool) -> int:
-    """Part of a run's key: raise it for the runs whose settings come to give other results."""
-    return 2 if fine_tunes else 1
 
 
 class Trainer:

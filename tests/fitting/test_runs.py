@@ -4,15 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ida.errors import TrainingError
-from ida.project.fitting import calibrate
-from ida.project.fitting import train as training
-from ida.project.fitting.evaluate import Result, load_result
-from ida.project.fitting.execute import entry_of, execute
+from ida.data.target_labels import TargetLabels
+from ida.project.fitting.fitted import fit
+from ida.project.fitting.record import RunFolder
 from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
-from ida.project.fitting.train import train
-from ida.project.fitting.training_set import training_set
+from ida.project.fitting.settings import RunSettings, run_settings
+from ida.project.fitting.tracked import track
 from ida.tracking.store import client
 from ida.workspace import Workspace
 
@@ -21,14 +18,8 @@ QUICK = {"steps": 30, "batch_size": 16, "device": "cpu"}
 
 @pytest.fixture
 def run(blobs, tmp_path):
-    return Run(
-        blobs[0],
-        blobs[1].unlabelled(),
-        "ida",
-        0,
-        run_settings(QUICK),
-        Workspace(tmp_path / "project"),
-    )
+    workspace = Workspace(tmp_path / "project")
+    return Run(blobs[0], blobs[1].unlabelled(), "ida", 0, run_settings(QUICK), workspace)
 
 
 def changed(run, **settings):
@@ -36,67 +27,76 @@ def changed(run, **settings):
 
 
 def weights(run):
-    train(run)
-    return (run.folder.model / "network.safetensors").read_bytes()
+    fit(run)
+    return (RunFolder.of(run).model / "network.safetensors").read_bytes()
 
 
-def test_the_key_follows_all_that_bears_on_the_result(run):
+def test_the_key_follows_the_data_the_answers_the_method_and_the_seed(run):
+    key = run.target.samples[0].key
     others = [
         replace(run, seed=1),
-        replace(run, method="dann"),
-        replace(run, method="ida/kl"),
+        *(replace(run, method=name) for name in ("dann", "ida/kl", "auto")),
+        *(run.with_labels(TargetLabels({key: name})) for name in ("ant", "bee", None)),
         replace(run, target=run.target.take(range(89))),
         replace(run, source=run.source.with_labels(s.label for s in run.source.samples[::-1])),
-        changed(run, steps=31),
-        changed(run, holdout=0.1),
+        replace(run, source=replace(run.source, declared=("dog",))),
         changed(run, ida={"margin": 8}),
     ]
     assert len({r.key for r in [run, *others]}) == len(others) + 1
 
 
-def test_the_key_ignores_the_rest(run, tmp_path):
+def test_every_setting_is_in_the_key_or_changes_no_result(tiny_siglip, draw_domain, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    from ida.data.inputs import read_domain
+
+    other = shutil.copytree(tiny_siglip, tmp_path / "other") / "model.safetensors"
+    save_file({name: value + 1 for name, value in load_file(other).items()}, other)
+    (tmp_path / "names.csv").write_text("flat,lying bar")
+    for_all = {"precision": "int8", "backbone": "hf:own", "weights": str(other.parent)}
+    for_all |= {"cut": "pixels", "holdout": 0.2, "about": "bars", "names": "names.csv"}
+    for_all |= {"unknown": True, "unknown_threshold": 0.3, "thorough": True}
+    for_trainer = {"steps": 7, "batch_size": 5, "learning_rate": 0.5, "pretrained_rate": 0.5}
+    for_trainer |= {"bias_rate": 2, "momentum": 0.5, "nesterov": False, "weight_decay": 0}
+    for_trainer |= {"augment": False, "compile": True, "bottleneck": "linear"}
+    for_trainer |= {"by_method": {"ida": {"beta": 1}}}
+    # An image that is skipped is not in the domain, and a plugin counts by its file's content.
+    idle = {"device": "auto", "checkpoint_seconds": 1, "skip_unreadable": True, "plugins": ()}
+    assert {*for_all, *for_trainer, *idle} == set(RunSettings.model_fields)
+
+    source, target = (read_domain(draw_domain(tmp_path / f"{n}", n, 2)) for n in (0, 1))
+    plain = run_settings({"weights": str(tiny_siglip), "precision": "float32", "device": "cpu"})
+    for method, counted in (("auto", for_all), ("ida", for_all | for_trainer)):
+        run = Run(source, target.unlabelled(), method, 0, plain, Workspace(tmp_path))
+        moved = {
+            name
+            for name, value in (for_all | for_trainer | idle).items()
+            if replace(run, settings=plain.model_copy(update={name: value})).key != run.key
+        }
+        assert moved == set(counted)
+
+
+def test_the_key_ignores_order_place_and_other_methods(run, tmp_path):
     same = [
         replace(run, method="ida/fc7"),
         replace(run, target=run.target.take(range(89, -1, -1))),
         replace(run, source=run.source.take(range(89, -1, -1))),
         replace(run, workspace=Workspace(tmp_path)),
-        changed(run, checkpoint_seconds=1, dann={"hidden": 3}),
+        changed(run, dann={"hidden": 3}),
     ]
     assert {r.key for r in same} == {run.key}
 
 
-@pytest.mark.parametrize("method", ["ida", "auto"])
-def test_shuffling_the_target_changes_no_weight(run, blobs, tmp_path, method):
-    run, order = replace(run, method=method), np.random.default_rng(0).permutation(90)
-    target = run.target.take(order)
-    shuffled = replace(run, target=target, workspace=Workspace(tmp_path / "other"))
-    assert weights(shuffled) == weights(run)
-    true, scrambled = (Result(r, train(r), blobs[1]) for r in (run, shuffled))
-    assert np.array_equal(scrambled.probabilities, true.probabilities[order])
-    assert true.metrics["target_accuracy"] > 90 > 60 > scrambled.metrics["target_accuracy"]
+def test_shuffling_the_target_changes_no_weight_and_the_seed_does(run, tmp_path):
+    order = np.random.default_rng(0).permutation(90)
+    shuffled = replace(run, target=run.target.take(order), workspace=Workspace(tmp_path / "other"))
+    assert weights(shuffled) == weights(run) != weights(replace(run, seed=1))
+    assert fit(shuffled).decisions.labels == [fit(run).decisions.labels[row] for row in order]
 
 
 def test_a_run_refuses_a_target_with_labels(run, blobs):
     with pytest.raises(ValueError, match="holds no labels"):
         replace(run, target=blobs[1])
-
-
-def test_loading_a_result_never_trains(run):
-    with pytest.raises(TrainingError, match="no result of ida on lab->field, seed 0"):
-        load_result(run, run.target)
-    assert not run.workspace.root.exists()
-
-
-def test_frozen_features_are_pseudo_labelled_once_for_all_candidates(run):
-    train(run)
-    (file,) = (run.workspace.runs / "pseudo-labels").iterdir()
-    written = file.stat().st_ino
-    train(replace(run, method="auto"))
-    assert [path.stat().st_ino for path in file.parent.iterdir()] == [written]
-
-
-def test_another_seed_gives_other_weights(run):
-    assert weights(replace(run, seed=1)) != weights(run)
 
 
 def test_a_finished_run_is_not_trained_again_and_a_broken_one_resumes(run, tmp_path):
@@ -106,67 +106,33 @@ def test_a_finished_run_is_not_trained_again_and_a_broken_one_resumes(run, tmp_p
 
     run, steps = changed(run, checkpoint_seconds=0), []
     with pytest.raises(KeyboardInterrupt):
-        train(run, stop)
-    assert run.folder.record() is None
-    for _ in range(2):
-        train(run, lambda history: steps.append(history.step))
+        fit(run, watch=stop)
+    assert RunFolder.of(run).record() is None
+    first, second = (fit(run, watch=lambda history: steps.append(history.step)) for _ in range(2))
     assert steps == list(range(21, 31))
+    assert (first.model.digest, first.history) == (second.model.digest, second.history)
     assert weights(run) == weights(replace(run, workspace=Workspace(tmp_path / "unbroken")))
 
 
 def test_a_run_that_lost_its_model_is_trained_again(run):
     before = weights(run)
-    shutil.rmtree(run.folder.model)
+    shutil.rmtree(RunFolder.of(run).model)
     assert weights(run) == before
 
 
-def test_new_scores_need_no_new_training(run, monkeypatch):
-    before, steps = train(run), []
-    for module in (training, calibrate):
-        monkeypatch.setattr(module, "SCORING_VERSION", before.scoring_version + 1)
-    after = train(run, steps.append)
-    assert (steps, after.scoring_version) == ([], before.scoring_version + 1)
-    assert after.scores == pytest.approx(before.scores)
+def test_the_trainer_learns_answers_and_a_class_that_they_add(run, blobs):
+    cats = {sample.key: "lynx" for sample in blobs[1].samples if sample.label == "cat"}
+    two = run.source.take(row for row, s in enumerate(run.source.samples) if s.label != "cat")
+    run = replace(changed(run, steps=60), source=two, method="self-training")
+    fitted = fit(run.with_labels(TargetLabels(dict(list(cats.items())[:5]))))
+    assert fitted.decisions.labels.count("lynx") == pytest.approx(30, abs=3)
 
 
-def test_the_holdout_is_stratified_seeded_and_kept_out_of_training(run):
-    run = changed(run, holdout=0.1)
-    kept, held = run.split_source()
-    assert np.bincount(held.class_numbers(run.classes)).tolist() == [3, 3, 3]
-    assert len(training_set(run).source) == 81
-    assert not set(kept.samples) & set(held.samples)
-    assert held.samples != replace(run, seed=1).split_source()[1].samples
-    assert train(run).holdout_accuracy == 100
-
-
-def test_accuracy_counts_the_labelled_rows_only(run):
-    labels = ["bee" if row == 0 else "bee" if row == 1 else None for row in range(90)]
-    assert Result(run, train(run), run.target.with_labels(labels)).metrics["target_accuracy"] == 50
-
-
-def test_mlflow_holds_the_run_once_and_a_failed_one_as_failed(run, blobs):
-    for _ in range(2):
-        result = execute(run, blobs[1], "trial", "lab->field")
+def test_a_fit_is_tracked_once(run):
+    fitted = fit(run)
+    for metrics in ({"a": 1.0}, {"a": 2.0, "b": None}):
+        track(fitted, "adapt", "lab->field", run.workspace, metrics)
     store = client(run.workspace)
-    experiment = store.get_experiment_by_name("trial").experiment_id
-    (logged,) = store.search_runs([experiment])
-    tags = {"study": "trial", "task": "lab->field", "method": "ida", "seed": "0"}
-    assert logged.info.status == "FINISHED"
-    assert logged.data.tags.items() >= {**tags, "source_digest": run.source.digest}.items()
-    assert logged.data.params.items() >= {"steps": "30", "ida.margin": "9.0"}.items()
-    assert logged.data.metrics["target_accuracy"] == result.metrics["target_accuracy"]
-    for term in ("class", "counterfactual_class", "intervention", "domain"):
-        points = store.get_metric_history(logged.info.run_id, f"loss/{term}")
-        assert sorted((p.step, p.value) for p in points) == result.record.history.losses[term]
-    files = {file.path for file in store.list_artifacts(logged.info.run_id, "model")}
-    assert files == {"model/model.json", "model/network.safetensors"}
-    (weights,) = run.workspace.mlruns.glob("trial/*/artifacts/model/network.safetensors")
-    assert weights.samefile(run.folder.model / weights.name)
-
-    wild = changed(run, learning_rate=1e30)
-    with pytest.raises(TrainingError, match="The loss term"):
-        execute(wild, blobs[1], "trial", "lab->field")
-    assert (
-        store.get_run(entry_of(wild, blobs[1], "trial", "lab->field").run_id).info.status
-        == "FAILED"
-    )
+    (logged,) = store.search_runs([store.get_experiment_by_name("adapt").experiment_id])
+    assert (logged.info.status, logged.data.tags["run_key"]) == ("FINISHED", run.key)
+    assert logged.data.metrics["a"] == 2 and "loss/intervention" in logged.data.metrics

@@ -40,6 +40,8 @@ def test_later_layers_win_key_by_key_and_a_variant_wins_over_all():
         ("holdout=10", "less than or equal to 0.5"),
         ("ida=3", "key: value"),
         ("by_method.x.y=1", "Unknown setting 'by_method'"),
+        ("reference=false", "'reference' is gone"),
+        ("thorough=true", "Leave out --method"),
         ("steps", "KEY=VALUE"),
         ("ida.layer=conv5", "Set cut=conv5"),
         ("backbone=small-cnn+resnet18", "cannot be frozen or joined"),
@@ -48,6 +50,10 @@ def test_later_layers_win_key_by_key_and_a_variant_wins_over_all():
 def test_a_wrong_key_or_value_is_refused_with_the_fix(flag, message):
     with pytest.raises(SettingsError, match=re.escape(message)):
         from_flags(flag)
+
+
+def test_weights_or_a_cut_leave_the_backbone_alone():
+    assert {run_settings(one).backbone for one in ({"weights": "x"}, {"cut": "fc6"})} == {"siglip2"}
 
 
 def test_a_wrong_method_or_seed_is_refused():

@@ -8,7 +8,7 @@ from ida.methods import TrainingSet
 from ida.methods.registry import find_method
 from ida.models.network import Network
 from ida.training.settings import TrainingSettings
-from ida.training.trainer import Trainer, trainer_version
+from ida.training.trainer import TRAINER_VERSION, Trainer
 
 PINNED = {2: {"class": 0.8904, "domain": 0.6743}}
 """The last losses, by trainer version."""
@@ -38,4 +38,4 @@ def test_pinned_losses_of_a_fine_tuned_resnet(tmp_path):
     settings = TrainingSettings(steps=10, batch_size=8, precision="float32")
     history = Trainer(method, TrainingSet(source, labels, target), settings, 0).fit()
     last = {term: points[-1][1] for term, points in history.losses.items()}
-    assert last == pytest.approx(PINNED[trainer_version(fine_tunes=True)], rel=5e-3, abs=2e-4)
+    assert last == pytest.approx(PINNED[TRAINER_VERSION], rel=5e-3, abs=2e-4)

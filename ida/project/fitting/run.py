@@ -1,9 +1,9 @@
-"""A run as a value: equal data, settings and seed give the same key, and so the same folder."""
+"""A run as a value: equal data, settings and seed give the same key, and the same model."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,28 +15,32 @@ from ida.data.descriptions import read_descriptions
 from ida.data.domain import Domain
 from ida.data.pixel_scale import PixelScale
 from ida.data.target_labels import TargetLabels, refuse_class_named_unknown
-from ida.encoders.backbones import Backbone
+from ida.data.twins import twin_groups
+from ida.data.wording import quoted
 from ida.encoders.devices import find_device, uses_bfloat16
-from ida.encoders.extractor import Extractor
-from ida.encoders.text import has_text_tower
-from ida.errors import SettingsError
+from ida.encoders.encoder import Encoder
+from ida.encoders.text import phrases
+from ida.errors import DataError, SettingsError
 from ida.evidence.scores import SCORING_VERSION
 from ida.files import digest_of
-from ida.methods.registry import find_method, method_version
 from ida.models.model import Model
-from ida.models.saved import load_model, read_card, store_backbones
-from ida.project.fitting.class_names import phrases
-from ida.project.fitting.features import extractors, inputs_of
-from ida.project.fitting.record import RunFolder
 from ida.project.fitting.selection import SELECTION_VERSION
-from ida.project.fitting.settings import RunSettings
-from ida.project.fitting.standardisation import Standardisation
-from ida.training.trainer import trainer_version
+from ida.project.fitting.settings import FOR_THE_TRAINER, RunSettings
 from ida.workspace import Workspace
 
-# These say where and how work is done, or stand in the key by their content.
-_NOT_IN_KEY = {"device", "checkpoint_seconds", "skip_unreadable", "plugins", "weights", "reference"}
-_ONLY_WHERE_SET = {"about", "names", "unknown", "unknown_threshold"}
+Rows = NDArray[np.intp]
+
+NOT_IN_KEY = {"device", "checkpoint_seconds", "skip_unreadable", "plugins", "weights", "names"}
+"""These say where and how work is done, or stand in the key by their content."""
+
+
+class Split(NamedTuple):
+    """Rows of the source, by content."""
+
+    trained: Rows
+    held: Rows
+    held_twins: Rows
+    """The same number for twins."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,156 +55,198 @@ class Run:
     labels: TargetLabels = field(default_factory=TargetLabels)
     """The target labels that the user handed over for training."""
     parent: Model | None = None
-    """The saved model whose reference is the source, and whose backbones read the target."""
+    """The saved model whose summary stands in for the source, and whose encoder is used."""
+    learned: Encoder | None = None
+    """What a thorough fit has learned, in place of the encoder that the settings name."""
+    teacher: Model | None = None
+    """The model whose answers are the source's labels, for `ida distil`."""
 
     def __post_init__(self) -> None:
         if self.target.classes:
             raise ValueError("A run's target holds no labels. Pass target.unlabelled().")
-        if self.source.vectors is not None and self.settings.frozen_to != "fc7":
+        if self.target.vectors is not None and (not self.settings.frozen or self.settings.thorough):
             raise SettingsError(
-                "Feature files have no backbone to train. Leave 'cut' and 'backbone' unset."
+                "Feature files have no backbone to train. Leave 'cut', 'backbone' and "
+                "--thorough out."
             )
-        if self.settings.unknown:
+        if self.unknown:
             refuse_class_named_unknown(self.classes)
 
-    @cached_property
-    def extractors(self) -> list[Extractor]:
-        if self.target.vectors is not None:
-            return []
-        if self.parent:
-            # The engine too: the reference, which is the source, came from it.
-            return self.parent.extractors_on(find_device(self.settings.device))
-        return extractors(self.settings)
+    def with_labels(self, labels: TargetLabels) -> "Run":
+        run = replace(self, labels=labels)
+        kept = vars(self).keys() & {"encoder", "target_order", "split"}
+        vars(run).update({name: vars(self)[name] for name in kept})
+        return run
 
     @property
-    def backbones(self) -> tuple[Backbone, ...]:
-        return tuple(extractor.backbone for extractor in self.extractors)
+    def is_direct(self) -> bool:
+        """Whether the model is fitted without the trainer."""
+        return self.settings.is_direct(self.method)
+
+    @cached_property
+    def candidates(self) -> dict[str, "Run"]:
+        """The runs to train and select among. A named method is its own only candidate."""
+        names = self.settings.of_candidates(self.method)
+        return {name: self if name == self.method else replace(self, method=name) for name in names}
+
+    @property
+    def earlier(self) -> Model | None:
+        """The model whose classes, policy and record of seen images this one takes over."""
+        return self.parent or self.teacher
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return self.labels.added_to((self.earlier or self.source).classes)
+
+    @property
+    def unknown(self) -> bool:
+        """Whether the model will say `unknown`. One answer "none of these" teaches it to."""
+        inherited = self.earlier is not None and self.earlier.card.policy.unknown
+        return self.settings.unknown or inherited or None in self.labels.classes.values()
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self.learned:
+            return self.learned
+        if self.parent:
+            return self.parent.encoder.as_trained(self.settings.precision)
+        return self.settings.encoder(self.is_direct) if self.target.vectors is None else Encoder()
+
+    @property
+    def device(self) -> torch.device:
+        return find_device(self.settings.device)
+
+    def inputs(self, domain: Domain) -> Tensor:
+        return self.encoder.embed(domain, self.workspace)
 
     @cached_property
     def reads_names(self) -> bool:
         """A text tower matches its image tower only while that stays frozen."""
-        frozen = self.settings.frozen_to == "fc7" and not self.parent
-        return frozen and any(map(has_text_tower, self.backbones))
+        return self.settings.frozen and not self.earlier and self.encoder.reads_names
 
     @cached_property
-    def phrases(self) -> list[str]:
+    def phrases(self) -> tuple[str, ...]:
         """What the text tower reads for each class."""
         file = self.settings.names and self.workspace.root / Path(self.settings.names).expanduser()
-        descriptions = read_descriptions(file, self.classes) if file else {}
-        return phrases(self.classes, descriptions, self.settings.about)
+        given = read_descriptions(file, self.classes) if file else {}
+        descriptions = {**self.source.descriptions, **given}
+        return tuple(phrases(self.classes, descriptions, self.settings.about))
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What the user gave and the run cannot use. Raises where it has nothing to learn from."""
+        found = []
+        if not self.reads_names and (self.settings.about or self.settings.names):
+            why = "A saved model keeps its names, and" if self.parent else "This backbone"
+            found.append(
+                f"{why} has no text tower to use, so --about and --names are ignored. "
+                "They need the frozen backbone siglip2, and a source that is no saved model."
+            )
+        if self.earlier or not self.source.declared or (self.reads_names and self.is_direct):
+            return found
+        if self.reads_names:
+            why, fix = f"The method {self.method} learns from source images", "leave --method out"
+        else:
+            why, fix = "This backbone cannot read class names", "use the frozen backbone siglip2"
+        fault = (
+            f"{why}, and '{self.source.name}' has no image of {quoted(self.source.declared)}. "
+            f"Add images of each class, or {fix}."
+        )
+        if len(self.source.classes) - len(self.source.declared) < 2:
+            raise DataError(fault)
+        return [*found, fault]
 
     @cached_property
     def resolved(self) -> dict[str, Any]:
         """Every setting that bears on the result, with nothing left to a default."""
-        settings = self.settings
+        settings, encoder = self.settings, self.encoder
+        unused = FOR_THE_TRAINER if self.is_direct else set()
         own = {
             f"{label.partition('/')[0]}.{key}": value
             for label, values in settings.of_candidates(self.method).items()
             for key, value in values.model_dump(mode="json").items()
         }
-        pretrained = bool(self.backbones) and not settings.from_scratch
-        bfloat16 = pretrained and uses_bfloat16(settings.precision, find_device(settings.device))
-        frozen = "+".join(dict.fromkeys(extractor.precision for extractor in self.extractors))
-        is_whole = settings.frozen_to == "fc7" and frozen
-        vectors = self.source.vectors
-        unusual = vectors is not None and Standardisation.of(torch.from_numpy(vectors)).is_unusual
+        precision = "+".join(dict.fromkeys(encoder.precisions)) or "float32"
+        if not settings.frozen and not settings.from_scratch:
+            halved = uses_bfloat16(settings.precision, self.device)
+            precision = "bfloat16" if halved else "float32"
         return {
-            **settings.model_dump(mode="json", exclude=_NOT_IN_KEY | _ONLY_WHERE_SET),
-            "backbone": settings.backbone if self.backbones else None,
+            **settings.model_dump(mode="json", exclude=NOT_IN_KEY | unused),
+            "backbone": settings.backbone if encoder.backbones else None,
             "cut": settings.frozen_to,
-            "precision": frozen if is_whole else "bfloat16" if bfloat16 else "float32",
-            **self._additions,
-            **({"standardised": True} if unusual else {}),
+            "precision": precision,
+            "unknown": self.unknown,
             **own,
         }
 
     @cached_property
-    def _additions(self) -> dict[str, Any]:
-        """Each stands in the key only where it is used, so that other runs keep their keys."""
-        settings, additions = self.settings, {}
-        if self.reads_names and (settings.about or settings.names):
-            additions["phrases"] = digest_of(self.phrases)
-        if self.labels:
-            additions["labels"] = digest_of(dict(self.labels.classes))
-        samples = (*self.source.samples, *self.target.samples)
-        if rescaled := sorted(s.cache_key for s in samples if s.cache_key != s.key):
-            additions["pixel_scales"] = digest_of(rescaled)
-        if self.parent:
-            additions["parent"] = self.parent.card.run_key
-        if settings.unknown:
-            threshold = settings.unknown_threshold
-            additions["unknown"] = "auto" if threshold is None else str(threshold)
-        return additions
-
-    @cached_property
-    def candidates(self) -> dict[str, "Run"]:
-        """The runs to select among. A named method is its own only candidate."""
-        names = self.settings.of_candidates(self.method)
-        return {name: self if name == self.method else replace(self, method=name) for name in names}
-
-    @cached_property
     def key(self) -> str:
-        only, *others = self.candidates
-        if others:
+        if len(self.candidates) > 1:
             keys = [candidate.key for candidate in self.candidates.values()]
-            return digest_of([self.method, SELECTION_VERSION, SCORING_VERSION, keys])
-        method, _ = find_method(only, self.settings.plugins)
-        trainer = trainer_version(fine_tunes=self.settings.frozen_to != "fc7")
-        versions = [trainer, method.name, method_version(method)]
-        return digest_of([*self._data, self.resolved, self.seed, versions])
+            return digest_of([self.method, SELECTION_VERSION, keys])
+        samples = (*self.source.samples, *self.target.samples)
+        data = {
+            "domains": [self.source.digest, self.target.content_digest],
+            "rescaled": sorted(s.cache_key for s in samples if s.cache_key != s.key),
+            "classes": [self.classes, self.phrases if self.reads_names else None],
+            "labels": dict(self.labels.classes),
+            "earlier": self.earlier.card.run_key if self.earlier else None,
+            "encoder": self.encoder.key,
+        }
+        versions: list[object] = [LABELLING_VERSION, SCORING_VERSION]
+        if not self.is_direct:
+            from ida.methods.registry import find_method, method_version
+            from ida.training.trainer import TRAINER_VERSION
 
-    def shared_file(self, *purpose: object) -> Path:
-        """For what all methods on the same data have in common, and can make again."""
-        about = [*self._data, self._additions, self.settings.holdout, self.seed, LABELLING_VERSION]
-        name = f"{digest_of([about, purpose])[:24]}.safetensors"
-        return self.workspace.runs / "pseudo-labels" / name
-
-    @property
-    def _data(self) -> list[object]:
-        frozen = [(e.key, e.backbone.spec.digest) for e in self.extractors]
-        return [[self.source.digest, self.target.content_digest], frozen]
-
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.workspace.runs / self.key[:24])
+            method, _ = find_method(self.method, self.settings.plugins)
+            versions += [TRAINER_VERSION, method.name, method_version(method)]
+        return digest_of([data, self.resolved, self.seed, versions])
 
     @cached_property
-    def classes(self) -> tuple[str, ...]:
-        return self.labels.added_to(self.parent.classes if self.parent else self.source.classes)
-
-    @cached_property
-    def target_order(self) -> NDArray[np.intp]:
+    def target_order(self) -> Rows:
         """The target's rows by content digest. Their order on disk would tell their classes."""
         return np.argsort([sample.key for sample in self.target.samples], kind="stable")
+
+    @cached_property
+    def split(self) -> Split:
+        """The holdout is seeded and stratified."""
+        keys = [(sample.key, sample.label) for sample in self.source.samples]
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp)
+        if not (self.settings.holdout and len(order)):
+            return Split(order, order[:0], order[:0])
+        source = self.source.take(order)
+        vectors = self.inputs(source) if self.settings.frozen else None
+        groups = twin_groups(source, vectors, self.workspace)
+        held = held_out(
+            source.class_numbers(self.classes), groups, self.settings.holdout, self.seed
+        )
+        return Split(order[~held], order[held], groups[held])
 
     @property
     def pixel_scale(self) -> PixelScale | None:
         """The target's, as the model is for such images; for a kind that it lacks, the source's."""
-        earlier = self.parent.card.pixel_scale if self.parent else self.source.scale
+        earlier = self.earlier.card.pixel_scale if self.earlier else self.source.scale
         if not (earlier and self.target.scale):
             return self.target.scale or earlier
         return PixelScale(
             *(own or other for own, other in zip(self.target.scale, earlier, strict=True))
         )
 
-    def saved_model(self) -> Model:
-        """A stored backbone that is lost or damaged is first written again."""
-        device, store = find_device(self.settings.device), self.workspace.backbones
-        store_backbones(self.backbones, read_card(self.folder.model), store)
-        return load_model(self.folder.model, device, [store])
 
-    def inputs(self, domain: Domain) -> Tensor:
-        return inputs_of(domain, self.extractors, self.workspace)
-
-    def split_source(self) -> tuple[Domain, Domain]:
-        """The part that trains, and the seeded, stratified holdout."""
-        samples, generator = self.source.samples, np.random.default_rng([self.seed, 2])
-        order = np.array(
-            sorted(range(len(samples)), key=lambda i: (samples[i].key, samples[i].label))
-        )
-        labels, held = self.source.class_numbers(self.classes)[order], np.zeros(len(order), bool)
-        for number in range(len(self.classes)) if self.settings.holdout else ():
-            rows = generator.permutation(np.flatnonzero(labels == number))
-            share = max(1, round(self.settings.holdout * len(rows)))
-            held[rows[: min(share, len(rows) - 1)]] = True
-        return self.source.take(order[~held]), self.source.take(order[held])
+def held_out(
+    labels: NDArray[np.int64], groups: NDArray[Any], share: float, seed: int
+) -> NDArray[np.bool_]:
+    """A mask of about that share of each class. Twins go together, and half of a class stays."""
+    sizes = np.bincount(labels)
+    wanted, taken = np.maximum(1, np.round(share * sizes)), np.zeros_like(sizes)
+    order = np.argsort(groups, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    members.sort(key=lambda rows: rows[0])
+    held = np.zeros(len(labels), bool)
+    for group in np.random.default_rng([seed, 2]).permutation(len(members)):
+        classes, counts = np.unique(labels[members[group]], return_counts=True)
+        is_wanted = (taken[classes] < wanted[classes]).all()
+        if is_wanted and (taken[classes] + counts <= sizes[classes] // 2).all():
+            held[members[group]] = True
+            taken[classes] += counts
+    return held

@@ -3,23 +3,28 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from ida.console import log
 from ida.encoders.devices import find_device
+from ida.encoders.encoder import Encoder
 from ida.encoders.names import Cut, backbone_parts
 from ida.errors import SettingsError, unknown_name
-from ida.methods.base import MethodSettings
-from ida.methods.ida import IdaSettings
-from ida.methods.registry import find_method, method_names
 from ida.models.network import Bottleneck
-from ida.project.fitting.selection import candidate_methods
+from ida.project.fitting.selection import AUTO, CANDIDATES
 from ida.training.settings import TrainingSettings
 from ida.validation import Strict, validated
 
+if TYPE_CHECKING:
+    from ida.methods.base import MethodSettings
+
 HOLDOUT = 0.1
-"""The share of the source that a run to be registered keeps back, for the promotion gate."""
+"""The share of the source that a run to be registered keeps back, for the promotion check."""
+
+FOR_THE_TRAINER = {*TrainingSettings.model_fields, "bottleneck"} - {"precision"}
+"""The settings that a direct fit does not read."""
 
 
 def as_list(value: Any) -> Any:
@@ -33,8 +38,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 class RunSettings(TrainingSettings):
     backbone: str = "siglip2"
-    """A name, timm:NAME or hf:NAME; several are joined by '+'. Unset beside `weights` or `cut`:
-    dinov2-small."""
+    """A name, timm:NAME or hf:NAME; several are joined by '+'."""
     weights: str | None = None
     """A local weights file or model folder, in place of the download."""
     cut: Cut | None = None
@@ -51,8 +55,8 @@ class RunSettings(TrainingSettings):
     """Label unfamiliar images `unknown`, and keep them from steering the adaptation."""
     unknown_threshold: float | None = None
     """The unfamiliarity above which an image is unknown. Unset: chosen from the data."""
-    reference: bool = True
-    """Ship a sample of vectors with the model, for --unknown, `ida monitor` and adapting it."""
+    thorough: bool = False
+    """Also teach the encoder where to look. It takes minutes on a CPU."""
     device: str = "auto"
     """auto, cpu, mps, cuda or cuda:N."""
     skip_unreadable: bool = False
@@ -69,16 +73,31 @@ class RunSettings(TrainingSettings):
     def frozen_to(self) -> Cut:
         return self.cut or ("pixels" if self.backbone == "small-cnn" else "fc7")
 
-    def of_method(self, label: str) -> MethodSettings:
+    @property
+    def frozen(self) -> bool:
+        return self.frozen_to == "fc7"
+
+    def encoder(self, depths: bool = False) -> Encoder:
+        own = self.backbone, self.weights, self.frozen_to, self.device, self.precision
+        return Encoder.open(*own, depths)
+
+    def is_direct(self, method: str) -> bool:
+        return method == AUTO and self.frozen
+
+    def of_method(self, label: str) -> "MethodSettings":
         """A method's settings: its defaults, then the user's, then its variant's."""
+        from ida.methods.registry import find_method
+
         method, variant = find_method(label, self.plugins)
         values = {**self.by_method.get(method.name, {}), **variant}
         settings = validated(method.settings_type, values, prefix=f"{method.name}.")
         settings.check(self.frozen_to)
         return settings
 
-    def of_candidates(self, name: str) -> dict[str, MethodSettings]:
-        return {label: self.of_method(label) for label in candidate_methods(name, self.frozen_to)}
+    def of_candidates(self, name: str) -> dict[str, "MethodSettings"]:
+        """Of each method that the trainer runs for `name`: none where it is fitted directly."""
+        labels = () if self.is_direct(name) else CANDIDATES if name == AUTO else (name,)
+        return {label: self.of_method(label) for label in labels}
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,31 +116,41 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 def run_settings(*layers: Mapping[str, Any], also_valid: Iterable[str] = ()) -> RunSettings:
     values = merged(*layers)
-    if values.get("weights") or values.get("cut"):
-        # Scripts that set these were written for the backbone that was the default then.
-        values.setdefault("backbone", "dinov2-small")
-    plugins = validated(RunSettings, {"plugins": values.get("plugins", ())}).plugins
-    methods = method_names(plugins)
-    by_method = {name: values.pop(name) for name in methods if name in values}
-    for name, own in by_method.items():
-        validated(find_method(name, plugins)[0].settings_type, own, prefix=f"{name}.")
+    if "reference" in values:
+        raise SettingsError(
+            "The setting 'reference' is gone: a model now holds summaries, and nothing of any one "
+            "image. Remove the setting."
+        )
     shared = [key for key in RunSettings.model_fields if key != "by_method"]
-    for key in values.keys() - set(shared):
-        if key in IdaSettings.model_fields:
-            raise SettingsError(f"Unknown setting '{key}'. Did you mean 'ida.{key}'?")
-        raise SettingsError(unknown_name("setting", key, [*shared, *also_valid, *methods]))
-    settings = validated(RunSettings, {**values, "by_method": by_method})
-    return checked_together(settings)
+    others = {key: values.pop(key) for key in list(values) if key not in shared}
+    settings = validated(RunSettings, values)
+    if others or settings.plugins:
+        _check_methods(others, settings.plugins, [*shared, *also_valid])
+    return checked_together(settings.model_copy(update={"by_method": others}))
+
+
+def _check_methods(by_method: Mapping[str, Any], plugins: Names, valid: list[str]) -> None:
+    from ida.methods.ida import IdaSettings
+    from ida.methods.registry import find_method, method_names
+
+    methods = method_names(plugins)
+    for name, own in by_method.items():
+        if name in methods:
+            validated(find_method(name, plugins)[0].settings_type, own, prefix=f"{name}.")
+        elif name in IdaSettings.model_fields:
+            raise SettingsError(f"Unknown setting '{name}'. Did you mean 'ida.{name}'?")
+        else:
+            raise SettingsError(unknown_name("setting", name, [*valid, *methods]))
 
 
 def checked_together(settings: RunSettings) -> RunSettings:
     find_device(settings.device)
-    if len(backbone_parts(settings.backbone)) > 1 and settings.frozen_to != "fc7":
+    if len(backbone_parts(settings.backbone)) > 1 and not settings.frozen:
         raise SettingsError("Joined backbones cannot be fine-tuned. Leave 'cut' unset.")
-    if settings.unknown and (settings.frozen_to != "fc7" or not settings.reference):
+    if settings.unknown and not settings.frozen:
         raise SettingsError(
-            "Unknown images are found by a frozen backbone's vectors and the model's reference. "
-            "Leave 'cut' and 'reference' unset on a pretrained backbone, or leave out --unknown."
+            "Unknown images are found by a frozen backbone's vectors. Leave 'cut' unset on a "
+            "pretrained backbone, or leave out --unknown."
         )
     if settings.from_scratch and settings.frozen_to != "pixels":
         raise SettingsError(
@@ -142,5 +171,9 @@ def checked_settings(values: Mapping[str, Any], method: str, seed: int) -> RunSe
     settings = run_settings(
         {k: os.fspath(v) if isinstance(v, Path) else v for k, v in values.items()}
     )
-    settings.of_candidates(method)
+    if settings.of_candidates(method):
+        if settings.thorough:
+            raise SettingsError("--thorough is a stage of the default. Leave out --method and cut.")
+    elif idle := sorted(settings.model_fields_set & FOR_THE_TRAINER):
+        log.info("The default is fitted directly: %s counts only with --method.", ", ".join(idle))
     return settings

@@ -1,0 +1,35 @@
+"""What the app does between two key presses: fit again with one more answer, and choose."""
+
+from statistics import median
+
+import numpy as np
+
+from benchmarks.office import office
+from benchmarks.timing import Case, seconds, time_case
+from ida.data.domain import Domain
+from ida.data.target_labels import TargetLabels
+from ida.encoders.devices import threads
+from ida.project.fitting.fitted import fit
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
+from ida.workspace import Workspace
+
+_IMAGES, _ANSWERS, _AIM_SECONDS = 2000, 30, 0.2
+
+
+def refit() -> list[Case]:
+    """On one core, with the default backbone. Its features are cached in the current folder."""
+    images = office("amazon", "dslr", "webcam")
+    images = [images[row] for row in np.random.default_rng(0).permutation(len(images))]
+    source, target = Domain("source", tuple(images[:_IMAGES])), tuple(images[-_IMAGES:])
+    unlabelled, settings = Domain("target", target).unlabelled(), run_settings({"device": "cpu"})
+    fitted = fit(Run(source, unlabelled, "auto", 0, settings, Workspace()))
+    asked = np.zeros(_IMAGES, bool)
+
+    def answer_one() -> None:
+        labels = TargetLabels({target[row].key: target[row].label for row in np.flatnonzero(asked)})
+        asked[fitted.with_labels(labels).questions(1, ~asked, asked, 0)] = True
+
+    with threads(1):
+        times = [seconds(answer_one) for _ in range(_ANSWERS)]
+    return [time_case("refit", median(times), _AIM_SECONDS, "s")]

@@ -1,0 +1,246 @@
+"""From a run to a model: the one way for users, studies, the estimator and `ida distil`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ida.adapting import Fit
+from ida.adapting.queries import choose
+from ida.data.target_labels import TargetLabels
+from ida.evidence.accuracy import Evaluation
+from ida.evidence.calibration import temperature_for
+from ida.evidence.diagnosis import warnings_of
+from ida.evidence.scores import SELECTION_SCORE, label_free
+from ida.evidence.scoring import score_holdout
+from ida.evidence.verdict import Verdict, judge_fit, misfit
+from ida.models.card import Card, Policy
+from ida.models.inference import outputs_from_encodings
+from ida.models.model import Decisions, Model, Scores
+from ida.models.network import Network
+from ida.project.fitting.record import Record, RunFolder
+from ida.project.fitting.run import Run
+from ida.project.fitting.selection import select
+from ida.project.fitting.vectors import Vectors
+from ida.training.history import History
+
+Progress = Callable[[int, int], None] | None
+Watch = Callable[[History], None] | None
+
+
+def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
+    """`progress` follows the images through the encoder, and `watch` the trainer's losses."""
+    _ = run.warnings  # refuses a source that it cannot learn from, before any image is read
+    if len(run.candidates) > 1:
+        return _selected(run, progress)
+    inputs = _embedded(run, progress)
+    if run.is_direct:
+        return _direct(run, inputs)
+    from ida.project.fitting.trained import trained
+
+    return trained(run, inputs, watch)
+
+
+def _embedded(run: Run, progress: Progress) -> Vectors:
+    both = (
+        run.encoder.embed(domain, run.workspace, progress) for domain in (run.source, run.target)
+    )
+    return Vectors(run.with_labels(TargetLabels()), *both)
+
+
+def _direct(run: Run, vectors: Vectors) -> "Fitted":
+    started = time.process_time()
+    found = vectors.fit(run, vectors.steering(run))
+    network = Network.linear(found.weight, found.bias).to(run.device)
+    return Fitted(run, vectors, found, network, run.method, time.process_time() - started)
+
+
+def _selected(run: Run, progress: Progress) -> "Fitted":
+    fits = {name: fit(candidate, progress) for name, candidate in run.candidates.items()}
+    name, reason = select({name: one.label_free[SELECTION_SCORE] for name, one in fits.items()})
+    seconds = sum(one.seconds for one in fits.values())
+    return replace(fits[name], run=run, seconds=seconds, reason=reason)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """All that the next question does not need is computed when it is first asked for."""
+
+    run: Run
+    vectors: Vectors
+    direct: Fit
+    """The direct fit on these vectors: the model itself, or what a trained one is judged by."""
+    network: Network
+    method: str
+    """For `auto` on a backbone that trains, the candidate that it kept."""
+    seconds: float
+    history: History = field(default_factory=History)
+    reason: str | None = None
+
+    def with_labels(self, labels: TargetLabels) -> "Fitted":
+        """The fit with these answers in place of its own. Only a trained method starts anew."""
+        run = self.run.with_labels(labels)
+        return _direct(run, self.vectors) if run.is_direct else fit(run)
+
+    def questions(
+        self,
+        count: int,
+        allowed: NDArray[np.bool_],
+        asked: NDArray[np.bool_],
+        seed: int,
+        progress: Progress = None,
+    ) -> list[int]:
+        """The target's rows to ask about, the most useful first. Masks are in its own order."""
+        order = self.run.target_order
+        masks = (torch.from_numpy(np.asarray(mask, bool)[order]) for mask in (allowed, asked))
+        return order[choose(self.direct, count, *masks, seed, progress)].tolist()
+
+    def keep(self) -> None:
+        """Store the run under its key."""
+        run = self.run
+        record = Record(
+            key=run.key,
+            method=run.method,
+            seed=run.seed,
+            settings=run.resolved,
+            seconds=self.seconds,
+            history=self.history,
+            chosen=self.method if self.reason else None,
+            reason=self.reason,
+        )
+        RunFolder.of(run).finish(run, self._model, record)
+
+    @property
+    def source_x(self) -> Tensor:
+        return self.vectors.source_x
+
+    @property
+    def target_x(self) -> Tensor:
+        return self.vectors.target_x
+
+    @cached_property
+    def _logits(self) -> Tensor:
+        return self._logits_of(self.vectors.target)
+
+    def _logits_of(self, x: Tensor) -> Tensor:
+        return outputs_from_encodings(self.network, x).logits
+
+    def _card(self, network: Network, method: str) -> Card:
+        run, encoder = self.run, self.run.encoder
+        return Card(
+            classes=run.classes[: network.class_count],
+            backbones=tuple(backbone.spec for backbone in encoder.backbones),
+            encoder=encoder.spec,
+            precisions=encoder.precisions,
+            cut=run.settings.frozen_to,
+            width=network.width,
+            bottleneck=network.bottleneck_kind,
+            method=method,
+            run_key=run.key,
+            source=run.source.name,
+            pixel_scale=run.pixel_scale,
+        )
+
+    @cached_property
+    def _model(self) -> Model:
+        run, temperature = self.run, self._temperature
+        summary, threshold = self.vectors.summary(run, (self._logits / temperature).softmax(1))
+        policy = Policy(unknown=run.unknown, unknown_threshold=threshold)
+        card = self._card(self.network, self.method)
+        card = card.model_copy(update={"temperature": temperature, "policy": policy})
+        return Model(card, self.network, run.encoder, summary)
+
+    @property
+    def _temperature(self) -> float:
+        """A student is as sure of its holdout as its teacher is that those answers are right."""
+        run, teacher, rows = self.run, self.run.teacher, self.run.split.held
+        if run.is_direct:
+            return 1.0
+        if not (teacher and len(rows)):
+            return temperature_for(self._logits, self.verdict.estimated_accuracy / 100)
+        believed = teacher.scores(
+            teacher.encode(run.source.take(rows), run.workspace)
+        ).probabilities
+        logits = self._logits_of(self.source_x[rows])
+        return temperature_for(logits, float(believed[range(len(rows)), logits.argmax(1)].mean()))
+
+    @cached_property
+    def model(self) -> Model:
+        run = self.run
+        answered = {s.digest for s in run.target.samples if s.key in run.labels.classes}
+        seen = self.vectors.seen.marked(answered, answered)
+        return replace(self._model, seen=seen.joined(run.earlier.seen if run.earlier else None))
+
+    @cached_property
+    def baseline(self) -> Model:
+        """What the source alone would have given."""
+        if not self.run.settings.frozen:
+            # This network's vectors have seen the target.
+            return fit(replace(self.vectors.run, method="source")).model
+        network = Network.linear(*self.vectors.adapter.source_only()).to(self.run.device)
+        card = self._card(network, "source")
+        return Model(card, network, self.run.encoder, None, self.model.seen)
+
+    @cached_property
+    def scores(self) -> Scores:
+        return self._model.scores(self.target_x)
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        return self._model.decide(self.scores)
+
+    @cached_property
+    def source_accuracy(self) -> float | None:
+        """On the images that trained. A saved model's stand-ins are no images."""
+        x, labels = self.vectors.source
+        if self.run.parent or not len(x):
+            return None
+        return 100 * float((self._logits_of(x).argmax(1) == labels).double().mean())
+
+    @cached_property
+    def holdout(self) -> Evaluation | None:
+        _, rows, twins = self.run.split
+        if not len(rows):
+            return None
+        return score_holdout(self._model, self.run.source.take(rows), self.source_x[rows], twins)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return judge_fit(self.direct, self._logits, self.source_accuracy)
+
+    @cached_property
+    def label_free(self) -> dict[str, float]:
+        return label_free(self.direct, self._logits)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        accuracy, count = self.source_accuracy, len(self.vectors.source[1].unique())
+        fault = None if accuracy is None else misfit(accuracy, count)
+        return [
+            *self.run.warnings,
+            *filter(None, [fault]),
+            *warnings_of(self.direct, self.run.classes),
+        ]
+
+    @cached_property
+    def metrics(self) -> dict[str, float | None]:
+        """Accuracies in percent, and the label-free scores. None reads a target label."""
+        return {
+            "source_accuracy": self.source_accuracy,
+            "holdout_accuracy": self.holdout.accuracy if self.holdout else None,
+            "estimated_accuracy": self.verdict.estimated_accuracy,
+            **self.label_free,
+            **self.verdict.signs,
+            "name_weight": float(self.direct.name_weight),
+        }
+
+    @property
+    def suggests_thorough(self) -> bool:
+        run = self.run
+        can_learn = run.is_direct and bool(run.encoder.extractors) and not run.settings.thorough
+        return can_learn and self.direct.suggests_thorough

@@ -1,0 +1,114 @@
+"""A run of the trainer. A finished key is read back, and an interrupted one resumes."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ida.adapting import Fit
+from ida.encoders.devices import explaining_out_of_memory, seeded
+from ida.encoders.preprocessing import Preprocessing
+from ida.encoders.views import view_vectors
+from ida.methods.base import TrainingSet
+from ida.methods.registry import find_method
+from ida.models.inference import encodings, evaluating
+from ida.models.model import Model
+from ida.models.network import Network
+from ida.models.saved import trainable_suffix
+from ida.project.fitting.fitted import Fitted, Watch
+from ida.project.fitting.record import RunFolder
+from ida.project.fitting.run import Run
+from ida.project.fitting.standardisation import Standardisation
+from ida.project.fitting.vectors import Vectors, answers_of
+from ida.training.history import History
+from ida.training.trainer import Trainer
+
+_MOST_CROPS, _ENOUGH_ROWS = 7, 20_000
+
+
+def trained(run: Run, inputs: Vectors, watch: Watch) -> Fitted:
+    """`inputs` are the frozen prefix's outputs: the vectors themselves, unless the rest trains."""
+    folder, frozen = RunFolder.of(run), run.settings.frozen
+    with folder.lock(), explaining_out_of_memory(run.device):
+        steers = inputs.steering(run) if frozen else ~answers_of(run)[1]
+        direct = inputs.fit(run, steers) if frozen else None
+        if record := folder.record():
+            network, history, seconds = folder.load(run).network, record.history, record.seconds
+        else:
+            data = training_set(run, inputs, direct, steers)
+            network, history, seconds = train(run, data, folder.checkpoint, watch)
+        vectors = inputs
+        if direct is None:
+            both = inputs.source_x, inputs.target_x
+            vectors = Vectors(
+                inputs.run, *(encodings(network, x, _pixels(run)).cpu() for x in both)
+            )
+            direct = vectors.fit(run, steers)
+        fitted = Fitted(run, vectors, direct, network, run.method, seconds, history)
+        if not record:
+            fitted.keep()
+    return fitted
+
+
+def _pixels(run: Run) -> Preprocessing | None:
+    reads_pixels = run.settings.frozen_to == "pixels"
+    return run.encoder.backbones[0].spec.preprocessing if reads_pixels else None
+
+
+def training_set(
+    run: Run, inputs: Vectors, direct: Fit | None, steers: Tensor | None
+) -> TrainingSet:
+    """All that training can see. Target rows of no known class are not in it."""
+    if run.teacher:
+        return _taught(run, run.teacher, inputs)
+    rows = slice(None) if steers is None or steers.all() or not steers.any() else steers
+    return TrainingSet(
+        *inputs.source,
+        inputs.target[rows],
+        _pixels(run),
+        pretrained=not run.settings.from_scratch,
+        given=answers_of(run)[0][rows] if run.labels else None,
+        pseudo_labels=None if direct is None else direct.probabilities[rows],
+    )
+
+
+def _taught(run: Run, teacher: Model, inputs: Vectors) -> TrainingSet:
+    """Both sides are the source's images and their crops, with the teacher's answers."""
+    source, (x, labels) = run.source.take(run.split.trained), inputs.source
+    answers = torch.from_numpy(teacher.scores(teacher.encode(source, run.workspace)).probabilities)
+    if crops := min(_MOST_CROPS, _ENOUGH_ROWS // len(x)) * run.settings.augment:
+        pictures = [sample.picture for sample in source.samples]
+        views = view_vectors(pictures, crops, run.encoder, run.seed)
+        x = torch.cat([x[:, None], views], 1).flatten(0, 1)
+    labels, answers = (values.repeat_interleave(1 + crops, 0) for values in (labels, answers))
+    return TrainingSet(x, labels, x, pseudo_labels=answers)
+
+
+def train(
+    run: Run, data: TrainingSet, checkpoint: Path | None = None, watch: Watch = None
+) -> tuple[Network, History, float]:
+    """The network, its losses, and the seconds that it took."""
+    settings, device = run.settings, run.device
+    method_type, _ = find_method(run.method, settings.plugins)
+    standard = Standardisation.of(data.source) if settings.frozen else None
+    if standard and (method_type.standardises or standard.is_unusual):
+        data = standard.applied_to(data)
+    else:
+        standard = None
+    with seeded(run.seed, device):
+        suffix = trainable_suffix(run.encoder.backbones, settings.frozen_to)
+        with evaluating(suffix):
+            sample = data.source[:1]
+            width = suffix(data.pixels.centre(sample) if data.pixels else sample).shape[1]
+        network = Network(suffix, width, len(run.classes), settings.bottleneck)
+        method = method_type(settings.of_method(run.method), network)
+        clock = time.process_time if device.type == "cpu" else time.perf_counter
+        started = clock()
+        trainer = Trainer(method, data, settings, run.seed, device)
+        history = trainer.fit(checkpoint, watch, f"{run.method}, seed {run.seed}")
+        seconds = clock() - started
+        network = method.export().eval()
+    if standard:
+        standard.fold_into(network)
+    return network, history, seconds
