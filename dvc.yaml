@@ -17,7 +17,7 @@ stages:
     cmd: python -m pipelines.stages download
     params:
       - params.yaml:
-    deps: [pipelines/scans, ida/data, ida/models, ida/studies]
+    deps: [pipelines/scans, ida/data, ida/encoders, ida/studies]
     outs:
       - data/raw: {cache: false, persist: true}
       - reports/${study}/stages/download.json
@@ -83,6 +83,7 @@ stages:
       - params.yaml:
     deps:
       - ida/report
+      - ida/studies/report
       - reports/${study}/stages/train.json
       - reports/${study}/results.csv
     outs:

@@ -18,6 +18,7 @@ overrides:
   cut: inherit
   bottleneck:
   holdout:
+  thorough:
   steps:
   batch_size:
   learning_rate:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Self
@@ -73,7 +72,7 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
                 source, target, self.method, int(self.seed), settings, Workspace(Path(scratch))
             )
             fitted = fit(run)
-            self.model_ = replace(fitted.model, seen=None)
+            self.model_ = fitted.shipped
             self.method_, self.scores_ = fitted.method, fitted.label_free
         self.model_.network.cpu()
         return self

@@ -2,12 +2,11 @@ import json
 import shutil
 
 import pytest
-from filelock import FileLock
 from safetensors.torch import save_file
 
 import ida
-from ida.project.fitting.train import finished, train
 from ida.studies.plan import plan_study
+from ida.studies.result import stored
 from ida.workspace import Workspace
 from pipelines.snapshot import restore_snapshot, write_snapshot
 
@@ -26,31 +25,31 @@ def plan(tmp_path, draw_domain):
     }
     (tmp_path / "params.yaml").write_text(json.dumps({"studies": {"own": study}}))
     plan = plan_study("own", workspace=Workspace(tmp_path))
-    train(plan.runs[0].run)
+    stored(plan.runs[0].run, plan.runs[0].target)
     write_snapshot(plan)
     return plan
 
 
-def test_a_snapshot_restores_every_candidate_but_one_that_is_being_trained(plan):
-    run, root = plan.runs[0].run, plan.workspace.root
-    expected = run.saved_model().predict_proba(run.target)
-    records = {each: finished(each) for each in (run, *run.candidates.values())}
+def test_a_snapshot_restores_a_run_unless_it_is_being_trained(plan):
+    (planned,), root = plan.runs, plan.workspace.root
+    run, folder = planned.run, planned.folder
+    expected, record = folder.load(run).predict_proba(run.target), folder.record()
     shutil.rmtree(root / "data")
-    stored = root / "reports/own/trained" / run.folder.model.relative_to(root)
-    assert ida.load(stored).predict_proba(run.target) == pytest.approx(expected)
+    pulled = root / "reports/own/trained" / folder.model.relative_to(root)
+    assert ida.load(pulled).predict_proba(run.target) == pytest.approx(expected)
 
-    with FileLock(run.folder.path / ".lock"):
+    with folder.lock():
         restore_snapshot(plan)
-    assert not finished(run)
+    assert not folder.record()
     restore_snapshot(plan)
-    assert {each: finished(each) for each in records} == records
-    assert run.saved_model().predict_proba(run.target) == pytest.approx(expected)
+    assert folder.record() == record
+    assert folder.load(run).predict_proba(run.target) == pytest.approx(expected)
 
     # What the project has is never replaced, and later notes do not change the snapshot.
-    run.folder.finish(own := records[run].model_copy(update={"seconds": 1}), expected)
+    folder.finish(run, folder.load(run), own := record.model_copy(update={"seconds": 1}))
     restore_snapshot(plan)
-    assert finished(run) == own
+    assert folder.record() == own
     before = set(root.glob("reports/**/*"))
-    run.folder.remember("note", None, dict)
+    folder.remember("note", None, dict)
     write_snapshot(plan)
     assert set(root.glob("reports/**/*")) == before

@@ -14,7 +14,7 @@ from ida.cli import app
 from ida.data.images import Picture
 from ida.encoders.views import _crop, view_vectors
 from ida.errors import DataError, ModelError, SettingsError
-from ida.methods.base import Batch
+from ida.methods.base import Batch, MethodSettings, TrainingSet
 from ida.methods.distillation import Distillation
 from ida.models.network import Network
 from ida.tracking.promotion import promote
@@ -65,7 +65,9 @@ def test_the_losses_by_hand():
     network = Network(torch.nn.Sequential(), 2, 2, "linear")
     network.classifier.weight.data.zero_()
     network.classifier.bias.data = torch.tensor([0.8, 0.2]).log()
-    method = Distillation(network, torch.tensor([[1.0, 0.0], [0.25, 0.75]]))
+    method = Distillation(MethodSettings(), network)
+    answers = torch.tensor([[1.0, 0.0], [0.25, 0.75]])
+    method.prepare(TrainingSet(answers, answers, answers, pseudo_labels=answers))
     losses = method.losses(Batch(torch.ones(2, 2), torch.tensor([1]), torch.tensor([1])), 0)
     assert losses["class"].item() == pytest.approx(-np.log(0.2))
     assert losses["soft_class"].item() == pytest.approx(-0.25 * np.log(0.8) - 0.75 * np.log(0.2))

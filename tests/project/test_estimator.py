@@ -1,9 +1,15 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import clone
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 from ida import AdaptiveClassifier, IdaError
 
@@ -43,3 +49,28 @@ def test_it_refuses_what_cannot_work(arrays):
         AdaptiveClassifier().fit(X, y)
     with pytest.raises(IdaError, match="Did you mean 'steps'"):
         AdaptiveClassifier(settings={"step": 1}).fit(X, y, X_target)
+
+
+@pytest.mark.filterwarnings("error:X_target")
+@pytest.mark.parametrize("step", [StandardScaler(), Normalizer(), PCA(4, random_state=0)])
+def test_a_pipeline_routes_the_target_through_its_steps_or_is_told_to(step, arrays):
+    X, y, X_target = 50 * arrays[0] + 300, arrays[1], 50 * arrays[2] + 300
+    ready = step.fit(X).transform(X_target)
+    expected = AdaptiveClassifier().fit(step.transform(X), y, ready).predict_proba(ready)
+    steps = [("step", step), ("last", AdaptiveClassifier())]
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = Pipeline(steps, transform_input=["X_target"]).fit(X, y, X_target=X_target)
+        np.testing.assert_allclose(routed.predict_proba(X_target), expected, atol=0.02)
+    with pytest.raises((IdaError, UserWarning), match="transform_input"):
+        Pipeline(steps).fit(X, y, last__X_target=X_target)
+
+
+def test_a_grid_search_sets_single_settings_on_data_frames(arrays):
+    X, y, X_target = arrays
+    grid = {"settings__steps": np.array([1, 40]), "settings__ida__margin": [5]}
+    search = GridSearchCV(AdaptiveClassifier("ida"), grid, cv=2, error_score="raise")
+    search.fit(pd.DataFrame(X), pd.Series(y), X_target=pd.DataFrame(X_target[:80]))
+    best = search.best_estimator_
+    assert best.settings == {"steps": 40, "ida.margin": 5}
+    assert best.get_params()["settings__steps"] == 40
+    assert best.model_.predict(pd.DataFrame(X)) == best.model_.predict(X)

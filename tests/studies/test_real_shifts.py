@@ -11,10 +11,10 @@ from ida.studies.results import Row, summary, train_all, write_results
 from ida.workspace import Workspace
 
 
-def test_the_study_has_14_real_tasks_on_the_default_backbone(tmp_path):
+def test_the_study_has_16_real_tasks_on_the_default_backbone(tmp_path):
     plan = plan_study("real-shifts", workspace=Workspace(tmp_path))
     grid = Counter(p.experiment for p in plan.runs if p.method == "auto" and p.seed == 0)
-    assert (plan.settings.backbone, grid["real-shifts"], grid["wide-gaps"]) == ("siglip2", 14, 12)
+    assert (plan.settings.backbone, grid["real-shifts"], grid["wide-gaps"]) == ("siglip2", 16, 12)
     assert all(bool(p.settings.about) == (p.experiment == "described") for p in plan.runs)
 
 
@@ -22,6 +22,13 @@ def test_each_set_counts_once_in_the_average():
     cells = {"bccd->jtsc": 10, "jtsc->bccd": 30, "mono->poly": 80}
     rows = [Row("real-shifts", task, "auto", 0, "target_accuracy", v) for task, v in cells.items()]
     assert summary(rows).splitlines()[-1].split()[-2] == "50.0"
+
+
+def test_the_five_set_mean_stands_beside_that_of_six():
+    cells = {"bccd->jtsc": 20, "mono->poly": 80, "massey->ankara": 95}
+    rows = [Row("real-shifts", task, "auto", 0, "target_accuracy", v) for task, v in cells.items()]
+    six, five = (line.replace("|", " ").split() for line in summary(rows).splitlines()[-2:])
+    assert (six, five) == (["average", "65.0"], ["without", "hands", "50.0"])
 
 
 def test_a_sample_that_has_no_download_says_so_with_its_credit(tmp_path):
@@ -32,6 +39,8 @@ def test_a_sample_that_has_no_download_says_so_with_its_credit(tmp_path):
 def test_the_samples_and_a_wide_gap_come_from_the_mirror(shared_data, tmp_path, monkeypatch):
     monkeypatch.setenv("IDA_DATA_MIRROR", str(shared_data))
     assert len(catalog_domain("blood/cellavision", Workspace(tmp_path))) == 97
+    hands = catalog_domain("hands/massey", Workspace(tmp_path))
+    assert (len(hands), len(hands.classes)) == (404, 10)
     blurred = catalog_domain("office31/webcam-blur", Workspace(tmp_path))
     assert list(Counter(sample.label for sample in blurred.samples).values()) == [10] * 31
 

@@ -113,7 +113,7 @@ class Fitted:
             chosen=self.method if self.reason else None,
             reason=self.reason,
         )
-        RunFolder.of(run).finish(run, self._model, record)
+        RunFolder.of(run).finish(run, self.shipped, record)
 
     @property
     def source_x(self) -> Tensor:
@@ -147,7 +147,8 @@ class Fitted:
         )
 
     @cached_property
-    def _model(self) -> Model:
+    def shipped(self) -> Model:
+        """The model as it is saved: without the record of the images that it has seen."""
         run, temperature = self.run, self._temperature
         summary, threshold = self.vectors.summary(run, (self._logits / temperature).softmax(1))
         policy = Policy(unknown=run.unknown, unknown_threshold=threshold)
@@ -163,9 +164,8 @@ class Fitted:
             return 1.0
         if not (teacher and len(rows)):
             return temperature_for(self._logits, self.verdict.estimated_accuracy / 100)
-        believed = teacher.scores(
-            teacher.encode(run.source.take(rows), run.workspace)
-        ).probabilities
+        x = teacher.encode(run.source.take(rows), run.workspace)
+        believed = teacher.scores(x).probabilities
         logits = self._logits_of(self.source_x[rows])
         return temperature_for(logits, float(believed[range(len(rows)), logits.argmax(1)].mean()))
 
@@ -174,7 +174,7 @@ class Fitted:
         run = self.run
         answered = {s.digest for s in run.target.samples if s.key in run.labels.classes}
         seen = self.vectors.seen.marked(answered, answered)
-        return replace(self._model, seen=seen.joined(run.earlier.seen if run.earlier else None))
+        return replace(self.shipped, seen=seen.joined(run.earlier.seen if run.earlier else None))
 
     @cached_property
     def baseline(self) -> Model:
@@ -188,11 +188,11 @@ class Fitted:
 
     @cached_property
     def scores(self) -> Scores:
-        return self._model.scores(self.target_x)
+        return self.shipped.scores(self.target_x)
 
     @cached_property
     def decisions(self) -> Decisions:
-        return self._model.decide(self.scores)
+        return self.shipped.decide(self.scores)
 
     @cached_property
     def source_accuracy(self) -> float | None:
@@ -207,7 +207,7 @@ class Fitted:
         _, rows, twins = self.run.split
         if not len(rows):
             return None
-        return score_holdout(self._model, self.run.source.take(rows), self.source_x[rows], twins)
+        return score_holdout(self.shipped, self.run.source.take(rows), self.source_x[rows], twins)
 
     @cached_property
     def verdict(self) -> Verdict:
