@@ -3,15 +3,12 @@
 import gzip
 import lzma
 import re
-import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Generator
-from contextlib import closing
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any
+from typing import Any
 
 from filelock import FileLock
 
@@ -32,9 +29,6 @@ _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
     *(EOFError, ValueError, NotImplementedError, RecursionError),
 )
-
-_Member = tuple[str, IO[bytes] | None]
-"""A name and its content. A link or a device has none."""
 
 
 def archive_stem(file: Path) -> str | None:
@@ -62,7 +56,7 @@ def _unpack_whole(archive: Path, folder: Path) -> None:
     try:
         with atomic(folder) as draft:
             draft.mkdir()
-            left_out = unpack(archive, draft, lambda _: True)
+            left_out = unpack(archive, draft)
     except DataError as error:
         raise DataError(
             f"Cannot read '{archive}': {error}. Get a sound copy or, if you trust this one, "
@@ -75,22 +69,13 @@ def _unpack_whole(archive: Path, folder: Path) -> None:
         )
 
 
-def unpack(archive: Path, folder: Path, wanted: Callable[[str], bool]) -> list[str]:
-    """Write the wanted files under `folder`. Links and devices are never made, only returned."""
-    left_out = []
+def unpack(archive: Path, folder: Path) -> list[str]:
+    """Write the files under `folder`. Links and devices are never made, only returned."""
     try:
         with archive.open("rb") as stream:
             start = stream.read(512)
         is_zip = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
-        with closing(_zip_members(archive) if is_zip else _tar_members(archive)) as members:
-            for name, content in members:
-                file = _place_of(name, folder)
-                if content is None:
-                    left_out.append(name)
-                elif wanted(name):
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    with file.open("wb") as output:
-                        shutil.copyfileobj(content, output)
+        return _unzip(archive, folder) if is_zip else _untar(archive, folder)
     except DataError:
         raise
     except _DAMAGE as error:
@@ -98,7 +83,6 @@ def unpack(archive: Path, folder: Path, wanted: Callable[[str], bool]) -> list[s
         raise DataError(f"it is {kind}, not a whole zip or tar archive") from error
     except OSError as error:
         raise DataError(f"it cannot be unpacked into '{folder}': {error}") from error
-    return left_out
 
 
 def require_modest_growth(file: Path, size: int) -> None:
@@ -128,29 +112,26 @@ def _require_within_limits(archive: Path, size: int, members: int) -> None:
     require_modest_growth(archive, size)
 
 
-def _place_of(name: str, folder: Path) -> Path:
+def _safe(name: str) -> str:
     # Read as a Windows path, both kinds of slash and drive letters are seen.
     path = PureWindowsPath(name)
-    file = folder.joinpath(*path.parts)
-    if path.anchor or ".." in path.parts or "\0" in name or not file.is_relative_to(folder):
+    if path.anchor or ".." in path.parts or "\0" in name:
         raise DataError(f"it holds the unsafe name {quoted([name])}")
     if len(path.parts) > MOST_LEVELS + 1:
         raise DataError(f"it nests folders more than {MOST_LEVELS} deep")
-    return file
+    return name.replace("\\", "/")
 
 
-def _zip_members(archive: Path) -> Generator[_Member, None, None]:
+def _unzip(archive: Path, folder: Path) -> list[str]:
     with zipfile.ZipFile(archive) as zipped:
-        _require_within_limits(archive, unpacked_size(zipped), len(zipped.infolist()))
-        for entry in zipped.infolist():
+        entries = zipped.infolist()
+        _require_within_limits(archive, unpacked_size(zipped), len(entries))
+        for entry in entries:
             # macOS writes UTF-8 without saying so. The name's own bytes are kept, as in a tar.
             raw = entry.orig_filename.encode("utf-8" if entry.flag_bits & 0x800 else "cp437")
-            name = raw.decode(errors="surrogateescape")
-            if stat.S_ISLNK(entry.external_attr >> 16):
-                yield name, None
-            elif not name.endswith(("/", "\\")):
-                with zipped.open(entry) as content:
-                    yield name, content
+            entry.filename = _safe(raw.decode(errors="surrogateescape"))
+        zipped.extractall(folder, [e for e in entries if not stat.S_ISLNK(e.external_attr >> 16)])
+    return [entry.filename for entry in entries if stat.S_ISLNK(entry.external_attr >> 16)]
 
 
 class _BoundedHeader(tarfile.TarInfo):
@@ -163,17 +144,20 @@ class _BoundedHeader(tarfile.TarInfo):
         return super()._proc_member(tarred)  # type: ignore[misc]
 
 
-def _tar_members(archive: Path) -> Generator[_Member, None, None]:
-    size = 0
+def _untar(archive: Path, folder: Path) -> list[str]:
+    left_out, size = [], 0
     with tarfile.open(archive, tarinfo=_BoundedHeader) as tarred:
         for count, member in enumerate(tarred, start=1):
-            # Members that are passed over count too: they are decompressed all the same.
             size += member.offset_data - member.offset + max(member.size, 0)
             _require_within_limits(archive, size, count)
-            if not member.isdir():
-                yield member.name, tarred.extractfile(member) if member.isfile() else None
+            member.name = _safe(member.name)
+            if member.isfile() or member.isdir():
+                tarred.extract(member, folder, set_attrs=False, filter="data")
+            else:
+                left_out.append(member.name)
         # tarfile takes a cut or damaged header for the end. Reading on also checks the checksum.
         stream: Any = tarred.fileobj
         is_cut = stream.tell() - tarred.offset < tarfile.BLOCKSIZE
         if is_cut or any(stream.read(_MOST_HEADER_BYTES)[: tarfile.BLOCKSIZE]):
             raise tarfile.ReadError("no mark of the end")
+    return left_out

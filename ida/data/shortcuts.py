@@ -10,7 +10,7 @@ from ida.data.images import open_image, tinted
 from ida.files import digest_of, remembered_json
 from ida.workspace import Workspace
 
-_FOLDER = "colours-v1"
+_FOLDER = "colours-v2"
 _MOST_IMAGES = 1000
 _STRONG = 0.35
 """How far from chance to perfect the colour alone must get to count as a shortcut."""
@@ -27,6 +27,15 @@ def colour_shortcut(
     """
     if not len(source) or source.vectors is not None or target.vectors is not None:
         return None
+    if not workspace:
+        return _shortcut(source, target, None)
+    # The answer is remembered, as importing scikit-learn alone takes a second.
+    key = digest_of([(d.name, d.digest, d.scale) for d in (source, target)])
+    record = workspace.checks / _FOLDER / f"pair-{key[:32]}.json"
+    return remembered_json(record, lambda: _shortcut(source, target, workspace))
+
+
+def _shortcut(source: Domain, target: Domain, workspace: Workspace | None) -> str | None:
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
     from sklearn.model_selection import cross_val_predict
 

@@ -30,7 +30,9 @@ def class_level(folder: Path, files: Sequence[Parts]) -> tuple[int, str | None]:
         inside: dict[str, set[str]] = {}
         for parts in files:
             if len(parts) > level + 1 and not any(map(means_unlabelled, parts[: level + 1])):
-                inside.setdefault(parts[level], set()).update(parts[level + 1 : -1][:1])
+                # Unpacking makes `monday/monday/mug`, and exports `monday/images/mug`.
+                subs = sorted(parts[level + 1 : -1], key=(parts[level], "images").__contains__)
+                inside.setdefault(parts[level], set()).update(subs[:1])
         names, below = sorted(inside), sorted(set().union(*inside.values()))
         if len(names) > 1 and _are_splits(inside):
             log.info("'%s': %s are read as parts of one domain.", folder, quoted(names))

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML, MappingNode, ScalarNode
 from ruamel.yaml.error import YAMLError
 
 from ida.errors import SettingsError, shortened
@@ -60,46 +59,23 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-@dataclass
-class _Extent:
-    """Of a value, with its aliases written out."""
-
-    size: int = 1
-    depth: int = 0
-    items: int = 0
-
-
 def _load(text: str, where: str) -> Any:
-    """Measure first, from the parser's events: building values recurses, and using them copies."""
-    anchors: dict[str, _Extent] = {}
-    unclosed: list[tuple[Any, _Extent]] = [(None, _Extent())]
-    for event in YAML(typ="safe", pure=True).parse(text):
-        if isinstance(event, events.CollectionStartEvent):
-            unclosed.append((event, _Extent()))
-            _require_within_limits(where, 0, len(unclosed) - 1)
-            if event.anchor:
-                # An alias inside its own anchor nests without end.
-                anchors[event.anchor] = _Extent(depth=_DEPTH_LIMIT + 1)
-            continue
-        if isinstance(event, events.CollectionEndEvent):
-            start, extent = unclosed.pop()
-            anchor = start.anchor
-        elif isinstance(event, events.ScalarEvent):
-            anchor, extent = event.anchor, _Extent(size=1 + len(event.value))
-        elif isinstance(event, events.AliasEvent):
-            anchor, extent = None, anchors.get(event.anchor, _Extent())
-        else:
-            continue
-        if anchor:
-            anchors[anchor] = extent
-        start, parent = unclosed[-1]
-        is_key = isinstance(start, events.MappingStartEvent) and parent.items % 2 == 0
-        # The key `a.b` stands for b under a.
-        dots = getattr(event, "value", "").count(".") if is_key else 0
-        parent.size += extent.size
-        parent.depth = max(parent.depth, extent.depth + dots + 1)
-        parent.items += 1
-        _require_within_limits(where, parent.size, parent.depth - 1)
+    """Measure first, with every alias written out: merging and using values copies them."""
+    size = 0
+    try:
+        todo = [(YAML(typ="safe", pure=True).compose(text), 0)]
+    except RecursionError:
+        todo = [(None, _DEPTH_LIMIT + 1)]
+    while todo:
+        node, depth = todo.pop()
+        size += 1 + len(node.value) if node else 0
+        _require_within_limits(where, size, depth)
+        if isinstance(node, MappingNode):
+            for key, value in node.value:
+                # The key `a.b` stands for b under a.
+                todo += [(key, depth + 1), (value, depth + 1 + key.value.count("."))]
+        elif node and not isinstance(node, ScalarNode):
+            todo += [(item, depth + 1) for item in node.value]
     return YAML(typ="safe", pure=True).load(text)
 
 

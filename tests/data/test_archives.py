@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from ida.data import archives
 from ida.data.inputs import read_domain, read_images
 from ida.errors import DataError
-from ida.studies.datasets.downloads import unpack_images
 
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 KINDS = st.sampled_from(["zip", "tar", "tar.gz"])
@@ -113,7 +112,7 @@ def test_what_would_unpack_in_memory_is_refused(tmp_path):
 )
 def test_any_archive_gives_back_its_files(kind, files):
     with tempfile.TemporaryDirectory() as folder:
-        unpack_images(packed(folder, kind, files), Path(folder, "out"))
+        archives.unpack(packed(folder, kind, files), Path(folder, "out"))
         assert files_in(Path(folder, "out")) == files
 
 
@@ -124,7 +123,7 @@ def test_no_member_lands_outside_its_folder(kind, parts):
         archive = packed(folder, kind, {"".join(parts) + "x.jpg": b"x"})
         inside = Path(folder, "1/2/3/4/out")
         with suppress(DataError):
-            unpack_images(archive, inside)
+            archives.unpack(archive, inside)
         written = [file.is_relative_to(inside) for file in Path(folder).rglob("x.jpg")]
         assert written == ([] if ".." in "".join(parts) else [True])
 
@@ -137,8 +136,17 @@ def test_a_cut_archive_gives_everything_or_a_message(kind, share):
         whole = archive.read_bytes()
         archive.write_bytes(whole[: min(len(whole), 5000) * share // 100])
         try:
-            unpack_images(archive, Path(folder, "out"))
+            archives.unpack(archive, Path(folder, "out"))
         except DataError as error:
             assert "damaged" in str(error)
         else:
             assert files_in(Path(folder, "out")) == FILES
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_empty_class_folders_survive_packing_and_land_in_the_workspace(tree, workspace, kind):
+    (tree("photos", "mug/a.jpg") / "pen").mkdir()
+    archive = shutil.make_archive("set", kind, ".", "photos")
+    domain = read_domain(archive, names=True, workspace=workspace)
+    assert (domain.classes, domain.declared) == (("mug", "pen"), ("pen",))
+    assert Path(domain.samples[0].path).is_relative_to(workspace.root)

@@ -35,19 +35,18 @@ def test_flat_splits_are_no_classes(tree):
 
 
 @pytest.mark.parametrize(
-    ("classes", "inner", "warns"),
+    ("classes", "inner"),
     [
-        (["test_tube", "train_station"], ["."], False),
-        (["batch1", "batch2"], ["."], False),
-        (["mug", "pen"], ["test", "train"], False),
-        (["bus", "train"], ["2023", "2024"], True),
-        (["extra_large", "extra_small"], ["2023", "2024"], True),
-        (["monday", "tuesday"], ["mug", "pen"], True),
+        (["test_tube", "train_station"], ["."]),
+        (["batch1", "batch2"], ["."]),
+        (["mug", "pen"], ["test", "train"]),
+        (["bus", "train"], ["2023", "2024"]),
+        (["extra_large", "extra_small"], ["2023-05", "2024-06-01"]),
     ],
 )
-def test_other_folders_stay_classes_and_doubt_is_named(tree, notices, classes, inner, warns):
-    assert list(read_domain(tree("set", *grid(classes, inner))).classes) == classes
-    assert ("If those are the classes" in notices.text) == warns
+def test_other_folders_stay_classes(tree, classes, inner):
+    domain = read_domain(tree("set", *grid(classes, inner)))
+    assert (list(domain.classes), domain.doubts) == (classes, ())
 
 
 @pytest.mark.parametrize(
@@ -73,10 +72,8 @@ def test_a_table_among_the_images_labels_them(tree, name, text, place):
     [
         ("label", "0011", "aabb", ""),
         ("text", "wxyz", "aabb", "read without labels"),
-        ("label", "xxxx", "aabb", "gives others"),
-        ("label", "bbaa", "aabb", "gives others"),
+        ("label", "wxyz", "aabb", ""),
         ("label", "xyxy", "xyxy", "not from the folders"),
-        ("label,label", "xyxy", "aabb", "are not used"),
     ],
 )
 def test_class_folders_beside_a_table(tree, notices, column, written, expected, notice):
@@ -96,12 +93,12 @@ def test_another_table_is_named_and_not_read(tree, notices):
 
 
 def test_jpeg_2000_is_read_and_other_formats_are_counted(tree, notices):
-    folder = tree("set", "a.dcm", "b.DCM", "IM0001", "notes.txt", "README")
-    with pytest.raises(DataError, match=r"3 files .* \(2 \.dcm, 1 without an extension\)"):
+    folder = tree("set", "a.cr2", "b.CR2", "IM0001", "notes.txt", "README")
+    with pytest.raises(DataError, match=r"3 files .* \(2 \.cr2, 1 without an extension\)"):
         read_domain(folder)
     Image.new("L", (8, 8)).save(folder / "c.jp2")
     assert len(read_domain(folder)) == 1
-    assert "'IM0001', 'a.dcm', 'b.DCM'" in notices.text
+    assert "'IM0001', 'a.cr2', 'b.CR2'" in notices.text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")

@@ -102,12 +102,5 @@ def test_whatever_is_not_a_readable_image_is_a_data_error(tmp_path):
             open_image(source)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.HEIC", "HEIC"), ("a.dcm", "DICOM")])
-def test_a_format_that_is_not_decoded_is_named(tmp_path, name, kind):
-    (tmp_path / name).write_bytes(bytes(200))
-    with pytest.raises(DataError, match=f"{kind} files are not decoded; convert"):
-        open_image(tmp_path / name)
-
-
 def test_a_tint_is_grey_times_the_colour():
     assert tinted(Image.new("RGB", (1, 1), (80, 80, 80)), "yellow").getpixel((0, 0)) == (80, 80, 0)

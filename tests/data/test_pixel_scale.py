@@ -85,14 +85,6 @@ def test_a_deep_image_is_turned_upright_and_laid_on_white(tmp_path):
     assert np.asarray(open_image(tmp_path / "a.tif"))[:, 0, 0].tolist() == [255, 255, 0, 0]
 
 
-def test_a_released_check_that_knows_only_sizes_is_completed(tmp_path):
-    (folder := tmp_path / "domain").mkdir()
-    png(folder / "a.png", (BRIGHT * 16).astype("u2"))
-    digest = read_domain(folder).samples[0].digest
-    write_json(Workspace(tmp_path).checks / "images-v1" / "old.json", {digest: [20, 24]})
-    assert np.abs(as_read(folder)[0] - BRIGHT).max() <= 1
-
-
 def test_the_model_keeps_the_targets_scale_and_warns_of_another(
     tiny_siglip, draw_domain, tmp_path, monkeypatch, caplog
 ):

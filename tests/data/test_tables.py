@@ -69,7 +69,7 @@ def test_a_table_without_a_label_column_says_so(tree, notices):
         ("a.csv", "day,label\n1,mug", "no column of image paths"),
         ("a.csv", "id,label\n1,mug", "None of the images"),
         ("a.jsonl", '{"file": "x/é.png"}\n[1]', "line 2 is not a JSON object"),
-        ("a.jsonl", '{"file": "x/é.png", "labels": [1, 2]}', "several values under 'labels'"),
+        ("a.jsonl", '{"file": "x/é.png", "labels": [1, 2]}', "several values in the label"),
         ("a.txt", "x/é.png\tmug\tpen\nx/a 1.jpg\tmug", "at most one label"),
         ("a.txt", "x/é.png mug 1 2\nx/a 1.jpg 1 2", "at most one label"),
         ("a.csv", "x/é.png,mug,3", "no header"),
@@ -169,11 +169,6 @@ def test_columns_of_small_counts_are_no_classes(tree):
     folder = tree("set", *(f"{number}.png" for number in range(6)))
     found = read(folder, "a.csv", "\n".join(["file,people,faces", *rows]))
     assert [label for _, label in found] == [None] * 6
-
-
-def test_a_row_of_several_classes_is_named(tree, notices):
-    assert labels_of(tree, "a.csv", "file,mug,pen", ",0,1", ",1,1", ",1,0") == [None] * 3
-    assert "line 3 marks 'mug', 'pen'" in notices.text
 
 
 @pytest.mark.parametrize(("name", "header"), [("a.csv", "path,label"), ("a.txt", "")])

@@ -39,6 +39,15 @@ def test_office_home_has_its_own_table(made_up_grids):
     assert cells(second.published)["jan"][-1] == "48.2"
 
 
+def test_the_mean_of_six_real_shifts_has_that_of_five_beside_it(made_up_grids):
+    def by_set(planned):
+        return {"target_accuracy": 100 if "massey" in planned.task.name else 40}
+
+    table = result_tables(made_up_grids("real-shifts", by_set, experiments="real-shifts"))[0]
+    assert table.header[-2:] == ["Average", "Average without hands"]
+    assert cells(table.lines)["auto"][-2:] == ["50.0 ± 0.0", "40.0 ± 0.0"]
+
+
 def test_the_published_average_is_over_the_tasks_that_were_run(made_up_grids):
     tables = result_tables(made_up_grids("layers", score))
     (ablation,) = (table for table in tables if table.header)
@@ -71,9 +80,9 @@ def test_seconds_are_averaged_for_each_method_and_experiment():
 def test_names_stay_text_in_markdown_and_latex():
     ours = Line("[a](b)|<i>\n\\input{x}_%", ["1.0 ± 0.5"], frozenset({0}))
     table = Table("T", "c", ["Method", "a&b → $c"], [ours], [Line("ida", ["2.0"])])
-    assert as_markdown([table]).splitlines()[4:] == [
-        r"| Method | a\&b → \$c |",
-        "| :-- | --: |",
+    head, rule, *rows = (" ".join(line.split()) for line in as_markdown([table]).splitlines()[4:])
+    assert (head, rule[:3], rule[-3:]) == (r"| Method | a\&b → \$c |", "|:-", "-:|")
+    assert rows == [
         r"| \[a\](b)\|\<i\> \\input{x}\_% | **1.0 ± 0.5** |",
         "| ida (published, AlexNet) | 2.0 |",
     ]

@@ -12,26 +12,32 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ida.data.archives import unpack
 from ida.data.checks import validate
 from ida.data.domain import pool
 from ida.data.inputs import read_domain
 from ida.errors import DataError
 from ida.files import digest_of, file_digest
-from ida.studies.datasets import downloads
+from ida.studies.datasets import catalog
 from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.datasets.digits import write_digits
 from ida.studies.datasets.published import IMAGE_SETS, ImageSet, Source
+from ida.workspace import Workspace
 
 DSLR = "office31/dslr"
-# Larger than the blocks that a transfer is written in, so that a cut one keeps something.
-FILES = {"mug/a.jpg": np.random.default_rng(0).bytes(1_500_000), "pen/b.jpg": b"b"}
+FILES = {"mug/a.jpg": np.random.default_rng(0).bytes(20_000), "pen/b.jpg": b"b"}
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path / "workspace")
 
 
 @pytest.fixture(autouse=True)
 def no_real_sources(monkeypatch):
     monkeypatch.delenv("IDA_DATA_MIRROR", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(downloads, "_RETRIES", 0)
+    monkeypatch.setattr(catalog, "_RETRIES", 0)
     for name, wanted in IMAGE_SETS.items():
         monkeypatch.setitem(IMAGE_SETS, name, replace(wanted, sources=()))
 
@@ -71,21 +77,18 @@ def fetched(workspace):
 @pytest.fixture
 def site(monkeypatch, tmp_path):
     """A local server whose `offer` makes its files the sources of a two-image dslr."""
-    state = SimpleNamespace(bodies=(), requests=[], cut=False, ranges=True)
+    state = SimpleNamespace(bodies=(), requests=[], cuts=0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            body, asked = state.bodies[int(self.path[1:])], self.headers["Range"]
-            start = int(asked[6:-1]) if asked and state.ranges else 0
-            state.requests.append((self.path, start))
+            body = state.bodies[int(self.path[1:])]
+            state.requests.append(self.path)
             if body is None:
                 return self.send_error(404)
-            self.send_response(206 if start else 200)
-            if start:
-                self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
-            self.send_header("Content-Length", str(len(body) - start))
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body[start : 1_100_000 if state.cut else None])
+            self.wfile.write(body[: 10_000 if len(state.requests) <= state.cuts else None])
 
         def log_message(self, *_):
             pass
@@ -115,20 +118,20 @@ def test_bad_sources_are_passed_over_and_any_layout_is_taken(site, workspace, pa
     site.offer(None, b"<html>Quota exceeded</html>", pack(FILES | {"read.me": b""}, top))
     assert fetched(workspace) == FILES
     assert fetched(workspace) == FILES
-    assert [path for path, _ in site.requests] == ["/0", "/1", "/2"]
+    assert site.requests == ["/0", "/1", "/2"]
     assert not list(workspace.root.rglob("*.tgz"))
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_cut_transfer_resumes_or_starts_afresh(site, workspace, ranges):
-    site.offer(tar_of(FILES))
-    site.cut, site.ranges = True, ranges
-    with pytest.raises(DataError, match="incomplete"):
+def test_a_cut_transfer_is_tried_again_here_and_by_a_flow(site, workspace, monkeypatch):
+    site.offer(tar_of(FILES), None)
+    site.cuts = 3
+    # The flows retry what is a ConnectionError.
+    with pytest.raises(ConnectionError, match="IncompleteRead"):
         catalog_domain(DSLR, workspace)
     assert not (workspace.raw / DSLR).exists()
-    site.cut = False
+    monkeypatch.setattr(catalog, "_RETRIES", 1)
     assert fetched(workspace) == FILES
-    assert (site.requests[-1][1] > 1_000_000) == ranges
+    assert site.requests == ["/0", "/1", "/0", "/0"]
 
 
 def test_when_all_fail_each_cause_and_the_place_for_the_files_are_named(site, workspace):
@@ -138,6 +141,7 @@ def test_when_all_fail_each_cause_and_the_place_for_the_files_are_named(site, wo
         catalog_domain(DSLR, workspace)
     assert f"class folders in '{workspace.raw / DSLR}'" in str(refusal.value)
     assert not list(workspace.raw.iterdir())
+    assert not isinstance(refusal.value, ConnectionError)
 
 
 @pytest.mark.parametrize("pack", [tar_of, zip_of])
@@ -151,7 +155,7 @@ def test_unsafe_names_are_refused(site, workspace, tmp_path, pack, name):
 
 def test_links_in_an_archive_are_not_made(tmp_path):
     (tmp_path / "a.tgz").write_bytes(tar_of({"link": str(tmp_path), "link/out.jpg": b"x"}))
-    downloads.unpack_images(tmp_path / "a.tgz", tmp_path / "in")
+    unpack(tmp_path / "a.tgz", tmp_path / "in")
     assert (tmp_path / "in/link/out.jpg").is_file() and not (tmp_path / "out.jpg").exists()
 
 

@@ -7,5 +7,5 @@ experiments:
   - name: ablation
     data: office31
     tasks: [amazon->webcam, dslr->amazon]
-    methods: [ida/conv5, ida/fc6, ida/fc7]
+    methods: [source, ida/conv5, ida/fc6, ida/fc7]
     seeds: [0, 1, 2]

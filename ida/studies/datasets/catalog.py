@@ -4,18 +4,19 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from ida.console import log
+from ida.console import log, progress_bar
+from ida.data.archives import unpack
 from ida.data.domain import Domain
 from ida.data.folders import files_under, is_image_name, samples_of, visible
 from ida.data.wording import indented, quoted
 from ida.errors import DataError, unknown_name
-from ida.files import atomic, digest_of
+from ida.files import atomic
 from ida.studies.datasets import digits
-from ida.studies.datasets.downloads import download, unpack_images
-from ida.studies.datasets.published import IMAGE_SETS, OFFICE_CALTECH_CLASSES, ImageSet
+from ida.studies.datasets.published import IMAGE_SETS, OFFICE_CALTECH_CLASSES, ImageSet, Source
 from ida.studies.datasets.real_shifts import CREDITS, REAL_SHIFTS
 from ida.studies.datasets.wide_gaps import WIDE_GAPS, write_wide_gap
 from ida.workspace import Workspace
@@ -28,6 +29,13 @@ DOMAINS: tuple[str, ...] = (
     *WIDE_GAPS,
     *REAL_SHIFTS,
 )
+_RETRIES = 2
+_TIMEOUT = (15, 60)
+"""Seconds to connect, and to wait for the next bytes."""
+
+
+class BrokenDownload(DataError, ConnectionError):
+    """A flow tries again after a ConnectionError."""
 
 
 def data_set_of(reference: str) -> str:
@@ -100,18 +108,14 @@ def _obtain(wanted: ImageSet, raw: Path) -> None:
         fault = "holds no complete copy" if places[1].is_dir() else "is not a folder"
         failures.append(f"IDA_DATA_MIRROR '{mirror}' {fault}")
         log.warning("Looking for %s: %s.", wanted.folder, failures[-1])
+    fault_kind = DataError
     for source in wanted.sources:
-        # A folder for each address, so that no transfer resumes from another's bytes.
-        folder = raw.with_name(".downloads") / digest_of(source.url)[:16]
-        log.info("Downloading %s from %s", wanted.folder, source.url)
         try:
-            download(source.url, folder / source.archive)
-            try:
-                return _install_archive(wanted, folder / source.archive, raw)
-            finally:
-                shutil.rmtree(folder)
+            with TemporaryDirectory(prefix=".download-", dir=raw.parent) as folder:
+                return _install_archive(wanted, _download(source, folder), raw)
         except DataError as error:
             failures.append(f"{source.url}: {error}")
+            fault_kind = BrokenDownload if isinstance(error, BrokenDownload) else fault_kind
     if wanted in REAL_SHIFTS.values():
         raise DataError(
             f"Cannot get {wanted.folder}: it is a sample of public data that has no download "
@@ -119,11 +123,28 @@ def _obtain(wanted: ImageSet, raw: Path) -> None:
             f"'{raw / wanted.folder}', or set IDA_DATA_MIRROR to a folder that holds them."
         )
     archives = list(dict.fromkeys(source.archive for source in wanted.sources))
-    raise DataError(
+    raise fault_kind(
         f"Cannot get {wanted.folder}:{indented(failures)}\nDownload it by hand. Put its class "
         f"folders in '{raw / wanted.folder}', or one of the archives {quoted(archives)} in "
         f"'{raw}', or set IDA_DATA_MIRROR to a folder that holds either."
     )
+
+
+def _download(source: Source, folder: str) -> Path:
+    import pooch
+
+    # The files in an archive are verified, as the same files are packed in many ways.
+    name = source.archive
+    store = pooch.Pooch(folder, "", {name: None}, {name: source.url}, retry_if_failed=_RETRIES)
+    with progress_bar(f"Downloading {name}", 1, "B", unit_scale=True) as bar:
+        try:
+            return Path(
+                store.fetch(name, downloader=pooch.HTTPDownloader(bar, 2**16, timeout=_TIMEOUT))
+            )
+        except OSError as error:
+            status = getattr(getattr(error, "response", None), "status_code", 500)
+            kind = BrokenDownload if status >= 500 or status == 429 else DataError
+            raise kind(" ".join(str(error).split())[:160]) from error
 
 
 def _archives(wanted: ImageSet, place: Path) -> Iterator[Path]:
@@ -133,18 +154,14 @@ def _archives(wanted: ImageSet, place: Path) -> Iterator[Path]:
 
 
 def _install_archive(wanted: ImageSet, archive: Path, raw: Path) -> None:
-    unpacked = raw.with_name(".unpacked")
-    shutil.rmtree(unpacked, ignore_errors=True)
-    try:
-        unpack_images(archive, unpacked)
+    with TemporaryDirectory(prefix=".unpacked-", dir=raw.parent) as folder:
+        unpack(archive, unpacked := Path(folder))
         if not _install(wanted, unpacked, raw):
             raise DataError(f"it does not hold the {wanted.count:,} published images")
         # The archive's other domains are kept too, to spare a second download.
         for other in IMAGE_SETS.values():
             if not _holds_anything(raw / other.folder):
                 _install(other, unpacked, raw)
-    finally:
-        shutil.rmtree(unpacked, ignore_errors=True)
 
 
 def _install(wanted: ImageSet, place: Path, raw: Path) -> bool:

@@ -79,12 +79,10 @@ def _folder_groups(root: Path, depth: int) -> Iterator[list[Path]]:
             yield from _folder_groups(folder, depth - 1)
 
 
-def _drive(archive: str, key: str, resource_key: str | None = None) -> Source:
-    if resource_key is None:
-        return Source(archive, f"https://drive.google.com/uc?id={key}")
-    # gdown drops the resource key from a drive.google.com address, and old files need it.
-    query = f"id={key}&resourcekey={resource_key}&export=download&confirm=t"
-    return Source(archive, f"https://drive.usercontent.google.com/download?{query}")
+def _drive(archive: str, query: str) -> Source:
+    """`confirm` gets past Google Drive's page about large files."""
+    address = "https://drive.usercontent.google.com/download"
+    return Source(archive, f"{address}?id={query}&export=download&confirm=t")
 
 
 def _tsinghua(name: str, key: str) -> Source:
@@ -100,8 +98,7 @@ def _office31(name: str, count: int, key: str, digest: str) -> ImageSet:
     sources = (
         _drive(
             "domain_adaptation_images.tar.gz",
-            "0B4IapRTv9pJ1WGZVd1VDMmhwdlE",
-            "0-gNMHVtZfRAyO_t2_WrOunA",
+            "0B4IapRTv9pJ1WGZVd1VDMmhwdlE&resourcekey=0-gNMHVtZfRAyO_t2_WrOunA",
         ),
         _github("syorami", "DDC-transfer-learning", "9090f7fdd7c1"),
         _tsinghua(name, key),
@@ -112,7 +109,7 @@ def _office31(name: str, count: int, key: str, digest: str) -> ImageSet:
 def _office_home(name: str, count: int, key: str, digest: str) -> ImageSet:
     archive = "OfficeHomeDataset_10072016.zip"
     sources = (
-        _drive(archive, "0B81rNlvomiwed0V1YUxQdC1uOTg", "0-2SNWq0CDAuWOBRRBL7ZZsw"),
+        _drive(archive, "0B81rNlvomiwed0V1YUxQdC1uOTg&resourcekey=0-2SNWq0CDAuWOBRRBL7ZZsw"),
         _drive(archive, "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC"),
         _tsinghua(name, key),
     )

@@ -1,4 +1,4 @@
-"""Five real shifts from fields far from Office: seeded samples of public data sets.
+"""Six real shifts from fields far from Office: seeded samples of public data sets.
 
 No one publishes the samples as archives, so they come from `data/raw` or a mirror. A domain that
 ends in `-unknown` holds images of classes that its set lacks.
@@ -10,6 +10,8 @@ CREDITS = {
     "blood": "BCCD (MIT); Zheng, Wang, Wang and Liu, Micron 2018 (GPL-3.0)",
     "fruit": "Fruits-360, Muresan and Oltean 2018 (MIT); "
     "Grocery Store, Klasson, Zhang and Kjellström 2019 (MIT)",
+    "hands": "Sign Language Digits, by students of Ankara Ayranci Anadolu High School "
+    "(Apache-2.0); the Massey University gesture set, Barczak et al. 2011 (no licence stated)",
     "signs": "GTSRB, Stallkamp et al. 2011; BelgiumTS, Timofte et al. 2009 (no licence stated)",
     "solar": "ELPV, Buerhop-Lutz et al. 2018 and Deitsch et al. 2019 (CC BY-NC-SA 4.0)",
     "steel": "NEU-DET, Song and Yan 2013 (no licence stated); "
@@ -30,6 +32,8 @@ _COUNTS_AND_DIGESTS = {
         173,
         "2923da493c70a92e62a3f4cdc0c9f581e1eb348f7e00631e144e7b1f5c8c58f2",
     ),
+    "hands/ankara": (400, "73d39213f0acc7a6bdcebe2a62e969f6202df7361fb55304d552bfc7ca8099db"),
+    "hands/massey": (404, "b6d5d405d46ddd8eebabeccd466bbdd3221ef45ae8c3942a82705e106b1c549a"),
     "signs/belgium": (800, "91d32f2e88ddaecf46711e3ece32594eeef40210cf43f25f4589537d1eaaecdd"),
     "signs/belgium-unknown": (
         200,

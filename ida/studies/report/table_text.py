@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import chain
+
+from tabulate import tabulate
 
 from ida.studies.report.tables import NO_VALUE, Line, Table
 
@@ -32,9 +35,10 @@ def as_markdown(tables: Iterable[Table]) -> str:
     for table in tables:
         blocks += [f"## {escaped(table.title)}", escaped(table.caption)]
         if table.header:
-            head = [*map(escaped, table.header)], [":--", *["--:"] * (len(table.header) - 1)]
-            ours, published = _rows(table, escaped, "**{}**")
-            blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [*head, *ours, *published]))
+            header = [*map(escaped, table.header)]
+            sides = ["left", *["right"] * (len(header) - 1)]
+            rows = chain(*_rows(table, escaped, "**{}**"))
+            blocks.append(tabulate(rows, header, "pipe", colalign=sides, disable_numparse=True))
     return "\n\n".join(blocks) + "\n"
 
 

@@ -6,6 +6,7 @@ from statistics import mean, stdev
 from typing import NamedTuple
 
 from ida.evidence.scores import SELECTION_SCORE
+from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
 from ida.studies.report.grid import ACCURACY, UNSEEN, BySeed, Grid, task_average
 from ida.studies.report.published import AVERAGE, Cells, published_rows
 
@@ -34,6 +35,7 @@ _ALSO = {
     "auroc": "The AUROC of the unfamiliarity, in percent",
 }
 _SIDES = {ACCURACY: "target", UNSEEN: "unseen"}
+_FIVE_SETS = "Average without hands"
 
 Column = tuple[str, str]
 """A task and a metric."""
@@ -114,6 +116,8 @@ def _table(grid: Grid, title: str, what: str, columns: list[Column], digits: int
     several = len({task for task, _ in columns}) > 1
     metrics = list(dict.fromkeys(metric for _, metric in columns))
     shown = columns + [(AVERAGE, metric) for metric in metrics if several]
+    five = [(_FIVE_SETS, metric) for metric in metrics if grid.data == "real-shifts"]
+    shown += [column for column in five if 1 < len(_parts(column, columns)) < len(columns)]
     values = {
         method: [
             task_average(grid, method, [task for task, _ in _parts(column, columns)], column[1])
@@ -137,7 +141,7 @@ def _table(grid: Grid, title: str, what: str, columns: list[Column], digits: int
     ]
     header = ["Method"]
     for task, metric in shown:
-        name = "Average" if task == AVERAGE else grid.short_name(task)
+        name = {AVERAGE: "Average", _FIVE_SETS: _FIVE_SETS}.get(task) or grid.short_name(task)
         sided = grid.experiment == "generalization" and metric in _SIDES
         header.append(f"{name} {_SIDES[metric]}" if sided else name)
     seeds = max(len(cell) for cells in values.values() for cell in cells)
@@ -155,7 +159,10 @@ def _table(grid: Grid, title: str, what: str, columns: list[Column], digits: int
 
 def _parts(column: Column, columns: list[Column]) -> list[Column]:
     """The columns whose mean a column is."""
-    return [c for c in columns if c[1] == column[1]] if column[0] == AVERAGE else [column]
+    alike = [c for c in columns if c[1] == column[1]]
+    if column[0] == _FIVE_SETS:
+        return [c for c in alike if SET_OF_DOMAIN.get(c[0].partition("->")[0]) != "hands"]
+    return alike if column[0] == AVERAGE else [column]
 
 
 def _published(grid: Grid) -> dict[str, Cells]:
