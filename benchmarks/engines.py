@@ -3,42 +3,40 @@
 The task is one with many doubtful images, as those are the ones that move.
 """
 
+from dataclasses import replace
+
 import numpy as np
-import torch
-from torch import Tensor
 
 from ida.encoders.backbones import Backbone
-from ida.encoders.extractor import Extractor
-from ida.encoders.int8 import Int8Siglip
-from ida.project.fitting.evaluate import Result
-from ida.project.fitting.train import train
+from ida.encoders.encoder import Encoder
+from ida.project.fitting.fitted import fit
 from ida.studies.plan import plan_study
 
 _IMAGES = 200
 _LAST_BIT = 2**-23
 
 
-def _on_another_processor(backbone: Backbone, canvases: Tensor) -> Tensor:
+def _on_another_processor(backbone: Backbone) -> Backbone:
     """Other kernels sum in another order. A change in the inputs' last bit stands in for that."""
-    pixels = backbone.spec.preprocessing.centre(canvases).float()
-    noise = torch.randn(pixels.shape, generator=torch.Generator().manual_seed(0))
-    return Int8Siglip(backbone)(pixels * (1 + _LAST_BIT * noise))
+    way = backbone.spec.preprocessing
+    moved = way.model_copy(update={"std": tuple(std * (1 + _LAST_BIT) for std in way.std)})
+    return replace(backbone, spec=backbone.spec.model_copy(update={"preprocessing": moved}))
 
 
 def main() -> None:
     chosen = {"experiments": "real-shifts", "tasks": "store->studio", "methods": "auto"}
     (planned,) = plan_study("real-shifts", {**chosen, "seeds": [0], "precision": "int8"}).runs
-    model = Result(planned.run, train(planned.run), planned.target).model
-    samples = planned.target.take(planned.run.target_order[:_IMAGES]).samples
-    pictures, (backbone,) = [sample.picture for sample in samples], model.backbones
-    own = model.probabilities(Extractor(backbone, "fc7", precision="int8")(pictures))
-    canvases = Extractor(backbone, "pixels")(pictures)
+    fitted, rows = fit(planned.run), planned.run.target_order[:_IMAGES]
+    images, own = planned.run.target.take(rows), fitted.scores.probabilities[rows]
+    (backbone,), spec = fitted.model.encoder.backbones, fitted.model.encoder.spec
     others = {
-        "int8, last bit changed": _on_another_processor(backbone, canvases),
-        "float32": Extractor(backbone, "fc7")(pictures),
+        "int8, last bit changed": Encoder.of(
+            [_on_another_processor(backbone)], "fc7", ["int8"], spec
+        ),
+        "float32": Encoder.of([backbone], "fc7", ["float32"], spec),
     }
-    for name, vectors in others.items():
-        other = model.probabilities(vectors)
+    for name, encoder in others.items():
+        other = fitted.model.scores(encoder.embed(images, None)).probabilities
         moved, same = np.abs(other - own).max(1), other.argmax(1) == own.argmax(1)
         print(
             f"{name}: {same.mean():.1%} of the labels stay; probabilities move by "

@@ -22,10 +22,8 @@ from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.images import Picture
 from ida.data.inputs import read_domain
 from ida.encoders.devices import fast_products, threads
-from ida.encoders.extractor import Extractor
-from ida.encoders.graph import CONTRIB, Graph
-from ida.project.fitting.features import extractors, inputs_of, with_default_precision
-from ida.project.fitting.settings import run_settings
+from ida.encoders.encoder import Encoder
+from ida.encoders.graph import CONTRIB, Graph, compiled
 from ida.workspace import Workspace
 
 _DOMAINS = ("amazon", "dslr", "webcam")
@@ -34,40 +32,39 @@ _GFLOP_AN_IMAGE = _LAYERS * 2 * _TOKENS * _WIDTH * (12 * _WIDTH + 2 * _TOKENS) /
 """SigLIP 2's matrix products: six with weights in each layer, and attention's two."""
 
 
-def _extractor(**settings: str) -> Extractor:
-    chosen = run_settings({"device": "cpu", **settings})
-    return extractors(with_default_precision(chosen, settings))[0]
+def _encoder(backbone: str = "siglip2", precision: str = "auto") -> Encoder:
+    return Encoder.open(backbone, device="cpu", precision=precision, depths=True)
 
 
-def _as_adapt_does(folder: Path, extractor: Extractor) -> None:
+def _as_adapt_does(folder: Path, encoder: Encoder) -> None:
     """With an empty cache: list and check the files, embed them, and store the vectors."""
     with TemporaryDirectory() as scratch, patch.dict(os.environ, IDA_CACHE=scratch):
         empty = Workspace(Path(scratch))
         domain = drop_or_refuse_unreadable(read_domain(folder), empty, skip=False)
-        inputs_of(domain, [extractor], empty)
+        encoder.embed(domain, empty)
 
 
-def _case(name: str, folder: Path, ours: Extractor, reference: Callable[[Any], object]) -> Case:
+def _case(name: str, folder: Path, ours: Encoder, reference: Callable[[Any], object]) -> Case:
     files = script.images_in(folder)
-    ours([Picture(files[0])]), reference(files[:1])
+    ours.run([Picture(files[0])]), reference(files[:1])
     times = alternate(lambda: _as_adapt_does(folder, ours), lambda: reference(files), 3, False)
     return rate_case(name, len(files) / times[0], len(files) / times[1], "images/s")
 
 
 def features() -> list[Case]:
-    default, reference = _extractor(), script.Embedder(script.has_bfloat16())
+    default, reference = _encoder(), script.Embedder(script.has_bfloat16())
     same = "bfloat16" if reference.bfloat16 else "float32"
-    print(f"features: ours in {default.precision}, and the reference in {same}")
+    print(f"features: ours in {default.precisions[0]}, and the reference in {same}")
     with TemporaryDirectory() as scratch:
         small = copied(office(*_DOMAINS, count=64), Path(scratch) / "small")
         large = _enlarged(copied(office("dslr", count=32), Path(scratch) / "large"))
         many = copied(office(*_DOMAINS, count=256), Path(scratch) / "many")
         return [
             _case("features", small, default, reference),
-            _case("features/same-precision", small, _extractor(precision=same), reference),
+            _case("features/same-precision", small, _encoder(precision=same), reference),
             _case("features/12-megapixel", large, default, reference),
             _products(default, small),
-            _case("features/resnet18", many, _extractor(backbone="resnet18"), _resnet18(many)),
+            _case("features/resnet18", many, _encoder(backbone="resnet18"), _resnet18(many)),
         ]
 
 
@@ -97,10 +94,10 @@ def _resnet18(folder: Path) -> Callable[[Sequence[Path]], None]:
     return embed
 
 
-def _products(extractor: Extractor, folder: Path) -> Case:
+def _products(encoder: Encoder, folder: Path) -> Case:
     """Against large bare products on every core, in the backbone's own engine."""
     side, repeats, cores = 1024, 100, torch.get_num_threads()
-    product = _bare_product(extractor.precision, side)
+    product = _bare_product(encoder.precisions[0], side)
 
     def on_one_core(_: int) -> None:
         for _ in range(repeats):
@@ -110,7 +107,7 @@ def _products(extractor: Extractor, folder: Path) -> Case:
         with threads(1), fast_products(), ThreadPoolExecutor(cores) as pool:
             list(pool.map(on_one_core, range(cores)))
 
-    times = alternate(lambda: _as_adapt_does(folder, extractor), reference, rounds=3)
+    times = alternate(lambda: _as_adapt_does(folder, encoder), reference, rounds=3)
     work = len(script.images_in(folder)) * _GFLOP_AN_IMAGE, cores * repeats * 2 * side**3 / 1e9
     return rate_case("features/products", work[0] / times[0], work[1] / times[1], "GFLOP/s")
 
@@ -120,7 +117,8 @@ def _bare_product(precision: str, side: int) -> Callable[[], object]:
     if precision != "int8":
         x = x.to(getattr(torch, precision))
         return lambda: x @ x
-    graph, one = Graph(), np.float32(1)
+    graph, one = Graph(x.shape), np.float32(1)
     rounded, weight = graph("QuantizeLinear", graph.input, one), np.ones((side, side), np.int8)
-    run = graph.compiled(graph("MatMulIntegerToFloat", rounded, weight, one, one, domain=CONTRIB))
+    product = graph("MatMulIntegerToFloat", rounded, weight, one, one, domain=CONTRIB)
+    run = compiled(graph.model({product: x.shape}))
     return lambda: run(x.numpy())

@@ -6,11 +6,13 @@ See Evci et al., "Head2Toe", 2022.
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ida.encoders.backbones import BackboneSpec
 
+EPSILON = 1e-6
 _SHARES = (1 / 2, 3 / 4)
 """Of the way through the blocks."""
 
@@ -47,22 +49,23 @@ def usual_depths(spec: BackboneSpec) -> tuple[int, ...]:
 
 def normalised(patches: Tensor) -> Tensor:
     """A few patches are far longer than the rest, and would be all of their mean."""
-    return F.layer_norm(patches.float(), patches.shape[-1:], eps=1e-6)
+    return F.layer_norm(patches.float(), patches.shape[-1:], eps=EPSILON)
 
 
 class Tapped(nn.Module):
-    """A frozen prefix that gives its output, and then the patches at each depth."""
+    """Canvases to rows: a frozen prefix's output, and then the mean patch at each depth."""
 
-    def __init__(self, prefix: nn.Module, spec: BackboneSpec, depths: Sequence[int]) -> None:
+    def __init__(self, prefix: nn.Sequential, spec: BackboneSpec, depths: Sequence[int]) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(layer for stage in prefix for layer in stage)  # type: ignore[attr-defined]
-        self.depths, self.first_patch = depths, 0 if is_siglip(spec) else 1
+        self.layers = nn.ModuleList(layer for stage in prefix for layer in stage.children())
+        self.crop, self.depths = spec.preprocessing.centre, depths
+        self.first_patch = 0 if is_siglip(spec) else 1
 
-    def forward(self, x: Tensor) -> list[Tensor]:
-        patches = []
+    def forward(self, canvases: Tensor) -> Tensor:
+        x, means = self.crop(canvases), []
         # The normalisation and the patch embedding come before block 1.
         for block, layer in enumerate(self.layers, start=-1):
             x = layer(x)
             if block in self.depths:
-                patches.append(x[:, self.first_patch :])
-        return [x, *patches]
+                means.append(normalised(x[:, self.first_patch :]).mean(1))
+        return torch.cat([x.float(), *means], dim=1) if means else x.float()

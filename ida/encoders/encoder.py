@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,7 @@ from ida.encoders.cache import SHARD_IMAGES, Progress
 from ida.encoders.devices import find_device
 from ida.encoders.engines import Precision, nearest_precision
 from ida.encoders.extractor import Extractor, chosen_precision, join
+from ida.encoders.int8 import int8_graph
 from ida.encoders.names import Cut
 from ida.encoders.text import has_text_tower, phrase_vectors
 from ida.encoders.weights import Weights
@@ -174,6 +176,13 @@ class Encoder:
         same vectors. Where the whole backbone trains, to the cropped pixels that it reads."""
         return _Module(self)
 
+    def int8_graph(self) -> Any:
+        """The int8 engine as an ONNX model, from one canvas to its vector, if it is the only one."""
+        if self.precisions != ("int8",):
+            return None
+        (extractor,) = self.extractors
+        return int8_graph(extractor.backbone, extractor.blocks if self.depths else ())
+
     @property
     def reads_names(self) -> bool:
         """A text tower matches its image tower only while that stays frozen."""
@@ -208,8 +217,5 @@ class _Module(nn.Module):
     def forward(self, canvases: Sequence[Tensor]) -> Tensor:
         if not self.extractors:
             return canvases[0]
-        rows = [
-            extractor.pooled(part(extractor.backbone.spec.preprocessing.centre(batch)))
-            for extractor, part, batch in zip(self.extractors, self.parts, canvases, strict=True)
-        ]
+        rows = [part(batch) for part, batch in zip(self.parts, canvases, strict=True)]
         return _joined(self.extractors, rows, self.depths)

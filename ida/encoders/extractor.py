@@ -18,10 +18,11 @@ from ida.data.images import Picture
 from ida.encoders.backbones import Backbone, BackboneSpec
 from ida.encoders.batch_norm import fold_batch_norm
 from ida.encoders.cache import SHARD_IMAGES, FeatureCache, Progress, counting
-from ida.encoders.depths import Tapped, has_blocks, normalised, tower_config, usual_depths
+from ida.encoders.depths import Tapped, has_blocks, tower_config, usual_depths
 from ida.encoders.devices import explaining_out_of_memory
 from ida.encoders.engines import Precision, cpu_has, has_bfloat16, is_mkl_slow, memory_format
-from ida.encoders.int8 import Int8Siglip, has_int8
+from ida.encoders.graph import compiled
+from ida.encoders.int8 import has_int8, int8_graph
 from ida.encoders.names import Cut
 from ida.encoders.pointwise import with_onednn_pointwise
 from ida.encoders.stages import split
@@ -89,7 +90,7 @@ class Extractor:
         return (rows[:, : self.width], rows[:, self.width :]) if self.blocks else (rows, None)
 
     @cached_property
-    def prefix(self) -> nn.Module:
+    def prefix(self) -> nn.Sequential:
         """In float32, whatever the engine: for gradients, and for tracing."""
         return self._new_prefix()
 
@@ -97,7 +98,7 @@ class Extractor:
     def tapped(self) -> nn.Module:
         return Tapped(self.prefix, self.backbone.spec, self.blocks)
 
-    def _new_prefix(self) -> nn.Module:
+    def _new_prefix(self) -> nn.Sequential:
         if self.cut == "pixels":
             return nn.Sequential()
         prefix = split(self.backbone, self.cut)[0]
@@ -105,10 +106,11 @@ class Extractor:
         return prefix.to(self.device, memory_format=memory_format(self.device))  # type: ignore[call-overload]
 
     @cached_property
-    def _engine(self) -> Callable[[Tensor], list[Tensor]]:
+    def _engine(self) -> Callable[[Tensor], Tensor]:
         spec = self.backbone.spec
         if self.precision == "int8":
-            return Int8Siglip(self.backbone, self.blocks)
+            run = compiled(int8_graph(self.backbone, self.blocks))
+            return lambda canvas: torch.from_numpy(run(canvas.numpy())[0])
         if self.precision == "float32":
             if spec.family == "timm" and self.device.type == "cpu" and is_mkl_slow():
                 return Tapped(with_onednn_pointwise(self._new_prefix()), spec, self.blocks)
@@ -119,12 +121,6 @@ class Extractor:
             if isinstance(layer, nn.Linear):
                 layer.bfloat16()
         return Tapped(prefix, spec, self.blocks)
-
-    def pooled(self, outputs: Sequence[Tensor]) -> Tensor:
-        """An engine's output and patches as rows."""
-        output, *patches = outputs
-        means = [normalised(depth).mean(1) for depth in patches]
-        return torch.cat([output.float(), *means], dim=1) if means else output.float()
 
     def cache_in(self, workspace: Workspace) -> FeatureCache:
         return FeatureCache(workspace.features, self.key)
@@ -199,11 +195,9 @@ class Extractor:
     def _run(self, canvases: Tensor) -> Tensor:
         if self.cut == "pixels":
             return canvases
-        pixels = self.backbone.spec.preprocessing.centre(canvases.to(self.device))
         bfloat16 = self.precision == "bfloat16"
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, bfloat16):
-            outputs = self._engine(pixels)
-        return self.pooled(outputs).contiguous().cpu()
+            return self._engine(canvases.to(self.device)).contiguous().cpu()
 
 
 def join(outputs: Sequence[Tensor]) -> Tensor:

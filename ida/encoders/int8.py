@@ -16,11 +16,12 @@ import torch
 from torch import Tensor
 
 from ida.encoders.backbones import Backbone, BackboneSpec
-from ida.encoders.depths import is_siglip, tower_config
+from ida.encoders.depths import EPSILON, is_siglip, tower_config
 from ida.encoders.graph import CONTRIB, Graph
 from ida.encoders.preprocessing import Normalise
 from ida.encoders.weights import explaining_wrong_weights, read_weights
 
+_FLOAT = 1  # in ONNX's list of types
 _ROTATED_TOGETHER = 32
 _LARGEST, _ZERO = 127, np.uint8(128)
 
@@ -29,22 +30,13 @@ def has_int8(spec: BackboneSpec) -> bool:
     return is_siglip(spec) and tower_config(spec)["hidden_act"] == "gelu_pytorch_tanh"
 
 
-class Int8Siglip:
-    """Cropped canvases to the output, and the patches at each depth. Threads may share it."""
-
-    def __init__(self, backbone: Backbone, depths: Sequence[int] = ()) -> None:
-        assert backbone.weights
-        self._normalise = Normalise(backbone.spec.preprocessing)
-        with explaining_wrong_weights(backbone):
-            stored = read_weights(backbone.weights)
-            weights = {name.removeprefix("vision_model."): w.float() for name, w in stored.items()}
-            self._run = _Tower(weights, tower_config(backbone.spec)).compiled(depths)
-
-    def __call__(self, pixels: Tensor) -> list[Tensor]:
-        images = self._normalise(pixels).contiguous().split(1)
-        results = zip(*(self._run(image.numpy()) for image in images), strict=True)
-        outputs, *patches = (torch.from_numpy(np.stack(result)) for result in results)
-        return [outputs[:, 0], *patches]
+def int8_graph(backbone: Backbone, depths: Sequence[int] = ()) -> Any:
+    """An ONNX model from one canvas of bytes to one row: the output, and then each depth."""
+    assert backbone.weights
+    with explaining_wrong_weights(backbone):
+        stored = read_weights(backbone.weights)
+        weights = {name.removeprefix("vision_model."): w.float() for name, w in stored.items()}
+        return _Tower(weights, backbone.spec).model(depths)
 
 
 @cache
@@ -80,17 +72,30 @@ class _Tower:
     """Reads the weights by the names in the publisher's file. The patches and the head, a
     fiftieth of the work, stay in float32."""
 
-    def __init__(self, weights: Mapping[str, Tensor], config: Mapping[str, Any]) -> None:
-        self._graph, self._weights = Graph(), weights
+    def __init__(self, weights: Mapping[str, Tensor], spec: BackboneSpec) -> None:
+        config, self._weights, self._way = tower_config(spec), weights, spec.preprocessing
+        self._graph = Graph([1, self._way.canvas, self._way.canvas, 3], np.uint8)
         self._heads, self._epsilon = config["num_attention_heads"], config["layer_norm_eps"]
-        self._depth = config["num_hidden_layers"]
+        self._depth, self._width = config["num_hidden_layers"], config["hidden_size"]
 
-    def compiled(self, depths: Sequence[int]) -> Any:
-        after = [self._patches(self._graph.input)]
+    def model(self, depths: Sequence[int]) -> Any:
+        graph, after = self._graph, [self._patches(self._pixels())]
         for number in range(self._depth):
             after.append(self._layer(after[-1], f"encoder.layers.{number}"))
-        output = self._head(self._normalised(after[-1], "post_layernorm"))
-        return self._graph.compiled(output, *(after[block] for block in depths))
+        groups = [self._head(self._normalised(after[-1], "post_layernorm"))]
+        for block in depths:
+            ones = torch.ones(self._width)
+            patches = graph("LayerNormalization", after[block], ones, epsilon=EPSILON)
+            groups.append(graph("ReduceMean", patches, [0]))
+        return graph.model({graph("Concat", *groups, axis=1): [1, len(groups) * self._width]})
+
+    def _pixels(self) -> str:
+        graph, way, normalise = self._graph, self._way, Normalise(self._way)
+        start = (way.canvas - way.size) // 2
+        x = graph("Slice", graph.input, [start] * 2, [start + way.size] * 2, [1, 2])
+        x = graph("Div", graph("Sub", graph("Cast", x, to=_FLOAT), normalise.mean), normalise.std)
+        x = graph("Gather", x, [2, 1, 0], axis=3) if way.bgr else x
+        return graph("Transpose", x, perm=[0, 3, 1, 2])
 
     def _of(self, name: str) -> tuple[Tensor, Tensor]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]

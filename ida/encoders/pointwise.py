@@ -14,7 +14,7 @@ class _Pointwise(nn.Conv2d):
         return F.conv2d(maps, self.weight, self.bias, dilation=2 if len(maps) > 1 else 1)
 
 
-def with_onednn_pointwise(frozen: nn.Module) -> nn.Module:
+def with_onednn_pointwise(frozen: nn.Sequential) -> nn.Sequential:
     """The same module, changed in place."""
     for parent in list(frozen.modules()):
         for name, layer in list(parent.named_children()):

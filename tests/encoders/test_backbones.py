@@ -93,6 +93,14 @@ def test_a_transformer_gives_its_class_token_at_every_cut(name, kind, tmp_path):
     assert_every_cut_gives(model(floats_for(backbone)).last_hidden_state[:, 0], backbone)
 
 
+def test_siglip_gives_its_pooled_output_at_every_cut(tiny_siglip):
+    from transformers import SiglipModel
+
+    (backbone,) = find_backbones("siglip2", str(tiny_siglip))
+    tower = SiglipModel.from_pretrained(tiny_siglip).vision_model
+    assert_every_cut_gives(tower(floats_for(backbone)).pooler_output, backbone)
+
+
 def test_the_cache_key_follows_weights_cut_precision_and_preprocessing(tmp_path):
     def backbone(file, value):
         save_file({"w": torch.tensor(value)}, tmp_path / file)

@@ -108,7 +108,7 @@ def test_preprocessing_that_cannot_be_matched_is_refused(processor, tmp_path):
 
 @pytest.mark.parametrize(
     ("family", "cut"),
-    [("vit", "fc6"), ("vit", "pixels"), ("dinov2", "conv5"), ("clip", "pixels")],
+    [("vit", "fc6"), ("vit", "pixels"), ("dinov2", "conv5"), ("siglip", "fc6"), ("clip", "pixels")],
 )
 def test_a_fine_tuned_model_is_saved_under_the_publishers_names(
     family, cut, tmp_path, monkeypatch, draw_domain

@@ -4,29 +4,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import ida
 from ida.data.images import Picture
 from ida.encoders.backbones import find_backbones
-from ida.encoders.engines import nearest_precision
 from ida.encoders.extractor import Extractor
-from ida.encoders.graph import Graph
+from ida.encoders.graph import Graph, compiled
 from ida.encoders.int8 import product
-from ida.errors import SettingsError
-from ida.project.fitting.features import extractors
-from ida.project.fitting.settings import run_settings
 from tests.released.write_examples import command
-
-PICTURES = [
-    (Image.fromarray(np.random.default_rng(n).integers(0, 255, (5, 5, 3), np.uint8)), None)
-    for n in range(6)
-]
 
 
 def in_8_bits(x, weight):
-    graph = Graph()
-    return torch.from_numpy(graph.compiled(product(graph, graph.input, weight))(x.numpy()))
+    graph = Graph(x.shape)
+    model = graph.model({product(graph, graph.input, weight): [len(x), len(weight)]})
+    return torch.from_numpy(compiled(model)(x.numpy())[0])
 
 
 def error_of(x, weight):
@@ -49,39 +40,12 @@ def test_no_sum_is_clipped_where_all_values_are_at_their_largest():
     assert in_8_bits(one_channel, one_channel).item() == pytest.approx(1, abs=0.02)
 
 
-def test_the_tower_is_transformers_own_and_an_image_is_on_its_own(tiny_siglip):
+def test_the_tower_is_transformers_own_and_an_image_is_on_its_own(tiny_siglip, pictures):
     (backbone,) = find_backbones("siglip2", str(tiny_siglip))
     exact, coarse = (Extractor(backbone, "fc7", precision=p) for p in ("float32", "int8"))
-    expected, found = exact(PICTURES), coarse(PICTURES)
+    expected, found = exact(pictures), coarse(pictures)
     assert 0 < (found - expected).norm() < 0.05 * (expected - expected.mean(0)).norm()
-    assert torch.equal(coarse(PICTURES[4:5])[0], found[4])
-
-
-@pytest.mark.parametrize(
-    ("features", "settings", "precision"),
-    [
-        ("avx2", {}, "int8"),
-        ("avx512_bf16", {}, "int8"),
-        ("avx512_bf16 amx_bf16", {}, "bfloat16"),
-        ("avx2", {"cut": "pixels"}, "float32"),
-        ("avx2", {"precision": "float32"}, "float32"),
-        ("avx2", {"backbone": "hf:other/siglip"}, "float32"),
-        ("avx2", {"backbone": "hf:other/siglip", "precision": "int8"}, "int8"),
-    ],
-)
-def test_the_processor_decides_the_engine(features, settings, precision, tiny_siglip, monkeypatch):
-    capabilities = dict.fromkeys(features.split(), True)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
-    chosen = {"backbone": "siglip2", "weights": str(tiny_siglip), "device": "cpu", **settings}
-    assert extractors(run_settings(chosen))[0].precision == precision
-    expected = "bfloat16" if "bf16" in features else "float32"
-    assert nearest_precision("bfloat16", torch.device("cpu")) == expected
-
-
-def test_int8_is_refused_where_there_is_none():
-    with pytest.raises(SettingsError, match="wholly frozen SigLIP"):
-        extractors(run_settings({"backbone": "small-cnn", "precision": "int8"}))
+    assert torch.equal(coarse(pictures[4:5])[0], found[4])
 
 
 def test_a_model_predicts_on_the_engine_that_trained_it(
