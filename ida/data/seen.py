@@ -95,7 +95,7 @@ class Seen:
         signed, count = np.isin(earlier.signed, rows), len(self.digests)
         digests = np.concatenate([self.digests, earlier.digests[rows]])
         groups = np.concatenate([self.groups, count + earlier.groups[rows]])
-        signs = together(self.signs, Signs(*(part[signed] for part in earlier.signs)))
+        signs = together(self.signs, earlier.signs.take(signed))
         places = np.concatenate([self.signed, count + rows.searchsorted(earlier.signed[signed])])
         twins = places[twin_pairs(signs, len(self.signed))]
         return Seen(
@@ -118,8 +118,10 @@ class Seen:
         own, count = _short(sample.digest for sample in domain.samples), len(self.digests)
         pairs = [equal_pairs(self.groups), equal_pairs(np.concatenate([self.digests, own]))]
         if not np.isin(own, self.digests[self.in_target]).all():
-            usual = self.signs.usual[self.in_target[self.signed]].max(initial=0)
-            signs = together(self.signs, signs_of(domain, vectors, workspace, usual))
+            new = signs_of(domain, vectors, workspace)
+            # A check set may be too small, or too full of twins, to show what is usual.
+            usual = self.signs.usual[self.in_target[self.signed]].max(0, initial=0)
+            signs = together(self.signs, new._replace(usual=np.maximum(new.usual, usual)))
             places = np.concatenate([self.signed, count + np.arange(len(own))])
             pairs.append(places[twin_pairs(signs, len(self.signed))])
         known, groups = np.split(connected(count + len(own), *pairs), [count])
@@ -137,9 +139,11 @@ class Seen:
         kept = self.trained[self.signed]
         kept[np.flatnonzero(self.in_target[self.signed])[:1]] = True
         arrays: dict[str, Any] = vars(self) | {"signed": self.signed[kept]}
-        arrays |= {name: part[kept] for name, part in arrays.pop("signs")._asdict().items()}
+        arrays |= arrays.pop("signs").take(kept)._asdict()
+        # Pixels hardly shrink, but a feature file's are all 0.
+        write = np.savez if self.signs.prints.any() else np.savez_compressed
         with atomic(path) as draft, draft.open("wb") as file:
-            np.savez(file, format=SEEN_FORMAT, **arrays)
+            write(file, format=SEEN_FORMAT, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Seen":

@@ -1,26 +1,92 @@
-"""Twins: copies of one image, and frames of one scene."""
+"""Twins: copies of one image, and frames of one scene.
 
-from typing import NamedTuple
+Two images are twins if their pixels agree and their vectors lie near each other. Both are judged
+against what is usual in their domain, since all solar cells look alike, and no two shops do.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
+from ida.data.alignment import details, differences, hashes
 from ida.data.domain import Domain
+from ida.data.fingerprints import SHAPE, fingerprints
 from ida.workspace import Workspace
+
+_WIDTH = 128
+_SAMPLE = 256
+_USUAL_SHARE, _USUAL_SHARE_OF_FEATURES, _USUAL_RANK = 0.15, 0.04, 10
+"""What is usual is the distance to this neighbour, which lies beyond an image's own twins."""
+_CANDIDATES, _LEAF, _TREES = 3, 2048, 3
+_PAIRS_AT_ONCE = 512
+
+_TWINS = torch.tensor(
+    [
+        # detail, vectors, mark, hue: the most that each may differ, the first two of the usual
+        [0.16, 1.5, 2.0, 0.07],  # a copy that was cropped, turned or brightened
+        [0.025, 2.0, 0.5, np.inf],  # a copy in other colours
+        [0.35, 0.2, np.inf, 0.07],  # the next frame, in which something has moved
+    ]
+)
+_NEAR_FEATURES = 0.15
+"""Of the usual distance, where there are vectors alone."""
 
 
 class Signs(NamedTuple):
+    """A row for each image."""
+
+    prints: NDArray[np.uint8]
+    vectors: NDArray[np.float32]
+    widths: NDArray[np.intp]
+    """Of the vectors as they were given. Those of another width are another encoder's."""
     usual: NDArray[np.float32]
+    """How far apart its domain's pixels usually lie, and its vectors. 0 where there are none."""
+
+    def take(self, rows: NDArray[Any]) -> "Signs":
+        return Signs(*(part[rows] for part in self))
 
 
-def signs_of(
-    domain: Domain, vectors: ArrayLike, workspace: Workspace | None, usual: float = 0
-) -> Signs:
-    return Signs(np.zeros(len(domain), np.float32))
+def twin_groups(
+    domain: Domain, vectors: ArrayLike | None, workspace: Workspace | None
+) -> NDArray[np.intp]:
+    """A number for each sample, which twins share. Without vectors, the pixels alone decide."""
+    copies = equal_pairs([sample.digest for sample in domain.samples])
+    return connected(len(domain), copies, twin_pairs(signs_of(domain, vectors, workspace)))
+
+
+def signs_of(domain: Domain, vectors: ArrayLike | None, workspace: Workspace | None) -> Signs:
+    return signs_from(fingerprints(domain, workspace), vectors) if len(domain) else no_signs()
+
+
+def signs_from(prints: NDArray[np.uint8], vectors: ArrayLike | None) -> Signs:
+    x = torch.zeros(len(prints), 1) if vectors is None else torch.as_tensor(vectors).cpu()
+    width, pixels = x[0].numel(), torch.from_numpy(prints)
+    # A random projection keeps distances, and is the same for every domain.
+    projection = torch.randn(width, _WIDTH, generator=torch.Generator().manual_seed(0))
+    x = x.flatten(1).float() @ (projection if width > _WIDTH else torch.eye(width, _WIDTH))
+    # Without repeats, and whatever the order of the rows.
+    rows = np.unique(
+        prints.sum((1, 2, 3)) if pixels.any() else x.double().sum(1), return_index=True
+    )[1]
+    some = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE), dtype=int)])
+    apart = _distances(x[some], x[some])
+    if pixels.any():
+        fine = details(pixels[some])
+        usual = [_usual(1 - fine @ fine.T, _USUAL_SHARE), _usual(apart, _USUAL_SHARE)]
+    else:
+        # With few values, some of many rows lie near each other by chance.
+        by_chance = min(1.0, (0.01 / len(x)) ** (1 / width) / _NEAR_FEATURES)
+        usual = [0, by_chance * _usual(apart, _USUAL_SHARE_OF_FEATURES)]
+    return Signs(prints, x.numpy(), np.full(len(x), width), np.full((len(x), 2), usual, np.float32))
 
 
 def no_signs() -> Signs:
-    return Signs(np.zeros(0, np.float32))
+    vectors = np.zeros((0, _WIDTH), np.float32)
+    return Signs(np.zeros((0, *SHAPE), np.uint8), vectors, np.zeros(0, np.intp), vectors[:, :2])
 
 
 def together(*parts: Signs) -> Signs:
@@ -28,7 +94,68 @@ def together(*parts: Signs) -> Signs:
 
 
 def twin_pairs(signs: Signs, start: int = 0) -> NDArray[np.intp]:
-    return np.empty((0, 2), np.intp)
+    """Pairs of rows that join all twins, where those before `start` are joined already."""
+    places = hashes(torch.from_numpy(signs.prints)), torch.from_numpy(signs.vectors)
+    groups, found = np.arange(len(signs.widths)), [np.empty((0, 2), np.intp)]
+    asking, tried = groups >= start, np.empty(0, np.intp)
+    # An image's nearest may all be frames of its own clip, so a group that grew looks again.
+    while asking.any():
+        ends = np.sort(np.concatenate([_nearest(x, asking, groups) for x in places]))
+        codes = np.setdiff1d(ends @ [len(groups), 1], tried)
+        pairs, tried = np.column_stack(np.divmod(codes, len(groups))), np.append(tried, codes)
+        parts = np.array_split(pairs, 1 + len(pairs) // _PAIRS_AT_ONCE)
+        found.append(np.concatenate([p[_are_twins(*map(signs.take, p.T))] for p in parts]))
+        groups = connected(len(groups), *found)
+        asking = np.isin(groups, groups[found[-1]])
+    return np.concatenate(found)
+
+
+def _are_twins(one: Signs, other: Signs) -> NDArray[np.bool_]:
+    # Two images alone say nothing of what is usual, so the wider domain does.
+    usual = torch.from_numpy(np.maximum(one.usual, other.usual))
+    apart = torch.from_numpy(one.vectors - other.vectors).norm(dim=1) / usual[:, 1]
+    comparable = torch.from_numpy(one.widths == other.widths) & (usual[:, 1] > 0)
+    if not usual[:, 0].any():
+        return (comparable & (apart < _NEAR_FEATURES)).numpy()
+    detail, mark, hue = differences(*map(torch.from_numpy, (one.prints, other.prints))).T
+    gaps = torch.stack([detail / usual[:, 0], apart.where(comparable, 1), mark, hue], 1)
+    return (gaps[:, None] <= _TWINS).all(2).any(1).numpy()
+
+
+def _nearest(x: Tensor, asking: NDArray[np.bool_], groups: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Each row that asks, paired with its nearest of other groups."""
+    found, generator, present = [], np.random.default_rng(0), np.flatnonzero(x.any(1))
+    for _ in range(_TREES if len(present) > _LEAF else 1):
+        for rows in _leaves(x, present, generator):
+            own = rows[asking[rows]]
+            apart = _distances(x[own], x[rows])
+            apart[torch.from_numpy(groups[own][:, None] == groups[rows])] = torch.inf
+            gaps, near = apart.topk(min(_CANDIDATES, len(rows)), largest=False)
+            pairs = np.stack(np.broadcast_arrays(own[:, None], rows[near.numpy()]), 2)
+            found.append(pairs[gaps.isfinite().numpy()])
+    return np.concatenate(found)
+
+
+def _leaves(
+    x: Tensor, rows: NDArray[np.intp], generator: np.random.Generator
+) -> Iterator[NDArray[np.intp]]:
+    """Halves the rows along random lines until each part is small enough to compare within."""
+    if len(rows) <= _LEAF:
+        yield rows
+        return
+    one, other = x[generator.choice(rows, 2, replace=False)]
+    for half in np.array_split(rows[(x[rows] @ (one - other)).argsort().numpy()], 2):
+        yield from _leaves(x, half, generator)
+
+
+def _usual(distances: Tensor, share: float) -> float:
+    rank = max(min(_USUAL_RANK, len(distances) // 2), round(share * len(distances)))
+    return float(distances.kthvalue(rank + 1).values.median()) if rank else 0.0
+
+
+def _distances(some: Tensor, others: Tensor) -> Tensor:
+    centre = others.mean(0)
+    return torch.cdist(some - centre, others - centre)
 
 
 def equal_pairs(values: ArrayLike) -> NDArray[np.intp]:
@@ -46,11 +173,3 @@ def connected(count: int, *pairs: NDArray[np.intp]) -> NDArray[np.intp]:
         while (lowest[lowest] != lowest).any():
             lowest = lowest[lowest]
     return np.unique(lowest, return_inverse=True)[1]
-
-
-def twin_groups(
-    domain: Domain, vectors: ArrayLike, workspace: Workspace | None
-) -> NDArray[np.intp]:
-    """A number for each sample, which twins share."""
-    copies = equal_pairs([sample.digest for sample in domain.samples])
-    return connected(len(domain), copies, twin_pairs(signs_of(domain, vectors, workspace)))

@@ -60,6 +60,7 @@ def score_together(
 ) -> list[Evaluation]:
     """On the same trials, which trained none of them. Each is wrong on a class that it lacks."""
     classes = [name for model in models for name in model.classes]
+    labelled = labelled.knowing(classes)
     is_open = models[0].card.policy.unknown if unknown is None else unknown
     shares = not set(map(class_key, classes)).isdisjoint(map(class_key, labelled.classes))
     truth = true_names(labelled, classes, others or (is_open and shares))
