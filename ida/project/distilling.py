@@ -24,8 +24,8 @@ from ida.project.fitting.fitted import Fitted, fit
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import RunSettings, checked_settings, merged
 from ida.project.fitting.tracked import track
-from ida.project.loading import loaded
-from ida.project.reading import Labels, Places, read_labelled, read_places
+from ida.project.loading import SEEN, loaded
+from ida.project.reading import Labels, Places, read_labelled, read_places, require_labels
 from ida.training.settings import TrainingSettings
 from ida.workspace import Workspace
 
@@ -95,8 +95,12 @@ def distil(
     def readable(domain: Domain) -> Domain:
         return drop_or_refuse_unreadable(domain, workspace, skip=chosen.skip_unreadable)
 
-    checks = None if check_set is None else readable(read_labelled(check_set, root))
-    if not (domains := read_places(images, root, "images")):
+    checks = None
+    if check_set is not None:
+        checks = readable(
+            require_labels(read_labelled(check_set, root, teacher.classes, workspace))
+        )
+    if not (domains := read_places(images, root, "images", workspace)):
         raise DataError("No images were given. Name image files, folders, lists or tables.")
     distinct = _distinct(readable(pool(domains).unlabelled()), checks, teacher)
     scores = teacher.scores(teacher.encode(distinct, workspace))
@@ -109,16 +113,15 @@ def distil(
         both = {"accuracy": measure.accuracy, "teacher_accuracy": to_reach.accuracy}
         done = done.model_copy(update=both)
     if folder:
-        with replacing(folder, workspace.runs) as draft:
-            write_model(fitted.model, draft / "model")
+        with replacing(folder) as draft:
+            write_model(fitted.model, draft / "model", workspace.backbones)
+            fitted.seen.save(draft / SEEN)
             write_json(draft / DISTILLATION, done.model_dump())
     metrics = {key: value for key, value in done if isinstance(value, float)}
     entry = track(
         fitted, "distil", distinct.name, workspace, metrics, {"teacher": teacher.card.run_key}
     )
-    address = name and registration.register(
-        fitted, entry, workspace, name=name, parent=None, measure=measure, project=None
-    )
+    address = name and registration.register(fitted, entry, workspace, name=name, measure=measure)
     return done.model_copy(update={"registered": address})
 
 
@@ -135,7 +138,7 @@ def _claim(folder: Path) -> Path:
     for held in (place for place in (folder, folder / "model") if (place / "model.json").exists()):
         if held == folder or read_card(held).method != Distillation.name:
             raise DataError(f"'{folder}' holds another model. Name a new folder for the small one.")
-    return claim(folder, ("model", DISTILLATION), "ida distil")
+    return claim(folder, ("model", SEEN, DISTILLATION), "ida distil")
 
 
 def _distinct(images: Domain, checks: Domain | None, teacher: Model) -> Domain:

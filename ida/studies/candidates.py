@@ -33,15 +33,7 @@ def candidate_runs(finished: Iterable[PlannedRun]) -> list[PlannedRun]:
 
 def register_candidate(planned: PlannedRun) -> str:
     fitted, workspace = planned.execute().fitted(), planned.run.workspace
-    return register(
-        fitted,
-        planned.entry,
-        workspace,
-        name=_name(planned),
-        parent=None,
-        measure=None,
-        project=None,
-    )
+    return register(fitted, planned.entry, workspace, name=_name(planned))
 
 
 def _name(planned: PlannedRun) -> str:

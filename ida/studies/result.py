@@ -1,8 +1,8 @@
 """A study's stored run, and its scores. The target's labels are first read here."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,12 @@ from ida.data.domain import Domain
 from ida.data.target_labels import UNKNOWN
 from ida.errors import TrainingError
 from ida.evidence.accuracy import EVALUATION_FORMAT
-from ida.evidence.calibration import calibration_error
+from ida.evidence.metrics import label_metrics
 from ida.evidence.scoring import NothingToScore, score
-from ida.models.model import Model
+from ida.models.model import Model, Scores
 from ida.project.fitting.fitted import Fitted, Watch, fit
 from ida.project.fitting.record import Record, RunFolder
 from ida.project.fitting.run import Run
-
-_RECALLED = 10
-"""The recall, in percent, above which a class counts as found."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,36 +96,16 @@ class Result:
 
     def _on_labels(self, fitted: Fitted) -> dict[str, float | None]:
         rows = np.flatnonzero(self.labels >= 0)
-        if not len(rows):
-            return dict.fromkeys(["target_accuracy", "balanced_accuracy", "calibration_error"])
-        labelled, x = self.target.take(rows), fitted.target_x[rows]
-        labels, p = self.labels[rows], fitted.scores.probabilities[rows]
-        metrics: dict[str, float | None] = {
-            "target_accuracy": None,
-            "per_image_accuracy": 100 * float((fitted.decisions.classes[rows] == labels).mean()),
-            "calibration_error": calibration_error(p.max(1), p.argmax(1) == labels),
-        }
-        try:
-            found = score(fitted.model, labelled, vectors=x, workspace=self.run.workspace)
-        except NothingToScore:
-            return metrics
-        metrics |= {
-            "target_accuracy": found.accuracy,
-            "balanced_accuracy": found.balanced_accuracy,
-            "classes_recalled": 100 * mean(rate > _RECALLED for rate in found.recall.values()),
-        }
-        if 0 < found.unknown < found.images:
-            from sklearn.metrics import roc_auc_score
-
-            unknown, rejected = labels == len(self.run.classes), found.recall[UNKNOWN]
-            known = (100 * found.right - rejected * found.unknown) / (found.images - found.unknown)
-            metrics |= {
-                "known_accuracy": known,
-                "unknown_recall": rejected,
-                "harmonic_mean": 2 * known * rejected / max(known + rejected, 1e-12),
-                "auroc": 100 * float(roc_auc_score(unknown, fitted.scores.unfamiliarity[rows])),
-            }
-        return metrics
+        labelled, found = self.target.take(rows), None
+        with suppress(NothingToScore):
+            x, workspace = fitted.target_x[rows], self.run.workspace
+            found = (
+                score(fitted.model, labelled, vectors=x, workspace=workspace) if len(rows) else None
+            )
+        scores = Scores(*(part[rows] for part in fitted.scores))
+        right = fitted.decisions.classes[rows] == self.labels[rows]
+        papers = {"per_image_accuracy": 100 * float(right.mean())} if len(rows) else {}
+        return label_metrics(found, labelled, scores, self.run.classes) | papers
 
 
 def stored(run: Run, target: Domain, watch: Watch = None) -> Result:

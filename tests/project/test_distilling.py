@@ -130,8 +130,7 @@ def test_a_class_without_images_is_kept_and_named(tiny):
     student, (blue, known) = ida.load("partial"), np.split(files("new"), [8])
     assert student.predict(list(known)) == [file.parent.name for file in known]
     assert student.unfamiliarity(list(blue)).mean() > student.unfamiliarity(list(known)).mean()
-    with pytest.raises(ModelError, match="distilled without an image of 'blue'"):
-        ida.adapt("partial", "new")
+    assert any("too few images of 'blue'" in w for w in ida.adapt("partial", "new").warnings)
 
 
 def test_a_student_can_be_monitored_and_adapted(tiny):

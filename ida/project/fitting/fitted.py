@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ida.adapting import Fit
 from ida.adapting.queries import choose
+from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.calibration import temperature_for
@@ -47,10 +48,9 @@ def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
 
 
 def _embedded(run: Run, progress: Progress) -> Vectors:
-    both = (
-        run.encoder.embed(domain, run.workspace, progress) for domain in (run.source, run.target)
-    )
-    return Vectors(run.with_labels(TargetLabels()), *both)
+    ordered = run.source.take(run.source_order), run.target.take(run.target_order)
+    source, target = (run.encoder.embed(domain, run.workspace, progress) for domain in ordered)
+    return Vectors(run.with_labels(TargetLabels()), source, target)
 
 
 def _direct(run: Run, vectors: Vectors) -> "Fitted":
@@ -170,11 +170,15 @@ class Fitted:
         return temperature_for(logits, float(believed[range(len(rows)), logits.argmax(1)].mean()))
 
     @cached_property
-    def model(self) -> Model:
+    def seen(self) -> Seen:
         run = self.run
         answered = {s.digest for s in run.target.samples if s.key in run.labels.classes}
         seen = self.vectors.seen.marked(answered, answered)
-        return replace(self.shipped, seen=seen.joined(run.earlier.seen if run.earlier else None))
+        return seen.joined(run.earlier.seen if run.earlier else None)
+
+    @cached_property
+    def model(self) -> Model:
+        return replace(self.shipped, seen=self.seen)
 
     @cached_property
     def baseline(self) -> Model:
@@ -184,7 +188,7 @@ class Fitted:
             return fit(replace(self.vectors.run, method="source")).model
         network = Network.linear(*self.vectors.adapter.source_only()).to(self.run.device)
         card = self._card(network, "source")
-        return Model(card, network, self.run.encoder, None, self.model.seen)
+        return Model(card, network, self.run.encoder, None, self.seen)
 
     @cached_property
     def scores(self) -> Scores:
@@ -219,13 +223,9 @@ class Fitted:
 
     @cached_property
     def warnings(self) -> list[str]:
-        accuracy, count = self.source_accuracy, len(self.vectors.source[1].unique())
-        fault = None if accuracy is None else misfit(accuracy, count)
-        return [
-            *self.run.warnings,
-            *filter(None, [fault]),
-            *warnings_of(self.direct, self.run.classes),
-        ]
+        run, accuracy = self.run, self.source_accuracy
+        fault = None if accuracy is None else misfit(accuracy, len(run.source.classes))
+        return [*run.warnings, *filter(None, [fault]), *warnings_of(self.direct, run.classes)]
 
     @cached_property
     def metrics(self) -> dict[str, float | None]:

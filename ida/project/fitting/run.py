@@ -74,7 +74,7 @@ class Run:
 
     def with_labels(self, labels: TargetLabels) -> "Run":
         run = replace(self, labels=labels)
-        kept = vars(self).keys() & {"encoder", "target_order", "split"}
+        kept = vars(self).keys() & {"encoder", "source_order", "target_order", "split"}
         vars(run).update({name: vars(self)[name] for name in kept})
         return run
 
@@ -99,10 +99,13 @@ class Run:
         return self.labels.added_to((self.earlier or self.source).classes)
 
     @property
+    def expects_unknown(self) -> bool:
+        return self.settings.unknown or bool(self.earlier and self.earlier.policy.unknown)
+
+    @property
     def unknown(self) -> bool:
         """Whether the model will say `unknown`. One answer "none of these" teaches it to."""
-        inherited = self.earlier is not None and self.earlier.card.policy.unknown
-        return self.settings.unknown or inherited or None in self.labels.classes.values()
+        return self.expects_unknown or None in self.labels.classes.values()
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -142,6 +145,14 @@ class Run:
                 f"{why} has no text tower to use, so --about and --names are ignored. "
                 "They need the frozen backbone siglip2, and a source that is no saved model."
             )
+        if self.parent and self.parent.summary:
+            sizes = zip(self.parent.classes, self.parent.summary.sizes.sum(0), strict=True)
+            answered = set(self.labels.classes.values())
+            if rare := [name for name, size in sizes if not size and name not in answered]:
+                found.append(
+                    f"The saved model saw too few images of {quoted(rare)} to keep a summary of "
+                    "them. Label a few such images, or adapt from the source's images."
+                )
         if self.earlier or not self.source.declared or (self.reads_names and self.is_direct):
             return found
         if self.reads_names:
@@ -175,7 +186,7 @@ class Run:
             "backbone": settings.backbone if encoder.backbones else None,
             "cut": settings.frozen_to,
             "precision": precision,
-            "unknown": self.unknown,
+            "unknown": self.expects_unknown,
             **own,
         }
 
@@ -203,15 +214,18 @@ class Run:
         return digest_of([data, self.resolved, self.seed, versions])
 
     @cached_property
+    def source_order(self) -> Rows:
+        return _by_content(self.source)
+
+    @cached_property
     def target_order(self) -> Rows:
         """The target's rows by content digest. Their order on disk would tell their classes."""
-        return np.argsort([sample.key for sample in self.target.samples], kind="stable")
+        return _by_content(self.target)
 
     @cached_property
     def split(self) -> Split:
         """The holdout is seeded and stratified."""
-        keys = [(sample.key, sample.label) for sample in self.source.samples]
-        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp)
+        order = self.source_order
         if not (self.settings.holdout and len(order)):
             return Split(order, order[:0], order[:0])
         source = self.source.take(order)
@@ -231,6 +245,10 @@ class Run:
         return PixelScale(
             *(own or other for own, other in zip(self.target.scale, earlier, strict=True))
         )
+
+
+def _by_content(domain: Domain) -> Rows:
+    return np.argsort([f"{s.key} {s.label}" for s in domain.samples], kind="stable")
 
 
 def held_out(

@@ -40,10 +40,8 @@ def trained(run: Run, inputs: Vectors, watch: Watch) -> Fitted:
             network, history, seconds = train(run, data, folder.checkpoint, watch)
         vectors = inputs
         if direct is None:
-            both = inputs.source_x, inputs.target_x
-            vectors = Vectors(
-                inputs.run, *(encodings(network, x, _pixels(run)).cpu() for x in both)
-            )
+            x = (encodings(network, x, _pixels(run)) for x in (inputs.whole_source, inputs.target))
+            vectors = Vectors(inputs.run, *(part.cpu() for part in x))
             direct = vectors.fit(run, steers)
         fitted = Fitted(run, vectors, direct, network, run.method, seconds, history)
         if not record:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -28,9 +29,9 @@ def answers_of(run: Run) -> tuple[Tensor, Tensor]:
 class Vectors:
     run: Run
     """Without answers."""
-    source_x: Tensor
-    target_x: Tensor
-    """Each in its domain's own order. All rows below are ordered by content."""
+    whole_source: Tensor
+    target: Tensor
+    """Rows are ordered by content here and below, but for `source_x` and `target_x`."""
     _names: dict[tuple[str, ...], Tensor | None] = field(default_factory=dict)
 
     @cached_property
@@ -40,11 +41,18 @@ class Vectors:
         if run.parent:
             summary = run.parent.require_summary("be adapted without its source")
             return summary.stand_in_source(run.seed)
-        return self.source_x[rows], torch.from_numpy(run.source.class_numbers(run.classes)[rows])
+        x = self.whole_source
+        if len(run.split.held):
+            x = x[np.argsort(run.source_order)[rows]]
+        return x, torch.from_numpy(run.source.class_numbers(run.classes)[rows])
 
     @cached_property
-    def target(self) -> Tensor:
-        return self.target_x[self.run.target_order]
+    def source_x(self) -> Tensor:
+        return self.whole_source[np.argsort(self.run.source_order)]
+
+    @cached_property
+    def target_x(self) -> Tensor:
+        return self.target[np.argsort(self.run.target_order)]
 
     @property
     def groups(self) -> tuple[int, ...] | None:
@@ -89,7 +97,7 @@ class Vectors:
     def summary(self, run: Run, probabilities: Tensor) -> tuple[Summary, float]:
         """With the unfamiliarity above which an image is unknown."""
         given, none = answers_of(run)
-        summary, threshold = summarise(
+        return summarise(
             *self.source,
             self.target,
             F.pad(probabilities, (0, len(run.classes) - probabilities.shape[1])),
@@ -99,9 +107,9 @@ class Vectors:
             groups=self.groups,
             seed=run.seed,
             parent=run.parent.summary if run.parent else None,
+            threshold=run.settings.unknown_threshold,
+            expects_unknown=run.expects_unknown,
         )
-        chosen = run.settings.unknown_threshold
-        return summary, threshold if chosen is None else chosen
 
     def steering(self, run: Run) -> Tensor | None:
         """The target rows that steer the adaptation: those of a known class. None for all."""
