@@ -1,0 +1,49 @@
+"""The command that answers HTTP requests with a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ida.cli.options import Device, ModelName
+from ida.errors import SettingsError
+
+USUAL_PORT = 8422
+
+
+def serve(
+    model: ModelName,
+    port: Annotated[
+        int | None, typer.Option(help=f"{USUAL_PORT} unless set, or a free one if that is busy.")
+    ] = None,
+    project: Annotated[
+        Path | None,
+        typer.Option(help="The project that gets deferred images, corrections and a sample."),
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Label images over HTTP, on this computer only, until Ctrl-C.
+
+    It takes up a promotion, a rollback or a folder's new model without a restart.
+    Without --project, it keeps no image.
+    """
+    from ida.project.inbox import Inbox
+    from ida.project.project import Project
+    from ida.web import local
+    from ida.web.service.current import Current
+    from ida.web.service.limits import Impatient
+    from ida.web.service.routes import create_service
+    from ida.workspace import Workspace
+
+    if project and not Project.exists(project):
+        raise SettingsError(f"'{project}' is no project. Name the folder that `ida adapt` wrote.")
+    with local.listen(port, USUAL_PORT) as listening:
+        current, address = Current(model, Workspace(), device), local.address(listening)
+        print(
+            f"Serving {current.loaded.version} at {address}\n"
+            f"  curl -F images=@photo.jpg {address}/predict\n"
+            f"Open {address} to try an image, or {address}/docs for the routes. Ctrl-C stops it.",
+            flush=True,
+        )
+        service = create_service(current, Inbox(project) if project else None)
+        local.serve(service, listening, http=Impatient)

@@ -1,0 +1,1 @@
+"""`ida serve`: image files in, answers out."""
