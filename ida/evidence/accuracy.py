@@ -52,6 +52,8 @@ class Evaluation(BaseModel):
     """The share that a certified model does not defer."""
     error_of_answered: float | None = None
     recall: dict[str, float]
+    sizes: dict[str, int] = {}
+    """The trials of each class."""
     confusions: list[tuple[str, str, int]]
     """The true class, the predicted one and the count; the commonest first."""
     absent: list[str] = []
@@ -159,6 +161,7 @@ def measure(truth: Sequence[str], predicted: Sequence[str], classes: Sequence[st
         balanced_accuracy=sum(recall.values()) / len(recall),
         baseline=100 * max(sizes.values()) / len(truth),
         recall=recall,
+        sizes={name: sizes[name] for name in present},
         confusions=[(true, said, n) for (true, said), n in pairs.most_common() if true != said],
         absent=[name for name in classes if name not in sizes],
     )

@@ -1,27 +1,24 @@
 """How far apart two domains are, before any training."""
 
+from collections.abc import Callable
+
 import numpy as np
+from torch import Tensor
 
 from ida.data.domain import Domain
 from ida.evidence.bound import a_distance
-from ida.project.fitting.features import extractors, inputs_of
-from ida.project.fitting.settings import RunSettings
-from ida.workspace import Workspace
 
 _MOST_IMAGES = 200
 _FEWEST_IMAGES = 4
 
 
-def describe_distance(
-    source: Domain, target: Domain, settings: RunSettings, workspace: Workspace
-) -> str:
+def describe_distance(source: Domain, target: Domain, embed: Callable[[Domain], Tensor]) -> str:
     if min(len(source), len(target)) < _FEWEST_IMAGES:
         return f"Distance: not measured, as it takes {_FEWEST_IMAGES} images of each domain."
     features = []
     for domain in (source, target):
         some = domain.take(np.random.default_rng(0).permutation(len(domain))[:_MOST_IMAGES])
-        parts = extractors(settings) if some.vectors is None else []
-        features.append(inputs_of(some, parts, workspace).flatten(1).float())
+        features.append(embed(some).flatten(1).float())
     distance = a_distance(features[0], features[1], 0)
     verdict = (
         "a classifier can hardly tell them apart, so adapting may gain little"

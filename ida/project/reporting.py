@@ -1,37 +1,32 @@
 """The report of `ida adapt`, for a user who may have no target labels."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from ida.adapting.open_set import look_alikes
-from ida.data.domain import Sample
-from ida.evidence.suspects import SourceFaults
-from ida.project.fitting.evaluate import Result
+from ida.data.classes import class_key
+from ida.data.domain import Domain, Sample
+from ida.data.target_labels import UNKNOWN
+from ida.evidence.accuracy import Evaluation
+from ida.evidence.verdict import Verdict
+from ida.models.model import Model, Scores
+from ida.project.fitting.fitted import Fitted
+from ida.project.source_faults import SourceFaults, find_source_faults, write_suspects
 from ida.report.confusion import Confusion
-from ida.report.page import Thumbnail, class_legend, thumbnail, write_page
-from ida.studies.analyses import embedding_of
-from ida.studies.report.charts import loss_chart
+from ida.report.glossary import explained
+from ida.report.page import thumbnail, write_page
 
 _MOST_GROUPED, _MOST_GROUPS, _MOST_IN_A_GROUP, _MOST_SUSPECTS = 2000, 12, 8, 20
 _MOST_THUMBNAILS, _MOST_AT_EACH_END, _MOST_CHANGED, _MOST_CLASSES = 600, 4, 16, 1000
-_IN_PERCENT = {
-    "source_accuracy": "Source accuracy",
-    "holdout_accuracy": "Holdout accuracy",
-    "target_accuracy": "Target accuracy",
-    "balanced_accuracy": "Balanced accuracy on the target",
-    "classes_recalled": "Classes with a recall over 10 %",
-    "known_accuracy": "Accuracy on images of known classes",
-    "unknown_recall": "Unknown images found",
-    "harmonic_mean": "Harmonic mean of those two",
-    "auroc": "AUROC of the unfamiliarity",
-    "estimated_accuracy": "Estimated accuracy, without labels",
-    "calibration_error": "Calibration error on the target",
-}
+_ALIKE = 0.4
+"""The cosine from which two unfamiliar images join a group."""
 
 
 class Tile(NamedTuple):
@@ -39,158 +34,200 @@ class Tile(NamedTuple):
     name: str
     picture: str | None
     """None for a row of a feature file."""
-    confidence: float
+    confidence: float | None
 
 
-def write_adaptation_report(
+def write_report(
     path: Path,
-    result: Result,
-    baseline: Result,
-    notes: Sequence[str],
+    fitted: Fitted,
+    *,
+    verdict: Verdict,
+    measure: Evaluation | None = None,
+    labelled: Domain | None = None,
+    notes: Sequence[str] = (),
     next_step: str = "",
-    faults: SourceFaults | None = None,
+    suspects_to: Path | None = None,
+    hidden: Collection[str] = (),
+    model: Model | None = None,
+    rows: Sequence[int] | None = None,
 ) -> None:
-    """`baseline` is the source-only run on the same data, and may be `result` itself."""
-    run = result.run
-    adapted = result.method != baseline.method or bool(run.labels)
-    compared = {"source only": baseline, run.method: result} if adapted else {run.method: result}
-    predicted, confidence = result.best_known.classes, result.best_known.confidence
-    before, labels = baseline.best_known.classes, result.labels
-    confusion = Confusion.of([result]) if (labels >= 0).any() else None
-    counts = np.bincount(predicted, minlength=len(run.classes))
-    source_counts = np.bincount(run.source.class_numbers(run.classes), minlength=len(counts))
-    counts_before = np.bincount(before, minlength=len(counts))
-    sureness = np.bincount(predicted, confidence, len(counts))
-    classes = [
-        {
-            "name": run.classes[number],
-            "source_share": source_counts[number] / len(run.source),
-            "before": counts_before[number],
-            "count": counts[number],
-            "confidence": sureness[number] / counts[number] if counts[number] else None,
-            "accuracy": confusion and confusion.accuracy(number),
-        }
-        for number in _commonest(counts, _MOST_CLASSES)
-    ]
-    changed = np.flatnonzero(predicted != before)
-    surest_changes = changed[np.argsort(-confidence[changed], kind="stable")[:_MOST_CHANGED]]
+    """`model` and the target's `rows` are those of predictions.csv, if not the fit's own.
+
+    The images whose digests are `hidden` are counted, but not shown with what the model says.
+    """
+    run, faults = fitted.run, SourceFaults([], [])
+    if run.settings.frozen and not run.earlier:
+        groups = fitted.seen.source_groups
+        faults = find_source_faults(run.source, fitted.source_x, run.workspace, groups)
+    if suspects_to:
+        write_suspects(suspects_to, faults)
+    page = _Page(fitted, model or fitted.shipped, rows, labelled, hidden)
     write_page(
         path,
         "adaptation.html",
         run=run,
-        result=result,
+        fitted=fitted,
+        page=page,
         notes=notes,
-        verdict=result.record.verdict,
+        verdict=verdict,
         next_step=next_step,
-        unfamiliar=_unfamiliar(result),
-        faults=faults and faults.held_out and _source_faults(faults, run.source.vectors is None),
-        adapted=adapted,
-        compared=list(compared),
-        confidence=confidence.mean(),
-        scores=list(_scores(list(compared.values()))),
-        embeddings={name: embedding_of(shown) for name, shown in compared.items()},
-        legend=class_legend(run.classes),
-        classes=classes,
-        predicted_classes=np.count_nonzero(counts),
-        galleries=list(_galleries(result, predicted, confidence, counts)),
-        changed=len(changed),
-        put_right=np.count_nonzero(predicted[changed] == labels[changed]),
-        put_wrong=np.count_nonzero(before[changed] == labels[changed]),
-        moves=Confusion(before, predicted, run.classes).commonest_mistakes(10),
-        changes=[
-            (
-                _tile(result, row),
-                run.classes[before[row]],
-                run.classes[predicted[row]],
-                _outcome(labels[row], before[row], predicted[row]),
-            )
-            for row in surest_changes
+        measure=measure,
+        matrix=measure and Confusion.of_measure(measure).matrix(),
+        mistakes=list(page.mistakes(measure)) if measure else [],
+        scores=explained(fitted.metrics),
+        faults=faults,
+        suspects=[
+            (page.tile(s), s.label, other) for s, other, _ in faults.suspects[:_MOST_SUSPECTS]
         ],
-        confusion=confusion,
-        curves={name: loss_chart(shown.record.history, name) for name, shown in compared.items()},
+        twins=[
+            [(page.tile(s), s.label) for s in group[:_MOST_AT_EACH_END]]
+            for group in faults.twins[:_MOST_AT_EACH_END]
+        ],
     )
 
 
-def _outcome(label: int, before: int, after: int) -> str:
-    """Only a label can tell whether a change was for the better."""
-    return "right" if label == after else "wrong" if label == before else ""
+class _Page:
+    """What the page says of the target's predictions."""
 
+    def __init__(
+        self,
+        fitted: Fitted,
+        model: Model,
+        rows: Sequence[int] | None,
+        labelled: Domain | None,
+        hidden: Collection[str],
+    ) -> None:
+        self.fitted, self.model, target = fitted, model, fitted.run.target
+        self.rows = list(range(len(target)) if rows is None else rows)
+        self.samples = [target.samples[row] for row in self.rows]
+        self.scores = Scores(*(column[self.rows] for column in fitted.scores))
+        self.decisions, self.best = model.decide(self.scores), self.scores.probabilities.argmax(1)
+        known = {s.digest: s.label for s in labelled.samples if s.label} if labelled else {}
+        self.may_show = np.array(
+            [s.digest in known or s.digest not in hidden for s in self.samples]
+        )
+        numbers = {class_key(name): number for number, name in enumerate(model.classes)}
+        self.labels = np.array(
+            [
+                numbers.get(class_key(known[s.digest]), -1)
+                if s.digest in known and s.key not in fitted.run.labels.classes
+                else -1
+                for s in self.samples
+            ]
+        )
+        self._pictures: dict[str, Any] = {}
 
-def _commonest(counts: NDArray[np.intp], most: int) -> NDArray[np.intp]:
-    """The numbers of the most predicted classes, in the classes' own order."""
-    return np.sort(np.argsort(-counts, kind="stable")[:most])
+    def tile(self, sample: Sample, confidence: float | None = None) -> Tile:
+        if sample.path not in self._pictures:
+            is_image = self.fitted.run.target.vectors is None
+            self._pictures[sample.path] = thumbnail(sample.path, is_image)
+        return Tile(*self._pictures[sample.path], confidence=confidence)  # type: ignore[misc]
 
+    def _tiles(self, rows: NDArray[np.intp]) -> list[Tile]:
+        return [self.tile(self.samples[i], float(self.decisions.confidence[i])) for i in rows]
 
-def _scores(results: Sequence[Result]) -> Iterator[tuple[str, list[str]]]:
-    for metric in results[-1].metrics:
-        values = [value for r in results if (value := r.metrics.get(metric)) is not None]
-        if len(values) == len(results) and metric != "name_weight":
-            form = "{:.1f} %" if metric in _IN_PERCENT else "{:.3f}"
-            yield _IN_PERCENT.get(metric, metric), [form.format(value) for value in values]
+    def _ranked(self, mask: NDArray[np.bool_], by: NDArray[np.float32]) -> NDArray[np.intp]:
+        rows = np.flatnonzero(mask & self.may_show)
+        return rows[np.argsort(-by[rows], kind="stable")]
 
+    def mistakes(self, measure: Evaluation) -> Iterator[dict[str, Any]]:
+        """By confusion, the commonest first. In each, the surest come first, as they harm most."""
+        surest = sorted(measure.mistakes, key=lambda mistake: -mistake.confidence)
+        for true, said, count in measure.confusions[: 2 * _MOST_GROUPS]:
+            own = [m for m in surest if (m.true, m.said) == (true, said)][:_MOST_IN_A_GROUP]
+            tiles = [self.tile(m.sample, m.confidence) for m in own]
+            yield {"true": true, "said": said, "count": count, "tiles": tiles}
 
-def _galleries(
-    result: Result,
-    predicted: NDArray[np.intp],
-    confidence: NDArray[np.float32],
-    counts: NDArray[np.intp],
-) -> Iterator[dict[str, Any]]:
-    """The surest and least sure images of each class; fewer of each, the more classes there are."""
-    shown = [number for number in _commonest(counts, _MOST_THUMBNAILS // 2) if counts[number]]
-    each = min(_MOST_AT_EACH_END, _MOST_THUMBNAILS // 2 // len(shown))
-    by_class = np.split(np.lexsort((-confidence, predicted)), counts.cumsum())
-    for number in shown:
-        rows = by_class[number]
-        surest = min(each, -(-len(rows) // 2))
-        yield {
-            "name": result.run.classes[number],
-            "count": len(rows),
-            "surest": [_tile(result, row) for row in rows[:surest]],
-            "least_sure": [_tile(result, row) for row in rows[surest:][-each:]],
+    @cached_property
+    def counts(self) -> list[dict[str, Any]]:
+        """As in predictions.csv: the most predicted classes, `unknown`, and None for deferred."""
+        said, source = self.decisions.classes, self.fitted.run.source
+        names = [*self.model.classes, UNKNOWN, None]
+        counts = np.bincount(said % len(names), minlength=len(names))
+        sureness = np.bincount(said % len(names), self.decisions.confidence, len(names))
+        shown = np.sort(np.argsort(-counts[:-2], kind="stable")[:_MOST_CLASSES]).tolist()
+        policy, in_source = self.model.policy, Counter(sample.label for sample in source.samples)
+        shown += [-2] * policy.unknown + [-1] * (policy.defer_below is not None)
+        return [
+            {
+                "name": names[n],
+                "number": n,
+                "source_share": in_source[names[n]] / len(source) if source and n >= 0 else None,
+                "count": int(counts[n]),
+                "confidence": sureness[n] / counts[n] if counts[n] and n >= 0 else None,
+            }
+            for n in shown
+        ]
+
+    @cached_property
+    def galleries(self) -> list[dict[str, Any]]:
+        """The surest and least sure of each class; fewer of each, the more classes there are."""
+        classes = [one for one in self.counts if one["count"] and one["number"] >= 0]
+        most = sorted(classes, key=lambda one: -one["count"])[: _MOST_THUMBNAILS // 2]
+        each, found = min(_MOST_AT_EACH_END, _MOST_THUMBNAILS // 2 // (len(most) or 1)), []
+        for one in sorted(most, key=lambda one: one["number"]):
+            rows = self._ranked(self.decisions.classes == one["number"], self.decisions.confidence)
+            surest, rest = np.split(rows, [min(each, -(-len(rows) // 2))])
+            found.append(one | {"ends": [self._tiles(surest), self._tiles(rest[-each:])]})
+        return found
+
+    @cached_property
+    def changes(self) -> dict[str, Any] | None:
+        """Against the source alone, where that takes no training of its own."""
+        run, after = self.fitted.run, self.best
+        is_adapted = self.fitted.method != "source" or run.labels
+        if not (is_adapted and run.settings.frozen and run.source and not run.earlier):
+            return None
+        before = self.fitted.baseline.scores(self.fitted.target_x).probabilities.argmax(1)[
+            self.rows
+        ]
+        changed, names = before != after, self.model.classes
+        outcomes = np.select([self.labels == after, self.labels == before], ["right", "wrong"], "")
+        rows = self._ranked(changed, self.decisions.confidence)[:_MOST_CHANGED]
+        return {
+            "count": int(changed.sum()),
+            "outcomes": Counter(outcomes[changed].tolist()),
+            "moves": Confusion(before, after, names).commonest_mistakes(10),
+            "surest": [
+                (tile, names[before[row]], names[after[row]], outcomes[row])
+                for tile, row in zip(self._tiles(rows), rows, strict=True)
+            ],
+        }
+
+    @cached_property
+    def unfamiliar(self) -> dict[str, Any]:
+        """The images above the threshold in groups of look-alikes, and the most unfamiliar rest."""
+        unfamiliarity, threshold = self.scores.unfamiliarity, self.model.policy.unknown_threshold
+        assert self.model.summary and threshold is not None
+        above = unfamiliarity > threshold
+        rows = self._ranked(above, unfamiliarity)[:_MOST_GROUPED]
+        placed = self.model.summary.placed(self.fitted.target_x[np.array(self.rows)[rows]])
+        groups, rest = [rows[some] for some in _look_alikes(placed)], np.ones_like(above)
+        rest[np.concatenate([rows[:0], *groups])] = False
+        return {
+            "count": int(above.sum()),
+            "groups": [
+                {
+                    "count": len(group),
+                    "nearest": self.model.classes[mode(self.best[group])],
+                    "tiles": [self.tile(self.samples[row]) for row in group[:_MOST_IN_A_GROUP]],
+                }
+                for group in groups
+            ],
+            "rest": [
+                self.tile(self.samples[row])
+                for row in self._ranked(rest, unfamiliarity)[:_MOST_IN_A_GROUP]
+            ],
         }
 
 
-def _tile(result: Result, row: int) -> Tile:
-    shown = thumbnail(result.target.samples[row].path, result.target.vectors is None)
-    return Tile(*shown, float(result.decisions.confidence[row]))
-
-
-def _unfamiliar(result: Result) -> dict[str, Any]:
-    """The images above the model's threshold, in groups of look-alikes, the largest first."""
-    model, scores = result.full_model, result.unfamiliarity
-    assert model.reference
-    unknown = model.card.decide(result.probabilities, scores).classes == len(model.classes)
-    rows = np.flatnonzero(unknown)
-    rows = rows[np.argsort(-scores[rows], kind="stable")[:_MOST_GROUPED]]
-    found = [
-        rows[members] for members in look_alikes(model.reference.placed(result.encodings[rows]))
-    ]
-    groups = [
-        {
-            "count": len(group),
-            "nearest": mode(result.best_known.labels[row] for row in group),
-            "tiles": [_tile(result, row) for row in group[:_MOST_IN_A_GROUP]],
-        }
-        for group in found[:_MOST_GROUPS]
-        if len(group) > 1
-    ]
-    lone = [group[0] for group in found if len(group) == 1][:_MOST_IN_A_GROUP]
-    return {
-        "count": int(unknown.sum()),
-        "threshold": model.card.unknown_threshold,
-        "groups": groups,
-        "lone": [_tile(result, row) for row in lone],
-    }
-
-
-def _source_faults(faults: SourceFaults, has_images: bool) -> dict[str, Any]:
-    def shown(sample: Sample) -> Thumbnail:
-        return thumbnail(sample.path, has_images)
-
-    return {
-        "all": faults,
-        "suspects": [
-            (shown(s), s.label, other) for s, other, _ in faults.suspects[:_MOST_SUSPECTS]
-        ],
-        "pairs": [tuple(map(shown, pair)) for pair in faults.near_duplicates[:_MOST_AT_EACH_END]],
-    }
+def _look_alikes(placed: torch.Tensor) -> Iterator[NDArray[np.intp]]:
+    """Each group lies around the row that has the most look-alikes left."""
+    placed = torch.nn.functional.normalize(placed)
+    alike = (placed @ placed.T > _ALIKE).numpy()
+    for _ in range(_MOST_GROUPS if len(alike) else 0):
+        members = np.flatnonzero(alike[alike.sum(1).argmax()])
+        if len(members) < 2:
+            return
+        yield members
+        alike[members], alike[:, members] = False, False

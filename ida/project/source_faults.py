@@ -1,46 +1,60 @@
-"""A source's suspect labels and near-duplicates, as `ida check` and `ida adapt` give them."""
+"""A source's suspect labels and twins, as `ida check` and `ida adapt` give them."""
 
-from dataclasses import replace
+import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from ida.adapting import LABELLING_VERSION
+from ida.data.domain import Domain, Sample
 from ida.data.spreadsheet import write_csv
+from ida.data.twins import twin_groups
 from ida.data.wording import counted, indented
 from ida.errors import DataError
-from ida.evidence.suspects import MOST_IMAGES, SourceFaults, near_duplicates, suspect_labels
-from ida.project.fitting.record import remembered_tensors
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import HOLDOUT
-
-SUSPECTS = "suspects.csv"
+from ida.evidence.suspects import MOST_IMAGES, suspect_labels
+from ida.files import digest_of, remembered_json
+from ida.workspace import Workspace
 
 _COLUMNS = ("path", "label", "likelier", "lead")
 _NAMED = 10
 
 
-def find_source_faults(run: Run) -> SourceFaults:
-    """By the frozen backbone's vectors. A trained one has learned the wrong labels too."""
-    if run.settings.frozen_to != "fc7" or run.parent:
-        return SourceFaults([], [], 0)
-    source = run.source.take(np.random.default_rng(0).permutation(len(run.source))[:MOST_IMAGES])
-    # With no holdout of its own, the one that registering would draw.
-    settings = run.settings.model_copy(update={"holdout": run.settings.holdout or HOLDOUT})
-    trained, held = replace(run, source=source, settings=settings).split_source()
+class SourceFaults(NamedTuple):
+    suspects: list[tuple[Sample, str, float]]
+    """Each with its likelier class, and that class's lead."""
+    twins: list[list[Sample]]
+    """The groups, first those whose labels disagree."""
 
-    def judge() -> dict[str, torch.Tensor]:
-        labels = torch.from_numpy(source.class_numbers(run.classes))
-        suspects = suspect_labels(run.inputs(source), labels)
-        return {"found": torch.tensor(suspects, dtype=torch.float64)}
 
-    in_order = [sample.key for sample in source.samples]
-    found = remembered_tensors(run.shared_file("suspects", in_order), judge)["found"].tolist()
-    pairs = near_duplicates(run.inputs(trained), run.inputs(held)) if len(held) else []
+def judged_rows(source: Domain) -> NDArray[np.intp]:
+    """The rows in which suspect labels are looked for, whatever the order of the files."""
+    return np.argsort([sample.key for sample in source.samples], kind="stable")[:MOST_IMAGES]
+
+
+def find_source_faults(
+    source: Domain, vectors: Tensor, workspace: Workspace, groups: NDArray[np.intp] | None = None
+) -> SourceFaults:
+    """By a frozen backbone's vectors. A trained one has learned the wrong labels too."""
+    if not len(source):
+        return SourceFaults([], [])
+    rows = judged_rows(source)
+    x, labels = vectors[rows].cpu(), torch.from_numpy(source.class_numbers(source.classes)[rows])
+    key = digest_of([hashlib.sha256(x.numpy()).hexdigest(), labels.tolist(), LABELLING_VERSION])
+    found = remembered_json(
+        workspace.checks / "suspects" / f"{key[:32]}.json", lambda: suspect_labels(x, labels)
+    )
+    members: dict[int, list[Sample]] = {}
+    groups = twin_groups(source, vectors, workspace) if groups is None else groups
+    for group, sample in zip(groups.tolist(), source.samples, strict=True):
+        members.setdefault(group, []).append(sample)
+    twins = [group for group in members.values() if len(group) > 1]
     return SourceFaults(
-        [(source.samples[int(row)], run.classes[int(other)], lead) for row, other, lead in found],
-        [(held.samples[one], trained.samples[other]) for one, other in pairs],
-        len(held),
+        [(source.samples[rows[row]], source.classes[other], lead) for row, other, lead in found],
+        sorted(twins, key=lambda group: len({sample.label for sample in group}) == 1),
     )
 
 
@@ -58,9 +72,9 @@ def write_suspects(path: Path, faults: SourceFaults) -> None:
 def describe_faults(faults: SourceFaults) -> str:
     lines = [f"{s.path}: {s.label}, but looks like {other}" for s, other, _ in faults.suspects]
     text = f"Suspect source labels: {len(lines) or 'none'}{indented(lines, _NAMED)}"
-    if pairs := [f"{held.path} ~ {twin.path}" for held, twin in faults.near_duplicates]:
+    if pairs := [f"{group[0].path} ~ {group[1].path}" for group in faults.twins]:
         text += (
-            f"\nNear-duplicates: {len(pairs)} of a holdout's {counted(faults.held_out, 'image')} "
-            f"have a near twin in training, so its accuracy flatters.{indented(pairs, 3)}"
+            f"\nTwins: {sum(map(len, faults.twins)):,} source images are near-duplicates, in "
+            f"{counted(len(pairs), 'group')}. A holdout takes a group whole.{indented(pairs, 3)}"
         )
     return text

@@ -1,14 +1,23 @@
 """Which class is taken for which: per-class accuracy, and the confusion matrix."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ida.project.fitting.evaluate import Result
+from ida.evidence.accuracy import Evaluation
 
 MOST_CLASSES_DRAWN = 65
+
+
+class Predicted(Protocol):
+    @property
+    def labels(self) -> NDArray[np.int64]: ...
+    @property
+    def predicted(self) -> NDArray[np.int64]: ...
+    @property
+    def outcomes(self) -> Sequence[str]: ...
 
 
 class Crossing(NamedTuple):
@@ -39,11 +48,18 @@ class Confusion:
         self._right = np.bincount(rows[rows == columns], minlength=count)
 
     @classmethod
-    def of(cls, results: Sequence[Result]) -> "Confusion":
+    def of(cls, results: Sequence[Predicted]) -> "Confusion":
         """True against predicted class, summed over the runs."""
-        labels = [r.labels for r in results]
-        predicted = [r.decisions.classes for r in results]
+        labels, predicted = [r.labels for r in results], [r.predicted for r in results]
         return cls(np.concatenate(labels), np.concatenate(predicted), results[0].outcomes)
+
+    @classmethod
+    def of_measure(cls, measure: Evaluation) -> "Confusion":
+        cells = [(n, n, round(r * measure.sizes[n] / 100)) for n, r in measure.recall.items()]
+        true, said, counts = zip(*cells, *measure.confusions, strict=True)
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(true + said))}
+        rows, columns = (np.repeat([numbers[n] for n in names], counts) for names in (true, said))
+        return cls(rows, columns, list(numbers))
 
     def accuracy(self, number: int) -> float | None:
         return 100 * self._right[number] / self.sizes[number] if self.sizes[number] else None
