@@ -7,30 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ida.errors import IdaError
-    from ida.models.model import Model
-    from ida.project.adaptation import Adaptation, adapt
-    from ida.project.cleaning import clean
-    from ida.project.distilling import distil
-    from ida.project.estimator import AdaptiveClassifier
-    from ida.project.evaluation import evaluate
-    from ida.project.labelling import label
-    from ida.project.loading import load
-    from ida.project.monitoring import monitor
-
-__all__ = [
-    "Adaptation",
-    "AdaptiveClassifier",
-    "IdaError",
-    "Model",
-    "adapt",
-    "clean",
-    "distil",
-    "evaluate",
-    "label",
-    "load",
-    "monitor",
-]
+    from ida.errors import IdaError as IdaError
+    from ida.models.model import Model as Model
+    from ida.project.adaptation import Adaptation as Adaptation
+    from ida.project.adaptation import adapt as adapt
+    from ida.project.certifying import certify as certify
+    from ida.project.cleaning import clean as clean
+    from ida.project.distilling import distil as distil
+    from ida.project.estimator import AdaptiveClassifier as AdaptiveClassifier
+    from ida.project.evaluation import evaluate as evaluate
+    from ida.project.exporting import export as export
+    from ida.project.labelling import answers as answers
+    from ida.project.labelling import label as label
+    from ida.project.loading import load as load
+    from ida.project.monitoring import monitor as monitor
+    from ida.project.refreshing import refresh as refresh
+    from ida.project.shipping import promote as promote
 
 _HOMES = {
     "Adaptation": "ida.project.adaptation",
@@ -38,13 +30,19 @@ _HOMES = {
     "IdaError": "ida.errors",
     "Model": "ida.models.model",
     "adapt": "ida.project.adaptation",
+    "answers": "ida.project.labelling",
+    "certify": "ida.project.certifying",
     "clean": "ida.project.cleaning",
     "distil": "ida.project.distilling",
     "evaluate": "ida.project.evaluation",
+    "export": "ida.project.exporting",
     "label": "ida.project.labelling",
     "load": "ida.project.loading",
     "monitor": "ida.project.monitoring",
+    "promote": "ida.project.shipping",
+    "refresh": "ida.project.refreshing",
 }
+__all__ = list(_HOMES)
 
 if not TYPE_CHECKING:
 

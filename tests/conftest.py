@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from ida.console import turn_telemetry_off
 turn_telemetry_off()
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 
 @pytest.fixture(scope="session")
@@ -96,7 +98,7 @@ def tiny_siglip(tmp_path_factory):
     words = ["?", "a", "photo", "of", "flat", "upright", "bar", "bars", "lying"]
     ids = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], 0)
     text = {**sizes, **ids, "vocab_size": len(words), "max_position_embeddings": 12}
-    vision = {**sizes, "image_size": 32, "patch_size": 16}
+    vision = {**sizes, "num_hidden_layers": 4, "image_size": 32, "patch_size": 16}
     torch.manual_seed(0)
     SiglipModel(SiglipConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
     tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "?"))
@@ -126,3 +128,15 @@ def write_features():
         return path
 
     return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        yield launched
+        launched.close()

@@ -4,10 +4,11 @@ import gc
 
 import typer
 
-from ida.cli import measuring, own_data, studies
+from ida.cli import measuring, own_data, studies, using
 from ida.cli.clean import clean
 from ida.cli.explain import explain
-from ida.cli.shipping import distil, export, promote
+from ida.cli.serve import serve
+from ida.cli.shipping import distil, promote
 from ida.console import as_command
 
 app = typer.Typer(
@@ -18,8 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(own_data.adapt, own_data.predict, own_data.check, explain, distil, export, promote),
-    *(measuring.label, measuring.evaluate, measuring.monitor),
+    *(own_data.adapt, measuring.label, measuring.answers, measuring.evaluate, measuring.certify),
+    *(promote, using.predict, serve, using.monitor, own_data.refresh, using.export, distil),
+    *(own_data.check, explain),
     *(studies.study, studies.methods, studies.colored),
     clean,
 ):

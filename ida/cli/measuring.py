@@ -1,17 +1,17 @@
-"""The commands that find out how good a model is, before it ships and after."""
+"""The commands that ask a person, and find out from the answers how good a model is."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ida.cli.options import Device, Images, ModelName, Root, SkipUnreadable
-
-_LISTED = 30
+from ida.cli.options import CheckSets, Device, Folder, ModelName, Root, SkipUnreadable
+from ida.workspace import Workspace
 
 
 def label(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out of an earlier `ida adapt`.")],
+    folder: Folder,
     count: Annotated[int, Option(help="How many images to ask about.")] = 30,
     check: Annotated[
         bool, Option("--check", help="Draw a random sample, to measure with and not to train on.")
@@ -23,71 +23,74 @@ def label(
 
     asked = labelling.label(folder, count, check=check, seed=seed)
     print(f"Label {len(asked.paths)} images on the page {asked.page}, or in {asked.table}.")
-    if check:
-        print(f"Then: ida evaluate {folder} {asked.table}")
-    else:
-        print(f"Then repeat your `ida adapt` with: --labels {asked.table}")
-    print("The page saves its table among your downloads: name that file, or move it there.")
+    print(f"The page saves its table among your downloads: move that into {folder}.")
+    print(f"Then: ida {'evaluate' if check else 'adapt'} {shlex.quote(str(folder))}")
+
+
+def answers(
+    folder: Folder,
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("answers.csv"),
+) -> None:
+    """Write out a project's answers: path, label, role and time."""
+    from ida.project import labelling
+
+    print(f"Answers: {out} ({len(labelling.answers(folder, out))} rows)")
 
 
 def evaluate(
     model: ModelName,
-    labelled: Annotated[list[Path], Argument(help="Labelled images, such as a to-check.csv.")],
+    labelled: Annotated[
+        list[Path] | None,
+        Argument(help="Labelled images. Without any, the project's check answers."),
+    ] = None,
     out: Annotated[Path | None, Option(help="A JSON file for the figures.")] = None,
     unknown: Annotated[
-        bool, Option("--unknown", help="Let the model answer `unknown`, and score such images.")
-    ] = False,
+        bool | None,
+        Option("--unknown/--no-unknown", help="Overrule whether the model may answer `unknown`."),
+    ] = None,
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
     device: Device = "auto",
 ) -> None:
     """Measure a model's accuracy, with its 95 % interval."""
-    from ida.data.wording import counted, indented, quoted
     from ida.project import evaluation
+    from ida.project.guidance import after_measuring
 
     found = evaluation.evaluate(
         model,
-        labelled,
+        labelled or None,
         out,
         unknown=unknown,
         root=root,
         skip_unreadable=skip_unreadable,
         device=device,
     )
-    low, high = found.interval
-    print(f"Accuracy: {found.accuracy:.1f} % of {counted(found.images, 'image')}")
-    print(f"95 % interval: {low:.1f} to {high:.1f} %")
-    print(f"Balanced accuracy: {found.balanced_accuracy:.1f} %")
-    print(f"Always naming the commonest class: {found.baseline:.1f} %")
-    print(f"Left out, as their labels were trained on: {found.left_out}")
-    if found.unknown:
-        print(f"Not scored, as they are labelled unknown: {found.unknown} (--unknown scores them)")
-    recall = [f"{n}: {r:.1f} %" for n, r in sorted(found.recall.items(), key=lambda pair: pair[1])]
-    print(f"Recall by class, the lowest first:{indented(recall, _LISTED)}")
-    if confusions := [f"{true} taken for {said}: {n}" for true, said, n in found.confusions]:
-        print(f"Confusions:{indented(confusions, _LISTED // 3)}")
-    if found.absent:
-        print(f"Not measured, for want of images: {quoted(found.absent)}")
+    print(*found.lines(), *after_measuring(model, found, Workspace()), sep="\n")
 
 
-def monitor(
-    model: ModelName,
-    paths: Images,
-    out: Annotated[Path, Option(help="The folder for drift.json and report.html.")],
+def certify(
+    folder: Folder,
+    max_error: Annotated[
+        float, Option(metavar="PERCENT", help="The most that may be wrong of the model's answers.")
+    ],
+    check_sets: CheckSets = None,
     root: Root = None,
-    skip_unreadable: SkipUnreadable = False,
-    device: Device = "auto",
 ) -> None:
-    """Test whether images are still like those that the model was adapted to.
+    """Prove an error rate with 95 % confidence. The model then defers the images that it must.
 
-    Exits with 0 for no drift, 1 for drift, and 2 where it cannot judge.
+    Exits with 0 where it is proven, 1 where it is not, and 2 where it cannot judge.
     """
-    from ida.project import monitoring
+    from ida.project import certifying
 
-    found = monitoring.monitor(
-        model, paths, out, root=root, skip_unreadable=skip_unreadable, device=device
+    proof, where = (
+        certifying.certify(folder, max_error, check_set=check_sets, root=root),
+        shlex.quote(str(folder)),
     )
-    print("Drift." if found.drift else "No drift.", *found.reasons, sep="\n  ")
-    print(f"Report: {out / 'report.html'}")
-    if found.drift:
-        raise Exit(1)
+    print(proof.message)
+    if proof.proven:
+        print(f"Certificate: {folder / 'certificate.json'}")
+        print(f"Serve it: ida serve {where} --project {where}")
+        return
+    more = f"--count {min(proof.more_needed, 2000)} --check" if proof.more_needed else "--count 30"
+    print(f"Next: ida label {where} {more}")
+    raise Exit(1)

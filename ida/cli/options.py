@@ -22,6 +22,11 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A setting; `ida methods` lists them all."),
 ]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A project: the --out of `ida adapt`.")]
+CheckSets = Annotated[
+    list[Path] | None,
+    Option("--check-set", help="Labelled images that did not train, in place of the project's."),
+]
 ModelName = Annotated[str, Argument(help="A model folder, or models:/NAME@ALIAS.")]
 Images = Annotated[list[Path], Argument(help="Images, folders, lists, tables or features.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]

@@ -3,43 +3,43 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from ida.cli.options import (
     Assignments,
-    Device,
-    Images,
-    ModelName,
+    Folder,
     MoreSources,
     MoreTargets,
     Root,
     SkipUnreadable,
     Source,
     Target,
-    Unknown,
     settings_of,
 )
-from ida.console import log
-from ida.errors import ModelError
+from ida.errors import ModelError, SettingsError
 from ida.workspace import Workspace
 
 
 def adapt(
-    source: Source,
-    target: Target,
-    out: Annotated[Path, Option(help="The folder for the model, predictions and report.")],
-    method: Annotated[str, Option(help="`ida methods` lists them.")] = "auto",
+    source: Annotated[
+        Path, Argument(help="Labelled images, class names or a saved model; alone, a project.")
+    ],
+    target: Annotated[Path | None, Argument(help="The images to work on; labels optional.")] = None,
+    out: Annotated[
+        Path | None, Option(help="The project: a folder for the answers, the model and the report.")
+    ] = None,
+    method: Annotated[str | None, Option(help="auto unless set; `ida methods` lists them.")] = None,
     backbone: Annotated[
         str | None, Option(help="siglip2 unless set; resnet18 is far faster. Join some with '+'.")
     ] = None,
-    seed: int = 0,
+    seed: int | None = None,
     assignments: Assignments = None,
     more_sources: MoreSources = None,
     more_targets: MoreTargets = None,
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
     register: Annotated[
-        bool, Option("--register", help="Hold out a tenth of the source; register a candidate.")
+        bool, Option("--register", help="Make the model the candidate in the registry.")
     ] = False,
     name: Annotated[
         str | None, Option(help="The registered model that the candidate joins.")
@@ -47,20 +47,31 @@ def adapt(
     about: Annotated[str | None, Option(help="What the images show, in a few words.")] = None,
     names: Annotated[Path | None, Option(help="A table: class, description.")] = None,
     labels: Annotated[
-        list[Path] | None, Option(help="Target labels to train on, such as a to-label.csv.")
+        list[Path] | None, Option(help="Target labels to learn from. The project keeps them.")
     ] = None,
-    unknown: Unknown = False,
+    unknown: Annotated[
+        bool, Option("--unknown", help="Label unfamiliar images `unknown`.")
+    ] = False,
+    thorough: Annotated[
+        bool, Option("--thorough", help="Also learn where to look in an image. It takes minutes.")
+    ] = False,
 ) -> None:
-    """Train a classifier on SOURCE that works on TARGET. SOURCE may be a saved model."""
+    """Learn a classifier from SOURCE that works on TARGET.
+
+    `ida adapt DIR` adapts a project again, with the options that it remembers and every answer.
+    """
+    if target and not out:
+        raise SettingsError("Name a folder for the results: --out DIR.")
     from ida.project import adaptation
 
-    options: dict[str, Any] = {"method": method, "seed": seed, "root": root, "register": register}
-    options |= {"name": name, "labels": labels}
+    how: dict[str, Any] = {"root": root, "register": register, "name": name, "labels": labels}
     flags = {"backbone": backbone, "about": about, "names": names, "unknown": unknown}
-    flags |= {"skip_unreadable": skip_unreadable}
-    settings = settings_of(assignments, flags, ["source", "target", "out", *options])
-    sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
-    done = adaptation.adapt(sources, targets, out, **options, **settings)
+    flags |= {"skip_unreadable": skip_unreadable, "thorough": thorough}
+    options = ["source", "target", "out", "method", "seed", *how]
+    how |= {"method": method, "seed": seed, **settings_of(assignments, flags, options)}
+    sources = [source, *(more_sources or ())]
+    done = adaptation.adapt(sources, target, out, more_targets=more_targets or (), **how)
+    out = out or source
     print(f"Method: {done.method}")
     for kind in ("source", "holdout", "target", "balanced"):
         if (accuracy := done.metrics[f"{kind}_accuracy"]) is not None:
@@ -69,36 +80,27 @@ def adapt(
     print(f"Report: {out / 'report.html'}")
     if done.registered:
         print(f"Registered: {done.registered}")
-    estimate = f"at an estimated accuracy of {done.estimated_accuracy:.0f} %"
-    print(f"Verdict: {done.verdict}, {estimate}", *done.reasons, done.next_step, sep="\n  ")
+    if done.measure:
+        basis, remarks = "as measured", done.measure.remarks()
+    else:
+        basis, remarks = f"at an estimated accuracy of {done.estimated_accuracy:.0f} %", []
+    print(f"Verdict: {done.verdict}, {basis}", *done.reasons, *remarks, done.next_step, sep="\n  ")
 
 
-def predict(
-    model: ModelName,
-    paths: Images,
-    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
+def refresh(
+    folder: Folder,
+    images: Annotated[
+        list[Path] | None, Argument(help="New images. Without any, those that `ida serve` kept.")
+    ] = None,
+    labels: Annotated[list[Path] | None, Option(help="Corrections to learn from.")] = None,
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
-    device: Device = "auto",
-    unknown: Unknown = False,
-    threshold: Annotated[
-        float | None, Option(help="The unfamiliarity above which an image is unknown.")
-    ] = None,
-    details: Annotated[
-        bool,
-        Option("--details", help="Add the runner-up, the unfamiliarity and all probabilities."),
-    ] = False,
 ) -> None:
-    """Classify images with a saved or registered model."""
-    from ida.project.loading import load
-    from ida.project.predictions import predict_to_file, require_replaceable
+    """Test new images for drift, learn from them and from corrections; keep the better model."""
+    from ida.project import refreshing
 
-    require_replaceable(out)
-    how = root, skip_unreadable, unknown, threshold, details
-    loaded = load(model, device)
-    log.info("Device: %s.", loaded.network.classifier.weight.device)
-    count = predict_to_file(loaded, paths, out, *how)
-    print(f"Predictions: {out} ({count} rows)")
+    how: dict[str, Any] = {"labels": labels, "root": root, "skip_unreadable": skip_unreadable}
+    print(*refreshing.refresh(folder, images or (), **how).why, sep="\n")
 
 
 def check(

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ida.cli.options import Assignments, ModelName, Root, SkipUnreadable, settings_of
+from ida.cli.options import Assignments, CheckSets, ModelName, Root, SkipUnreadable, settings_of
 from ida.errors import SettingsError
 
 
@@ -14,12 +14,13 @@ def promote(
         str | None,
         typer.Argument(help="The registered model; not needed where there is only one."),
     ] = None,
-    check_set: Annotated[
-        Path | None,
-        typer.Option(help="Labelled images whose labels trained neither version, to decide by."),
-    ] = None,
+    check_sets: CheckSets = None,
+    root: Root = None,
+    unmeasured: Annotated[
+        bool, typer.Option("--unmeasured", help="Allow a champion that was never measured.")
+    ] = False,
     min_accuracy: Annotated[
-        float | None, typer.Option(help="Your own floor on the check set, in percent.")
+        float | None, typer.Option(help="A floor for the interval's lower end, in percent.")
     ] = None,
     rollback: Annotated[
         bool, typer.Option("--rollback", help="Make the champion before the champion again.")
@@ -29,15 +30,16 @@ def promote(
     ] = False,
     note: Annotated[str, typer.Option(help="Your own reason, kept with the decision.")] = "",
 ) -> None:
-    """Make the candidate the champion, if it passes the gate.
+    """Make the candidate the champion, if it passes the promotion check.
 
-    With --check-set, it must clearly beat naming the commonest class, and reach the champion.
-    Without, its verdict, its source holdout and its label-free score decide.
-    A refusal exits with 1, and says what evidence would change it.
+    On its project's check answers, or on --check-set, it must clearly beat naming the commonest
+    class, and reach the champion. A refusal exits with 1, and says what would change it.
     """
-    if rollback + history + (check_set is not None) > 1:
+    if rollback + history + bool(check_sets) > 1:
         raise SettingsError("Give only one of --check-set, --rollback and --history.")
+    from ida.project.shipping import promote_in, use_of
     from ida.tracking import promotion, registry
+    from ida.tracking.history import CANDIDATE
     from ida.workspace import Workspace
 
     workspace = Workspace()
@@ -46,13 +48,14 @@ def promote(
         if len(names) > 1:
             raise SettingsError(f"Name the model, as in `ida promote NAME`: {', '.join(names)}.")
         name = "".join(names)
-    name = name.removeprefix("models:/").removesuffix(f"@{registry.CANDIDATE}")
+    name = name.removeprefix("models:/").removesuffix(f"@{CANDIDATE}")
     if history:
         made = promotion.decisions(name, workspace)
     elif rollback:
         made = [promotion.roll_back(name, workspace, note)]
     else:
-        made = [promotion.promote(name, workspace, check_set, note, min_accuracy)]
+        how: dict[str, Any] = {"note": note, "min_accuracy": min_accuracy, "unmeasured": unmeasured}
+        made = [promote_in(name, workspace, check_sets or (), root=root, **how)]
     for decision in made:
         when = f"{decision.time} {decision.user}: " if history else ""
         to = " to" if decision.outcome == "rolled back" else ""
@@ -60,9 +63,11 @@ def promote(
         for line in filter(None, [*decision.why, decision.note]):
             print(f"  {line}")
     if not made:
-        print(f"No version of {name} has been through the gate yet.")
+        print(f"No version of {name} has been through the promotion check yet.")
     elif not history and made[0].outcome == "refused":
         raise typer.Exit(1)
+    elif not history:
+        print(f"Use it: {use_of(name, workspace)}")
 
 
 def distil(
@@ -103,25 +108,3 @@ def distil(
     print(f"Model: {out / 'model'}")
     if done.registered:
         print(f"Registered: {done.registered}")
-
-
-def export(
-    model: ModelName,
-    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("model.onnx"),
-) -> None:
-    """Write a model as one ONNX file: pixels in, calibrated probabilities out.
-
-    The file is written only if ONNX Runtime gives the same probabilities as the model.
-    """
-    if out.suffix.lower() != ".onnx" or out.is_dir():
-        raise SettingsError(f"--out should name a file that ends in .onnx, not '{out}'.")
-    from ida.models.onnx_export import export_onnx
-    from ida.project.loading import load
-
-    difference = export_onnx(loaded := load(model), out)
-    print(f"Wrote {out}. Its probabilities are within {difference:.1e} of the model's.")
-    if coarse := "+".join(sorted(set(loaded.card.precisions) - {"float32"})):
-        print(
-            f"That is with its backbone in float32. `ida predict` runs it in {coarse}, so images "
-            "between two classes can get other labels. Adapt with precision=float32 to avoid that."
-        )

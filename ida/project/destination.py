@@ -4,27 +4,26 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from ida.errors import DataError
 
 DISTILLATION = "distillation.json"
 
-_DRAFT, _REPLACING = ".ida-draft", ".ida-replacing"
+_DRAFT, _REPLACING, _LOCK = ".ida-draft", ".ida-replacing", ".ida-lock"
 _MODEL_FILE = re.compile(
-    r"(model|trained-on)\.json|(network|encoder|reference|[0-9a-f]{64})\.safetensors|\.DS_Store"
+    r"(model|trained-on)\.json|\.DS_Store"
+    r"|(network|encoder|summary|adapter|reference|[0-9a-f]{64})\.safetensors"
 )
 
 
 def claim(folder: Path, outputs: Sequence[str], command: str) -> Path:
     """Other files in the folder stay. Only the command's earlier outputs are replaced."""
     model = folder / "model"
-    # The second is what an interrupted run of release 0.1.0 leaves.
-    interrupted = (folder / _REPLACING).exists() or any(folder.glob(".model.????????.old"))
-    if interrupted or (model / "network.safetensors").exists():
+    if (folder / _REPLACING).exists() or (model / "network.safetensors").exists():
         in_the_way = [p for p in model.glob("*") if not _MODEL_FILE.fullmatch(p.name)]
     else:
         in_the_way = [folder / name for name in outputs if (folder / name).exists()]
@@ -47,14 +46,24 @@ def writable(folder: Path) -> Path:
     return folder
 
 
+def locked(folder: Path) -> BaseFileLock:
+    """Held while the folder's outputs change. A thread that holds it may take it again."""
+    return FileLock(folder.resolve() / _LOCK, is_singleton=True)
+
+
+def reading(folder: Path) -> AbstractContextManager[object]:
+    """A reader waits for a writer, and leaves no lock where there has been none."""
+    return locked(folder) if os.access(folder / _LOCK, os.W_OK) else nullcontext()
+
+
 @contextmanager
-def replacing(folder: Path, locks: Path) -> Iterator[Path]:
+def replacing(folder: Path) -> Iterator[Path]:
     """Yield an empty folder, whose content then takes the place of the same names in `folder`.
 
     The old outputs stay until all the new are written, and are gone before the first one arrives.
     """
     draft, old = folder / _DRAFT, folder / _REPLACING
-    with FileLock(locks / ".outputs.lock"):
+    with locked(folder):
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         try:

@@ -4,8 +4,12 @@ import os
 import re
 from contextlib import suppress
 from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
 
+from PIL import Image
+
+from ida.data.folders import is_image_name
 from ida.errors import DataError
 from ida.files import atomic
 from ida.project.answers import Answers
@@ -37,22 +41,40 @@ class Inbox:
 
     def correct(self, digest: str, label: str, origin: str = "feedback") -> None:
         """The image and its label are on disk when this returns."""
-        kept = self.folder / _ANSWERED / digest
-        for file in self._copies(digest):
+        role = self._answers.roles().get(digest, "train")
+        self._answers.add(digest, label, role, path=self.hold(digest), origin=origin)
+
+    def hold(self, digest: str, file: Path | None = None) -> str:
+        """Keep the image for good, and return its path."""
+        if kept := self.answered(digest):
+            return str(kept)
+        for copy in [file] if file else self._copies(digest, *ROOM):
             with suppress(FileNotFoundError):
-                content = file.read_bytes()
+                content = copy.read_bytes()
                 break
         else:
             raise DataError(
                 "No image with this id is kept. Send the image to /predict again, and use the "
                 "id of that answer."
             )
+        kept = self.folder / _ANSWERED / f"{digest}{copy.suffix}"
         with atomic(kept) as draft, draft.open("wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
-        role = self._answers.roles().get(digest, "train")
-        self._answers.add(digest, label, role, path=str(kept), origin=origin)
+        return str(kept)
+
+    def answered(self, digest: str) -> Path | None:
+        return next(iter(self._copies(digest, _ANSWERED)), None)
+
+    def take_sample(self, name: str) -> list[Path]:
+        """Move the sample to a folder of its own, where it stays. Return that, if there is one."""
+        folder, sample = self.folder / "batches" / name, self.images("sample")
+        for file in sample:
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                file.rename(folder / file.name)
+        return [folder] if sample else []
 
     def images(self, kind: str) -> list[Path]:
         """The oldest first."""
@@ -62,14 +84,14 @@ class Inbox:
                 found[file] = file.stat().st_mtime_ns
         return sorted(found, key=found.__getitem__)
 
-    def _copies(self, digest: str) -> list[Path]:
+    def _copies(self, digest: str, *kinds: str) -> list[Path]:
         is_id = re.fullmatch("[0-9a-f]{64}", digest)
-        return [self.folder / kind / digest for kind in (_ANSWERED, *ROOM)] if is_id else []
+        return [f for kind in kinds if is_id for f in (self.folder / kind).glob(f"{digest}*")]
 
     def _store(self, kind: str, digest: str, content: bytes) -> None:
         if kind not in self._sizes:
             self._sizes[kind] = {file: file.stat().st_size for file in self.images(kind)}
-        sizes, file = self._sizes[kind], self.folder / kind / digest
+        sizes, file = self._sizes[kind], self.folder / kind / f"{digest}{_suffix(content)}"
         if not file.exists():
             with atomic(file) as draft:
                 draft.write_bytes(content)
@@ -78,3 +100,11 @@ class Inbox:
         while len(sizes) > MOST_IMAGES or sum(sizes.values()) > ROOM[kind]:
             sizes.pop(oldest := next(iter(sizes)))
             oldest.unlink(missing_ok=True)
+
+
+def _suffix(content: bytes) -> str:
+    """So that the folders can be read and browsed. The decoder goes by the content."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(BytesIO(content)) as image:
+        if is_image_name(name := f"image.{image.format}".lower()):
+            return Path(name).suffix
+    return ".dcm" if content[128:132] == b"DICM" else ".tif"

@@ -1,24 +1,27 @@
-"""`ida label`: which target images to label, as a table and as a page."""
+"""`ida label` and `ida answers`: questions as a table and as a page, and the answers so far."""
 
 import csv
-import json
-from itertools import count as numbers
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ida.console import log
+from ida.console import log, progress_bar
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted
 from ida.errors import DataError, SettingsError
-from ida.files import write_json
-from ida.project.samples import Samples, read_samples
+from ida.files import set_aside
+from ida.project.answer_tables import TABLES, write_answers
+from ida.project.answers import Answer, Question
+from ida.project.destination import locked
+from ida.project.project import Project
 from ida.report.label_page import Item, write_label_page
+from ida.workspace import Workspace
 
 MOST_IMAGES = 2000
-_ASKED = "asked.json"
+
+_SUGGESTIONS, _EXAMPLES = 3, 3
 
 
 class Questions(NamedTuple):
@@ -29,100 +32,79 @@ class Questions(NamedTuple):
 
 
 def label(folder: str | Path, count: int = 30, *, check: bool = False, seed: int = 0) -> Questions:
-    """Choose `count` images of an adaptation's target: those most worth labelling or, with
-    `check`, a random sample for measuring. No image is asked about twice."""
+    """Choose `count` images of a project's target: those most worth labelling or, with `check`,
+    the next of its random reserve. No image is asked about twice."""
     if not 1 <= count <= MOST_IMAGES:
         raise SettingsError(f"--count cannot be {count}. Give a number from 1 to {MOST_IMAGES:,}.")
-    folder = Path(folder).expanduser()
-    samples, before = read_samples(folder), _asked_before(folder / _ASKED)
-    taken = samples.trained | np.isin(samples.digests, before)
-    # A copy of an image would get the same answer.
-    first = np.zeros(len(taken), bool)
-    first[np.unique(samples.digests, return_index=True)[1]] = True
-    if check:
-        free = np.flatnonzero(first & ~taken)
-        free = free[np.argsort(samples.digests[free])]
-        rows = np.random.default_rng([seed, len(before)]).permutation(free)[:count].tolist()
-    else:
-        rows = _most_useful(samples, first, taken, count, seed)
-    if not rows:
-        raise DataError(
-            f"Every image of '{folder}' has been asked about or trained on. Add target images, or "
-            f"delete '{folder / _ASKED}' to ask again."
-        )
-    if len(rows) < count:
-        log.warning("Only %s had not been asked about yet.", counted(len(rows), "image"))
-
-    kind = "check" if check else "label"
-    questions = Questions(
-        samples.paths[rows].tolist(), folder / f"to-{kind}.csv", folder / f"{kind}.html"
-    )
-    _set_aside(questions.table)
-    write_label_page(
-        questions.page, questions.table.name, _items(samples, rows, check), _classes(samples), check
-    )
-    write_csv(questions.table, ("path", "label"), ((path, "") for path in questions.paths))
-    write_json(folder / _ASKED, {"format": 1, "digests": before + samples.digests[rows].tolist()})
-    return questions
+    project = Project(folder, Workspace())
+    project.take_in()
+    is_quick = project.settings.is_direct(project.options.method)
+    _ = project.fit() if is_quick else project.fitted
+    table = project.folder / f"{TABLES['check' if check else 'train']}.csv"
+    page = project.folder / ("check.html" if check else "label.html")
+    with locked(project.folder), progress_bar("Choosing", count, "image") as bar:
+        asked = project.ask(count, check, seed=seed, progress=lambda n, _: bar.update(n - bar.n))
+        others = "trained on" if check else "set aside for checking"
+        if not asked:
+            raise DataError(
+                f"Every image of '{project.folder}' has been asked about or {others}. Add target "
+                f"images: ida adapt {project.folder} --target MORE"
+            )
+        if len(asked) < count:
+            left = counted(len(asked), "image")
+            log.warning("Only %s had not been asked about or %s.", left, others)
+        write_label_page(page, table.name, _items(project, asked), _examples(project), check)
+        if _holds_work(table):
+            log.info("Your answers are stored. Their table is kept as '%s'.", set_aside(table))
+        write_csv(table, ("path", "label"), ((question.path, "") for question in asked))
+    return Questions([question.path for question in asked], table, page)
 
 
-def _most_useful(
-    samples: Samples, first: NDArray[np.bool_], taken: NDArray[np.bool_], count: int, seed: int
-) -> list[int]:
-    import torch
-
-    from ida.adapting.queries import choose_queries
-
-    kept = first[samples.rows]
-    pool = samples.rows[kept]
-    vectors, weights = (torch.from_numpy(x[kept]) for x in (samples.vectors, samples.weights))
-    return pool[
-        choose_queries(vectors, weights, count, torch.from_numpy(taken[pool]), seed)
-    ].tolist()
-
-
-def _asked_before(path: Path) -> list[str]:
+def answers(folder: str | Path, out: str | Path | None = None) -> list[Answer]:
+    """Each image's latest answer, under the path where it lies now. `out` gets them as a table."""
+    project = Project(folder, Workspace())
+    given, paths = [], {}
     try:
-        return list(json.loads(path.read_bytes())["digests"])
-    except FileNotFoundError:
-        return []
-    except (ValueError, KeyError, TypeError) as error:
-        raise DataError(
-            f"'{path}' is damaged. Delete it; images may then be asked again."
-        ) from error
+        project.take_in()
+        paths = {s.digest: s.path for domain in project.material.targets for s in domain.samples}
+    except DataError as error:  # the answers can be had even where the images cannot
+        log.warning("%s", error)
+    for answer in project.answers.current().values():
+        if answer.label:
+            given.append(answer._replace(path=paths.get(answer.digest, answer.path)))
+    if out is not None:
+        if os.path.isdir(file := Path(out).expanduser()) or file.name == project.answers.file.name:
+            raise DataError(f"'{file}' cannot take the table. Name a file, such as answers.csv.")
+        write_answers(file, given)
+    return given
 
 
-def _set_aside(table: Path) -> None:
-    """A table that holds anything but our own empty rows is someone's work."""
+def _holds_work(table: Path) -> bool:
+    """Anything but our own empty rows."""
     if not table.exists():
-        return
+        return False
     lines = table.read_text(encoding="utf-8", errors="replace").splitlines()
-    if lines[:1] == ["path,label"] and all(row[1:] == [""] for row in csv.reader(lines[1:])):
-        return
-    names = (table.with_stem(f"{table.stem}-{number}") for number in numbers(1))
-    kept = table.rename(next(name for name in names if not name.exists()))
-    log.warning("Your answers in '%s' are kept as '%s'. Give both files.", table, kept)
+    return lines[:1] != ["path,label"] or any(row[1:] != [""] for row in csv.reader(lines[1:]))
 
 
-def _file(samples: Samples, path: str) -> Path | None:
-    return Path(str(samples.folder)) / path if samples.has_images and path else None
+def _items(project: Project, asked: list[Question]) -> list[Item]:
+    fitted = project.fitted
+    target, numbers = fitted.run.target, {name: n for n, name in enumerate(project.classes)}
+    rows, items = {sample.digest: row for row, sample in enumerate(target.samples)}, []
+    for digest, path, role, _ in asked:
+        guesses = []
+        if role == "train":
+            p = fitted.scores.probabilities[rows[digest]]
+            best = np.argsort(-p, kind="stable")[:_SUGGESTIONS].tolist()
+            names = fitted.run.classes
+            guesses = [(numbers[names[n]], float(p[n])) for n in best if names[n] in numbers]
+        items.append(Item(path, Path(path) if target.vectors is None else None, guesses, digest))
+    return items
 
 
-def _items(samples: Samples, rows: list[int], check: bool) -> list[Item]:
-    def suggestions(row: int) -> list[tuple[int, float]]:
-        pairs = zip(
-            samples.suggestions[row].tolist(), samples.probabilities[row].tolist(), strict=True
-        )
-        return [] if check else list(pairs)
-
-    paths = samples.paths[rows].tolist()
-    return [
-        Item(p, _file(samples, p), suggestions(row)) for p, row in zip(paths, rows, strict=True)
-    ]
-
-
-def _classes(samples: Samples) -> dict[str, list[Path]]:
-    return {
-        name: [file for path in examples if (file := _file(samples, path))]
-        for name, examples in zip(samples.classes.tolist(), samples.examples.tolist(), strict=True)
-    }
+def _examples(project: Project) -> dict[str, list[Path]]:
+    source, examples = project.inputs.source, {name: list[Path]() for name in project.classes}
+    for sample in sorted(source.samples if source.vectors is None else (), key=lambda s: s.key):
+        if sample.label in examples and len(examples[sample.label]) < _EXAMPLES:
+            examples[sample.label].append(Path(sample.path))
+    return examples

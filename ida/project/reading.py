@@ -1,24 +1,20 @@
-"""A user's sources, targets and labels, read, matched and checked before anything is trained."""
+"""A user's sources, targets and labels, read, matched and checked before anything is fitted."""
 
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable, of_source_classes, validate, with_pixel_scale
 from ida.data.classes import class_name
 from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
-from ida.data.inputs import from_arrays, match_domains, read_domain, read_images
+from ida.data.inputs import match_domains, read_domain, read_images
 from ida.data.shortcuts import colour_shortcut
-from ida.data.target_labels import TargetLabels, is_unknown, target_labels
 from ida.data.vectors import feature_rows
-from ida.data.wording import counted, quoted
-from ida.errors import DataError, ModelError
-from ida.models.model import Model
+from ida.errors import DataError
 from ida.workspace import Workspace
 
 Places = str | Path | Iterable[str | Path]
@@ -30,7 +26,6 @@ class Inputs(NamedTuple):
     source: Domain
     target: Domain
     """With any labels that it has, which only score the result."""
-    labels: TargetLabels
     warnings: list[str]
 
 
@@ -40,59 +35,47 @@ def listed(places: Places) -> list[Any]:
     return list(places)
 
 
-def read_places(places: Places, root: str | Path | None, role: str) -> list[Domain]:
+def is_image_file(place: Any, role: str) -> bool:
+    if not isinstance(place, str | os.PathLike):
+        raise DataError(f"The {role} holds a {type(place).__name__}, which is no path. Remove it.")
+    return is_image_name(str(place)) and not os.path.isdir(place)
+
+
+def read_places(
+    places: Places, root: str | Path | None, role: str, workspace: Workspace | None = None
+) -> list[Domain]:
     """A domain for each place, and one for all the single image files."""
     domains, files = [], []
+    how: dict[str, Any] = {"root": root, "names": role == "source", "workspace": workspace}
     for place in listed(places):
         if hasattr(place, "columns"):
             with TemporaryDirectory() as scratch:
                 place.to_csv(table := Path(scratch) / "table.csv", index=False)
-                domains.append(read_domain(table, root=root, name=role))
-        elif not isinstance(place, str | os.PathLike):
-            raise DataError(
-                f"The {role} holds a {type(place).__name__}, which is no path. Remove it."
-            )
-        elif is_image_name(str(place)) and not os.path.isdir(place):
+                domains.append(read_domain(table, name=role, **how))
+        elif is_image_file(place, role):
             files.append(os.fspath(place))
         else:
-            domains.append(read_domain(os.fspath(place), root=root))
+            domains.append(read_domain(os.fspath(place), **how))
     return domains + ([replace(read_images(files), name=role)] if files else [])
 
 
-def read_checked(
-    source: Places | Model,
-    target: Places,
-    root: str | Path | None,
-    skip: bool,
+def checked_pair(
+    sources: Sequence[Domain],
+    targets: Sequence[Domain],
     workspace: Workspace,
-    labels: Labels | None = None,
+    *,
+    skip: bool,
+    added: Sequence[str] = (),
     open_set: bool = False,
+    is_model: bool = False,
 ) -> Inputs:
-    """The pooled source and target. A saved model gives its reference as the source."""
-    targets = read_places(target, root, "target")
-    if isinstance(source, Model):
-        remembered = remembered_source(source, pool(targets))
-        # Matched by its classes alone: its rows are vectors, also where the target holds images.
-        sources = [replace(remembered, vectors=None) if source.backbones else remembered]
-    else:
-        # Each source may come from another camera, and so gets its own pixel scale.
-        sources = [with_pixel_scale(d, workspace) for d in read_places(source, root, "source")]
-    is_empty = isinstance(labels, Sized) and not len(labels)
-    handed_over = None if labels is None or is_empty else read_labelled(labels, root)
-    added = (
-        [name for name in handed_over.classes if not is_unknown(name, ())] if handed_over else []
-    )
+    """Each side pooled. `added` are the classes of the answers; a saved model has only classes."""
     warnings: list[str] = []
-    source_domain, target_domain = match_domains(sources, targets, added, open_set, warnings.append)
-    given = TargetLabels()
-    if handed_over:
-        given = target_labels(handed_over, source_domain.classes)
-        target_domain = _with(target_domain, handed_over)
-    if isinstance(source, Model):
-        source_domain = remembered
-
+    # Each source may come from another camera, and so gets its own pixel scale.
+    sources = [with_pixel_scale(domain, workspace) for domain in sources]
+    warn = (lambda _: None) if is_model else warnings.append
     readable, faults = [], []
-    for domain in (source_domain, target_domain):
+    for domain in match_domains(sources, targets, added, open_set, warn):
         # Both sides are checked before either is refused, so one message lists every file.
         try:
             readable.append(drop_or_refuse_unreadable(domain, workspace, skip=skip))
@@ -100,59 +83,45 @@ def read_checked(
             faults.append(str(error))
     if faults:
         raise DataError("\n".join(faults))
-    source_domain, target_domain = readable
-    kept = {sample.key for sample in target_domain.samples}
-    given = TargetLabels({key: name for key, name in given.classes.items() if key in kept})
-    checked = of_source_classes(target_domain, source_domain)
-    warnings += validate(source_domain, checked, workspace, isinstance(source, Model))
-    if shortcut := colour_shortcut(source_domain, checked, workspace):
-        warnings.append(shortcut)
-    return Inputs(source_domain, target_domain, given, warnings)
+    source, target = readable
+    checked = of_source_classes(target, source)
+    warnings += validate(source, checked, workspace, is_model)
+    warnings += filter(None, [colour_shortcut(source, checked, workspace)])
+    return Inputs(source, target, warnings)
 
 
-def read_labelled(labels: Labels, root: str | Path | None) -> Domain:
-    """The samples that have a label. Rows left empty are passed over."""
+def label_places(labels: Labels | None) -> list[Any]:
+    """Each on its own: a path, a DataFrame, or a class for each path."""
     # A Series of places is numbered, and one of classes has the paths for its index.
     if hasattr(labels, "dropna") and not hasattr(labels, "columns"):
         series: Any = labels
         labels = series if series.index.dtype.kind == "i" else series.dropna().to_dict()
-    if isinstance(labels, Mapping):
-        entries = [(str(path), class_name(label)) for path, label in labels.items()]
-        domain = feature_rows("labels", entries, [Path()]) or Domain("labels", samples_of(entries))
-    else:
-        domain = pool(read_places(labels, root, "labels"))
+    places = [] if labels is None else [labels] if isinstance(labels, Mapping) else listed(labels)
+    return [place for place in places if isinstance(place, str | os.PathLike) or len(place)]
+
+
+def read_labelled(
+    labels: Labels,
+    root: str | Path | None,
+    classes: Sequence[str] = (),
+    workspace: Workspace | None = None,
+) -> Domain:
+    """Rows left empty stay, without a label."""
+    domains = []
+    for place in label_places(labels):
+        if isinstance(place, Mapping):
+            entries = [(str(path), class_name(label)) for path, label in place.items()]
+            rows = feature_rows("labels", entries, [Path()])
+            domains.append(rows or Domain("labels", samples_of(entries)))
+        else:
+            domains += read_places(place, root, "labels", workspace)
+    return pool([domain.knowing(classes) for domain in domains] or [Domain("labels", ())])
+
+
+def require_labels(domain: Domain) -> Domain:
     if not domain.classes:
         raise DataError(
             f"'{domain.name}' holds no label. Fill in its column 'label', or arrange the images "
             "as <class>/<image>."
         )
-    return domain.take(row for row, sample in enumerate(domain.samples) if sample.label)
-
-
-def _with(target: Domain, labelled: Domain) -> Domain:
-    held = {sample.key for sample in target.samples}
-    outside = {s.key: row for row, s in enumerate(labelled.samples) if s.key not in held}
-    if not outside:
-        return target
-    log.warning("The target gains %s that only the labels name.", counted(len(outside), "sample"))
-    return replace(pool([target, labelled.take(outside.values()).unlabelled()]), name=target.name)
-
-
-def remembered_source(model: Model, target: Domain) -> Domain:
-    reference = model.require_reference("be adapted without its source")
-    if model.card.cut != "fc7":
-        raise ModelError(
-            "This model's backbone was trained, and its reference would not follow more training. "
-            "Adapt from the source's images."
-        )
-    if bool(model.backbones) != (target.vectors is None):
-        takes = "images" if model.backbones else f"vectors of {model.card.width} values"
-        raise DataError(f"This model takes {takes}, which '{target.name}' does not hold.")
-    names = [model.classes[number] for number in reference.source_labels.tolist()]
-    if unseen := sorted(set(model.classes) - set(names)):
-        raise ModelError(
-            f"This model was distilled without an image of {quoted(unseen)}. Adapt its teacher, "
-            "and distil that again."
-        )
-    vectors = reference.vectors(reference.source).numpy()
-    return from_arrays(model.card.source or "model", vectors, names)
+    return domain

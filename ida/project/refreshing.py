@@ -1,26 +1,137 @@
-"""One round of a shipped model's upkeep: look for drift, adapt, and put it through the gate."""
+"""`ida refresh`: test new images for drift, learn from them and from their corrections, and keep
+the better model."""
 
+import shlex
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from ida.errors import SettingsError
+from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.domain import Domain, pool
+from ida.data.wording import counted
+from ida.errors import DataError, SettingsError
 from ida.evidence.drift import Drift
-from ida.project.adaptation import Adaptation, adapt
-from ida.project.monitoring import monitor
-from ida.project.reading import read_labelled
-from ida.tracking.promotion import Decision, promote, require_floor
-from ida.tracking.registry import CHAMPION, find_version
+from ida.evidence.scoring import NothingToScore, score_together
+from ida.models.model import Model
+from ida.project.adaptation import Adaptation, adapt, adapt_project
+from ida.project.certifying import set_certificate
+from ida.project.monitoring import drift_of, monitor
+from ida.project.project import Project
+from ida.project.reading import Labels, Places, listed, read_labelled, read_places, require_labels
+from ida.project.shipping import promote_in, register_model
+from ida.project.starting import places_of
 from ida.workspace import Workspace
 
+if TYPE_CHECKING:
+    from ida.tracking.promotion import Decision
 
-class Refreshed(NamedTuple):
-    drift: Drift
+
+@dataclass(frozen=True)
+class Refreshed:
+    drift: Drift | None
+    """None where the images are too few to judge."""
+    why: list[str]
     adaptation: Adaptation | None = None
-    decision: Decision | None = None
-    """None with no drift, and with no check set: then nothing is promoted."""
+    """None where the current model stays."""
+    decision: "Decision | None" = None
+    """Of the promotion check, where there was one."""
 
 
 def refresh(
+    folder: str | Path,
+    images: Places = (),
+    *,
+    labels: Labels | None = None,
+    root: str | Path | None = None,
+    skip_unreadable: bool = False,
+) -> Refreshed:
+    """Add the images and the corrections in `labels` to the project, and fit with all that it has
+    learned. Without `images`, it takes the sample that `ida serve --project` has kept."""
+    return _refresh(Project(folder, Workspace()), images, labels, root, skip_unreadable)
+
+
+def _refresh(
+    project: Project, images: Places, labels: Labels | None, root: str | Path | None, skip: bool
+) -> Refreshed:
+    current, options, where = project.model, project.options, shlex.quote(str(project.folder))
+    if not listed(images):
+        images = project.inbox.take_sample(f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}")
+    options.settings |= {"skip_unreadable": True} if skip else {}
+    drift, why = _drift(project, current, images, root) if listed(images) else (None, [])
+    drifted, added = bool(drift and drift.drift), places_of(images, root, "target", project.folder)
+    paths = {place.path for place in added}
+    kept = {place.path for place in options.targets if place.measured}
+    options.targets = [*(place for place in options.targets if place.path not in paths), *added]
+    for place in options.targets:
+        # Images that have not drifted are like the old ones, whose check answers then stand.
+        place.measured = place.path in (paths if drifted else kept)
+    project.use(options, project.material.parent)
+    project.take_in(labels, root)
+    _keep_corrected_images(project)
+    project.fit()
+    is_better, reason = _compare(project, current)
+    adaptation, was_certified = None, bool(project.certificate)
+    if is_better:
+        adaptation = adapt_project(project)
+    else:
+        project.store_options()
+        reason += f" The images and answers are kept, and `ida adapt {where}` takes the new model."
+    if drifted and project.certificate:
+        set_certificate(Project(project.folder, project.workspace), current, None)
+    why.append(reason)
+    if was_certified and not project.certificate:
+        cause = "Drift ends the certificate" if drifted else "A new model has no certificate"
+        draw = f"ida label {where} --count 100 --check, and then " * drifted
+        error = (current.policy.certificate or {})["max_error"]
+        why.append(f"{cause}. To renew it: {draw}ida certify {where} --max-error {error:g}")
+    elif drifted:
+        why.append(f"Measure it on the new images: ida label {where} --count 50 --check")
+    return Refreshed(drift, why, adaptation)
+
+
+def _drift(
+    project: Project, model: Model, images: Places, root: str | Path | None
+) -> tuple[Drift | None, list[str]]:
+    caches, skip = project.material.workspace, project.options.settings.get("skip_unreadable")
+    batch = pool(read_places(images, root, "target", caches)).unlabelled()
+    batch = drop_or_refuse_unreadable(batch, caches, skip=bool(skip))
+    x = model.encode(
+        batch.take({s.key: row for row, s in enumerate(batch.samples)}.values()), caches
+    )
+    try:
+        drift = drift_of(model, x)[0]
+    except DataError as error:
+        return None, [f"Not tested for drift. {error}"]
+    return drift, ["Drift." if drift.drift else "No drift.", *drift.reasons]
+
+
+def _keep_corrected_images(project: Project) -> None:
+    """Tomorrow's batch may take the place of today's."""
+    added = {s.digest: s for d in project.material.targets if d.vectors is None for s in d.samples}
+    for digest, answer in project.answers.current().items():
+        if answer.label and answer.role == "train" and digest in added:
+            project.inbox.hold(digest, Path(added[digest].path))
+
+
+def _compare(project: Project, current: Model) -> tuple[bool, str]:
+    checks: Domain = project.check_set(of_any_time=True)
+    try:
+        if not checks.classes:
+            raise NothingToScore
+        caches = project.material.workspace
+        new, old = score_together([project.model, current], checks, workspace=caches, others=True)
+    except NothingToScore:
+        return True, "Kept the new model, unmeasured: there are no check answers to compare on."
+    is_better = new.accuracy >= old.accuracy
+    return is_better, (
+        f"Kept the {'new' if is_better else 'current'} model: on "
+        f"{counted(new.images, 'check answer')}, the new one is right on {new.accuracy:.1f} %, and "
+        f"the current one on {old.accuracy:.1f} %."
+    )
+
+
+def refresh_registered(
     name: str,
     images: str | Path,
     out: str | Path,
@@ -28,25 +139,41 @@ def refresh(
     check_set: str | Path | None = None,
     labels: str | Path | None = None,
     min_accuracy: float | None = None,
+    unmeasured: bool = False,
     **settings: Any,
 ) -> Refreshed:
-    """`out` gets the folders `drift` and, on drift, `adapted`."""
-    workspace = Workspace()
+    """A refresh that ends in the promotion check. `name` is a project, or a registered model:
+    then `out` gets the folder `drift` and, on drift or with corrections, the project `adapted`."""
+    from ida.tracking.history import CHAMPION
+    from ida.tracking.promotion import require_floor
+    from ida.tracking.registry import address_of_version, find_version
+
+    workspace, skip = Workspace(), bool(settings.get("skip_unreadable"))
     for key in settings.keys() & {"source", "target", "register"}:
         raise SettingsError(f"'{key}' is not a setting of a refresh. Leave it out.")
     # Mistakes show on the first day, and not only on the one that drift comes.
-    require_floor(min_accuracy, check_set)
-    for labelled in filter(None, (check_set, labels)):
-        read_labelled(labelled, None)
-    version = find_version(f"models:/{name}@{CHAMPION}", workspace)
-    champion, skip = f"models:/{name}/{version.version}", bool(settings.get("skip_unreadable"))
-    drift = monitor(champion, images, Path(out) / "drift", skip_unreadable=skip)
-    if not drift.drift:
-        return Refreshed(drift)
-    adapted = adapt(
-        champion, images, Path(out) / "adapted", register=True, name=name, labels=labels, **settings
-    )
-    if check_set is None:
-        return Refreshed(drift, adapted)
-    note = f"A refresh on '{images}'."
-    return Refreshed(drift, adapted, promote(name, workspace, check_set, note, min_accuracy))
+    check = require_labels(read_labelled(check_set, None)) if check_set else None
+    if Project.exists(name):
+        project = Project(name, workspace)
+        project.options.settings |= settings
+        done = _refresh(project, images, labels, None, skip)
+        if not (done.adaptation and project.options.name):
+            return done
+        name, check = project.options.name, check or project.check_set()
+        done = replace(
+            done, adaptation=replace(done.adaptation, registered=register_model(project))
+        )
+    else:
+        require_floor(min_accuracy, check)
+        champion = address_of_version(find_version(f"models:/{name}@{CHAMPION}", workspace))
+        drift = monitor(champion, images, Path(out) / "drift", skip_unreadable=skip)
+        done = Refreshed(drift, ["Drift." if drift.drift else "No drift.", *drift.reasons])
+        if not (drift.drift or labels):
+            return done
+        how = {"register": True, "name": name, "labels": labels, **settings}
+        done = replace(done, adaptation=adapt(champion, images, Path(out) / "adapted", **how))
+    if not ((check and check.classes) or unmeasured):
+        return done
+    sets, note = [check_set] if check_set else [], f"A refresh on '{images}'."
+    how = {"note": note, "min_accuracy": min_accuracy, "unmeasured": unmeasured}
+    return replace(done, decision=promote_in(name, workspace, sets, **how))

@@ -1,0 +1,41 @@
+"""A measure as the flat figures that `metrics.json`, MLflow and a study's tables hold."""
+
+from statistics import mean
+
+import numpy as np
+
+from ida.data.domain import Domain
+from ida.data.target_labels import UNKNOWN
+from ida.evidence.accuracy import Evaluation
+from ida.evidence.calibration import calibration_error
+from ida.models.model import Scores
+
+_RECALLED = 10
+"""The recall, in percent, above which a class counts as found."""
+
+
+def label_metrics(
+    found: Evaluation | None, labelled: Domain, scores: Scores, classes: tuple[str, ...]
+) -> dict[str, float | None]:
+    """In percent. `labelled` has a label for each row of `scores`, and none of them trained."""
+    if found is None:
+        return dict.fromkeys(["target_accuracy", "balanced_accuracy", "calibration_error"])
+    labels, p = labelled.class_numbers(classes), scores.probabilities
+    metrics: dict[str, float | None] = {
+        "target_accuracy": found.accuracy,
+        "balanced_accuracy": found.balanced_accuracy,
+        "classes_recalled": 100 * mean(rate > _RECALLED for rate in found.recall.values()),
+        "calibration_error": calibration_error(p.max(1), p.argmax(1) == labels),
+    }
+    if 0 < found.unknown < found.images:
+        from sklearn.metrics import roc_auc_score
+
+        rejected = found.recall[UNKNOWN]
+        known = (100 * found.right - rejected * found.unknown) / (found.images - found.unknown)
+        metrics |= {
+            "known_accuracy": known,
+            "unknown_recall": rejected,
+            "harmonic_mean": 2 * known * rejected / max(known + rejected, 1e-12),
+            "auroc": 100 * float(roc_auc_score(np.less(labels, 0), scores.unfamiliarity)),
+        }
+    return metrics

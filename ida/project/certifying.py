@@ -1,0 +1,83 @@
+"""`ida certify`: prove an error rate from a project's check answers, and make it the policy."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ida.data.domain import Domain
+from ida.errors import DataError, IdaError, SettingsError
+from ida.evidence import certificate
+from ida.evidence.certificate import Certificate, Proof
+from ida.files import write_json
+from ida.models.model import Model
+from ida.models.saved import write_card
+from ida.project.destination import locked
+from ida.project.evaluation import read_check_set
+from ida.project.outputs import save
+from ida.project.project import CERTIFICATE, Project
+from ida.workspace import Workspace
+
+
+def certify(
+    folder: str | Path,
+    max_error: float,
+    *,
+    check_set: str | Path | Sequence[str | Path] | None = None,
+    root: str | Path | None = None,
+) -> Proof:
+    """Let the project's model answer as many images as it can with at most `max_error` percent
+    wrong, at 95 % confidence. It defers the rest. "Not proven" changes nothing."""
+    project, labelled = Project(folder, Workspace()), None
+    project.take_in()
+    if check_set:
+        labelled = read_check_set(check_set, root, project.classes, project.workspace, project)
+    return prove(project, max_error, labelled)
+
+
+def prove(project: Project, max_error: float, labelled: Domain | None = None) -> Proof:
+    if not 0 < max_error < 100:
+        raise SettingsError(f"--max-error cannot be {max_error:g}. Give a percentage, such as 5.")
+    labelled = project.check_set() if labelled is None else labelled
+    if not labelled.classes:
+        count = certificate.fewest_answers(max_error)
+        raise DataError(
+            f"'{project.folder}' has no check answers for the images that it meets now. Proving "
+            f"{max_error:g} % takes at least {count}: ida label {shlex.quote(str(project.folder))} "
+            f"--count {min(count, 2000)} --check"
+        )
+    model, saved, caches = project.model, project.saved_model, project.material.workspace
+    if not saved or saved.digest != model.digest:
+        save(project, report=False)
+    target, measured = project.inputs.target, project.material.measured
+    target = target.take(row for row, s in enumerate(target.samples) if s.digest in measured)
+    # Noted before its outcome is known, so that no try goes uncounted.
+    project.answers.note_event("attempt", key := f"{model.digest} {max_error:g}")
+    proof = certificate.certify(
+        model,
+        labelled,
+        max_error,
+        target_x=model.encode(target, caches),
+        attempt=list(project.answers.events("attempt")).index(key),
+        vectors=model.encode(labelled, caches),
+    )
+    if proof.certificate:
+        set_certificate(project, model, proof.certificate)
+    return proof
+
+
+def set_certificate(project: Project, model: Model, proof: Certificate | None) -> None:
+    """Give the saved model this certificate, or end the one that it has."""
+    stored = proof and proof.model_dump()
+    with locked(project.folder):
+        saved = project.saved_model
+        if not saved or saved.digest != model.digest:
+            raise DataError(f"The model of '{project.folder}' has changed meanwhile. Run it again.")
+        changed = saved.with_policy(defer_below=proof and proof.threshold, certificate=stored)
+        (project.folder / CERTIFICATE).unlink(missing_ok=True)
+        write_card(changed.card, project.folder / "model")
+        if stored:
+            write_json(project.folder / CERTIFICATE, stored)
+    with suppress(IdaError):  # the certificate stands even where the source has gone
+        if project.fitted.model.digest == model.digest:
+            save(project)

@@ -1,0 +1,131 @@
+"""From a project to the registry: tracking its fit, registering its model, and promoting it."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ida.data.domain import Domain
+from ida.project.evaluation import read_check_set
+from ida.project.outputs import Findings
+from ida.project.project import Project
+from ida.project.reading import listed
+from ida.workspace import Workspace
+
+if TYPE_CHECKING:
+    from ida.tracking.entries import Entry
+    from ida.tracking.promotion import Decision
+
+_EXPERIMENT = "adapt"
+_PLACES_SHOWN = 5
+
+
+def track_fit(project: Project, findings: Findings) -> "Entry":
+    from ida.project.fitting.tracked import track
+
+    run = findings.fitted.run
+    task = f"{run.source.name}->{run.target.name}"
+    return track(findings.fitted, _EXPERIMENT, task, project.workspace, findings.metrics)
+
+
+def registry_name(project: Project, name: str | None) -> str:
+    """Asked before fitting, which may be long."""
+    from ida.project.fitting.registration import name_for
+
+    source, target, _ = project.inputs
+    options = project.options
+    options.name = name_for(name or options.name, options.parent, source, target, project.workspace)
+    return options.name
+
+
+def register_model(
+    project: Project, name: str | None = None, findings: Findings | None = None, keep: bool = True
+) -> str:
+    """Make the project's model the candidate, and return its address."""
+    from ida.project.fitting.registration import register
+
+    findings, name = findings or Findings(project), registry_name(project, name)
+    address = register(
+        findings.fitted,
+        track_fit(project, findings),
+        project.workspace,
+        name=name,
+        parent=project.options.parent,
+        model=findings.model,
+        measure=findings.measure,
+        project=project.folder if keep else None,
+    )
+    if keep:
+        project.store_options()
+    return address
+
+
+def use_of(name: str, workspace: Workspace) -> str:
+    """The command that classifies the champion's own target."""
+    from ida.tracking.history import CHAMPION
+
+    project = project_of(name, CHAMPION, workspace)
+    places = [place.shown for place in project.options.targets if place.measured] if project else []
+    images = places if 0 < len(places) <= _PLACES_SHOWN else ["IMAGES"]
+    return shlex.join(
+        ["ida", "predict", f"models:/{name}@{CHAMPION}", *images, "--out", f"{name}.csv"]
+    )
+
+
+def project_of(name: str, alias: str, workspace: Workspace) -> Project | None:
+    """The one that the version came from, if it is still there."""
+    from ida.tracking.registry import latest_version
+
+    version = latest_version(name, workspace, alias)
+    if not (version and (stored := version.tags.get("project"))):
+        return None
+    # Where the workspace has moved with its projects, the path has changed at its start.
+    parts = Path(stored).parts
+    places = [workspace.root.joinpath(*parts[cut:]) for cut in range(1, len(parts))]
+    found = (Project(p, workspace) for p in [*places, Path(stored)] if Project.exists(p))
+    return next((project for project in found if stored in project.options.homes), None)
+
+
+def promote(
+    name: str,
+    *,
+    check_set: str | Path | Sequence[str | Path] = (),
+    root: str | Path | None = None,
+    note: str = "",
+    min_accuracy: float | None = None,
+    unmeasured: bool = False,
+) -> "Decision":
+    """Make the candidate the champion, if it passes the promotion check."""
+    how: dict[str, Any] = {"note": note, "min_accuracy": min_accuracy, "unmeasured": unmeasured}
+    return promote_in(name, Workspace(), listed(check_set), root=root, **how)
+
+
+def promote_in(
+    name: str,
+    workspace: Workspace,
+    check_sets: Sequence[str | Path] = (),
+    *,
+    root: str | Path | None = None,
+    note: str = "",
+    min_accuracy: float | None = None,
+    unmeasured: bool = False,
+) -> "Decision":
+    """Without `check_sets`, the check answers of the candidate's project decide."""
+    from ida.tracking import promotion
+    from ida.tracking.history import CANDIDATE
+    from ida.tracking.registry import find_model, latest_version
+
+    find_model(name, workspace)
+    project, check = project_of(name, CANDIDATE, workspace), None
+    if check_sets:
+        candidate = latest_version(name, workspace, CANDIDATE)
+        classes = json.loads(candidate.tags.get("classes", "[]")) if candidate else []
+        check = read_check_set(check_sets, root, classes, workspace, project)
+    elif project:
+        project.take_in()
+        found: Domain = project.check_set()
+        check = found if found.classes else None
+    return promotion.promote(
+        name, workspace, check=check, note=note, min_accuracy=min_accuracy, unmeasured=unmeasured
+    )
