@@ -1,0 +1,74 @@
+"""The test behind a certificate: at which thresholds is the error among the answered proven?
+
+For each threshold, a likelihood ratio bets that the error lies below the limit. Where it does
+not, that is a supermartingale, so by Ville's inequality it may be read after every answer. Each
+of several starting points has a share of the stake, and vouches for a threshold with the least
+ratio on the way there. If any false threshold passes, so does the stake-weighted sum of the
+ratios at the first false threshold after each start, which is a supermartingale too.
+
+Counts have the thresholds as their last axis, from the strictest on. Errors are shares of 1.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+CONFIDENCE = 95.0
+SHARES = np.arange(4, 41) / 40
+"""Of the target, that each threshold answers."""
+
+_STARTS = np.exp(-0.5 * ((SHARES - 0.5) / 0.2) ** 2)
+_BETS, _STAKES = np.array([1e-9, 0.25, 0.5, 0.75]), np.array([0.2, 0.5, 0.25, 0.05])
+"""The errors that are bet on, as parts of the limit."""
+_FIRST_ATTEMPT = 0.8
+_MOST_ANSWERS = 100_000
+
+
+def level(attempt: int) -> float:
+    """The chance of a false certificate that an attempt may take. All add up to 5 %."""
+    share = (1 - _FIRST_ATTEMPT) / (attempt * (attempt + 1)) if attempt else _FIRST_ATTEMPT
+    return share * (1 - CONFIDENCE / 100)
+
+
+def e_values(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArray[np.float64]:
+    """For each threshold on its own, the evidence that its error is below the limit."""
+    gain, loss = np.log((1 - _BETS * limit) / (1 - limit)), np.log(_BETS)
+    logs = (answered - wrong)[..., None] * gain + wrong[..., None] * loss
+    return np.exp(np.minimum(logs, 100)) @ _STAKES  # type: ignore[no-any-return]
+
+
+def evidence(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArray[np.float64]:
+    """The same, for all thresholds at once. One is proven where this reaches 1 / `level`."""
+    own, stakes = e_values(answered, wrong, limit), _STARTS / _STARTS.sum()
+    least, total = own.copy(), np.empty_like(own)
+    for end in range(1, len(SHARES) + 1):
+        least[..., :end] = np.minimum(least[..., :end], own[..., end - 1 : end])
+        total[..., end - 1] = least[..., :end] @ stakes[:end]
+    return total
+
+
+def widest(passes: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The last threshold that passes, or -1."""
+    return np.where(passes, np.arange(len(SHARES)), -1).max(-1)  # type: ignore[no-any-return]
+
+
+def proven(
+    answered: NDArray[Any], wrong: NDArray[Any], limit: float, attempt: int
+) -> NDArray[np.intp]:
+    return widest(evidence(answered, wrong, limit) * level(attempt) >= 1)
+
+
+def more_needed(
+    answered: NDArray[Any],
+    wrong: NDArray[Any],
+    shares: NDArray[Any],
+    limit: float,
+    attempt: int,
+    rates: NDArray[Any] | float,
+) -> int | None:
+    """The further answers that prove a threshold, if each goes on at its share and its rate."""
+    counts = np.unique(np.geomspace(1, _MOST_ANSWERS, 1000).astype(int))
+    new = counts[:, None] * shares
+    enough = counts[proven(answered + new, wrong + np.round(new * rates), limit, attempt) >= 0]
+    return int(enough[0]) if len(enough) else None
