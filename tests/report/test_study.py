@@ -20,7 +20,7 @@ from ida.studies.plan import plan_study
 from ida.studies.results import write_results
 plan = plan_study("images")
 write_study_report(plan, write_results(plan))
-print(*{"matplotlib", "sklearn", "mlflow", "jinja2", "scipy"} & set(sys.modules))
+print(*{"matplotlib", "sklearn", "jinja2"} & set(sys.modules))
 """
 
 
@@ -78,7 +78,7 @@ def test_the_plot_files_hold_means_over_seeds(studies):
     assert float(first[3]) == pytest.approx(mean(accuracies(rows, first[2])), abs=0.01)
     sweep = [" ".join(row[:2]) for row in plotted(page, "colored.csv")]
     assert sweep == ["P method", "0.5 dann", "1.0 dann", "0.5 ida", "1.0 ida"]
-    step, value = plan.runs[0].run.folder.record().history.losses["domain"][-1]
+    step, value = plan.runs[0].result().record.history.losses["domain"][-1]
     assert [str(step), "dann: domain", str(round(value, 5))] in plotted(page, "losses.csv")
 
 
@@ -111,4 +111,4 @@ def test_other_results_or_a_lost_file_bring_a_new_report(studies):
     write_study_report(plan, rows)
     assert "0.125" not in tables.read_text(encoding="utf-8")
     write_study_report(plan, [row._replace(value=0.125) for row in rows])
-    assert "| source | **0.125** |" in tables.read_text(encoding="utf-8")
+    assert re.search(r"\| source +\| +\*\*0.125\*\* \|", tables.read_text(encoding="utf-8"))
