@@ -1,0 +1,1 @@
+"""`ida open`: the app on a project."""

@@ -1,0 +1,101 @@
+"""Browse: which images to list, and in what order."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from ida.project.source_faults import find_source_faults
+from ida.web.app.session import Session
+from ida.web.app.view import Mask, Rows, View, named
+
+_PINNED = 16
+
+
+class Listing(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    show: Literal["all", "open", "unfamiliar", "changed", "answered", "wrong", "suspect"] = "all"
+    order: Literal["doubt", "sure", "class", "name"] = "doubt"
+    label: str | None = None
+    like: str | None = None
+    """An image's id."""
+    words: Annotated[str, Field(max_length=200)] | None = None
+    pin: str = ""
+    """Requests with the same pin get the same order, while the model goes on learning."""
+
+
+class Browser:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._digests = lru_cache(_PINNED)(self._list)
+        self._suspects = lru_cache(1)(self._find_suspects)
+
+    def page(self, listing: Listing, offset: int, limit: int) -> dict[str, Any]:
+        session, view = self._session, self._session.view
+        if listing.show == "suspect":
+            suspects = self._suspects(view.fitted.run.source)
+            found = [item for item in suspects if listing.label in (None, item["label"])]
+            return {"total": len(found), "items": found[offset : offset + limit]}
+        (digests, aside), answers = self._digests(listing), session.given.answers
+        items = [
+            view.item(view.rows[d]) for d in digests[offset : offset + limit] if d in view.rows
+        ]
+        for item in items:
+            if (answer := answers.get(item["id"])) and answer.label:
+                item["answer"] = answer.label
+        return {"total": len(digests), "items": items, "aside": aside}
+
+    def _list(self, listing: Listing) -> tuple[list[str], int]:
+        session, view = self._session, self._session.view
+        hidden = view.mask(session.project.reserve.hidden(view.rows))
+        answers = {d: answer.label for d, answer in session.given.answers.items() if answer.label}
+        samples, rows = view.target.samples, listed(view, listing, answers, hidden)
+        return [samples[row].digest for row in rows.tolist()], int(hidden.sum())
+
+    def _find_suspects(self, _source: object) -> list[dict[str, Any]]:
+        fitted = self._session.view.fitted
+        run, groups = fitted.run, fitted.vectors.seen.source_groups
+        if not run.settings.frozen or run.parent:
+            return []
+        found = find_source_faults(run.source, fitted.source_x, run.workspace, groups).suspects
+        return [named(one) | {"label": one.label, "likelier": other} for one, other, _ in found]
+
+
+def listed(view: View, listing: Listing, answers: Mapping[str, str], hidden: Mask) -> Rows:
+    """An image with an answer is listed under that class."""
+    answered, labels = view.mask(answers), view.labels.copy()
+    for digest in answers.keys() & view.rows.keys():
+        labels[view.rows[digest]] = answers[digest]
+    wanted = view.distinct & ~hidden
+    match listing.show:
+        case "open":
+            wanted &= ~answered
+        case "answered":
+            wanted &= answered
+        case "unfamiliar":
+            wanted &= view.unfamiliar
+        case "changed":
+            wanted &= view.changed is not None and view.changed
+        case "wrong":
+            wanted &= answered & (labels != view.untaught)
+    if listing.label is not None:
+        wanted &= labels == listing.label
+
+    paths = [sample.path for sample in view.target.samples]
+    likeness = view.likeness(listing.like) if listing.like in view.rows and listing.like else None
+    if listing.words and (likeness := view.likeness_to_words(listing.words)) is None:
+        words = listing.words.casefold().split()
+        wanted &= [all(word in path.casefold() for word in words) for path in paths]
+    rows = np.flatnonzero(wanted)
+    if likeness is not None:
+        return rows[np.argsort(-likeness[rows], kind="stable")]
+    if listing.order == "name":
+        return np.array(sorted(rows.tolist(), key=paths.__getitem__), np.intp)
+    confidence = view.confidence[rows]
+    if listing.order == "class":
+        places = {name: place for place, name in enumerate(view.fitted.run.classes)}
+        return rows[np.lexsort((-confidence, [places.get(n, len(places)) for n in labels[rows]]))]
+    return rows[np.argsort(confidence if listing.order == "doubt" else -confidence, kind="stable")]

@@ -1,0 +1,135 @@
+"""Ship: the evidence, the registry and the downloads."""
+
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any, Literal
+
+from fastapi import Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel
+from starlette.background import BackgroundTask
+
+from ida.errors import DataError
+from ida.evidence.certificate import Proof
+from ida.project import certifying, shipping
+from ida.project.answer_tables import write_answers
+from ida.project.destination import locked
+from ida.project.guidance import plain_name
+from ida.project.outputs import PREDICTIONS, REPORT
+from ida.project.project import Project
+from ida.web.app.screens import Json, measured
+from ida.web.app.session import Session
+
+Step = Literal["register", "promote", "roll-back"]
+Download = Literal["predictions", "answers", "report", "model"]
+
+
+class Certify(BaseModel):
+    max_error: float
+
+
+class Change(BaseModel):
+    name: str | None = None
+    note: str = ""
+
+
+def evidence(session: Session, max_error: float) -> Json:
+    with session.current() as project:
+        outlook = certifying.outlook(project, max_error)
+        return {
+            "measure": measured(project.measure()),
+            "verdict": session.view.fitted.verdict.model_dump(),
+            "certificate": project.model.policy.certificate,
+            "outlook": outlook and _shown(*outlook, max_error),
+        }
+
+
+def _shown(proof: Proof, is_counted: bool, max_error: float) -> Json:
+    """To see the outcome of a try that has not been counted would be a try for free."""
+    curve = [{"error": point.max_error, "seen": point.possible} for point in proof.curve]
+    if not is_counted:
+        return {"counted": False, "curve": curve}
+    proven = {"proven": proof.proven, "more_needed": proof.more_needed}
+    share = next(p.proven for p in proof.curve if p.max_error == max_error)
+    return {"counted": True, "curve": curve, "share": share, **proven}
+
+
+def certify(session: Session, asked: Certify) -> Json:
+    with session.current() as project:
+        proof = certifying.prove(project, asked.max_error)
+    return {"proven": proof.proven}
+
+
+def _name(project: Project) -> str:
+    return project.options.name or plain_name(project.folder.absolute().name)
+
+
+def registry(session: Session) -> Json:
+    from ida.tracking.history import CANDIDATE, CHAMPION, decisions_of
+    from ida.tracking.registry import held_model, latest_version
+
+    with session.current() as project:
+        name, fitted = _name(project), session.view.fitted
+        certificate = project.model.policy.certificate
+    found = {"name": name, "history": [], CANDIDATE: None, CHAMPION: None}
+    if not (model := held_model(name, project.workspace)):
+        return found
+
+    def version(alias: str) -> Json | None:
+        if not (held := latest_version(name, project.workspace, alias)):
+            return None
+        shown = ("measured_accuracy", "measured_interval", "measured_on", "max_error")
+        tags = {key: held.tags.get(key) for key in shown}
+        limit = certificate and f"{certificate['max_error']:g}"
+        is_current = (held.tags.get("run_key"), tags["max_error"]) == (fitted.run.key, limit)
+        return tags | {"version": int(held.version), "current": is_current}
+
+    history: list[Any] = [decision.model_dump() for decision in reversed(decisions_of(model))]
+    return found | {
+        "history": history,
+        **{alias: version(alias) for alias in (CANDIDATE, CHAMPION)},
+    }
+
+
+def change(session: Session, step: Step, asked: Change) -> Json:
+    from ida.tracking.promotion import roll_back
+
+    with session.current() as project:
+        if step == "register":
+            address = shipping.register_model(project, asked.name or _name(project))
+            session.save()
+            return {"outcome": "registered", "version": int(address.rpartition("/")[2]), "why": []}
+        if step == "roll-back":
+            return roll_back(_name(project), project.workspace, asked.note).model_dump()
+        if not project.check_set().classes:
+            raise DataError("A champion needs a measure. Label some random images in Check first.")
+        return shipping.promote_in(_name(project), project.workspace, note=asked.note).model_dump()
+
+
+def prepare(session: Session, what: Download) -> None:
+    """Bring the project's files up to date. The answers need no model."""
+    if what != "answers":
+        with session.current():
+            session.save(report=what == "report")
+
+
+def download(session: Session, what: Download) -> Response:
+    """From a copy, which no save can replace while it is sent."""
+    folder, scratch = session.folder, tempfile.TemporaryDirectory()
+    names = {"predictions": PREDICTIONS, "report": REPORT, "answers": "answers.csv"}
+    file = Path(scratch.name) / names.get(what, "model.zip")
+    with locked(folder):
+        if what == "answers":
+            given = (answer for answer in session.given.answers.values() if answer.label)
+            samples = ((answer, session.sample(answer.digest)) for answer in given)
+            write_answers(file, [a._replace(path=s.path) if s else a for a, s in samples])
+        elif what == "model":
+            with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+                for part in sorted((folder / "model").iterdir()):
+                    archive.write(part, part.relative_to(folder))
+        else:
+            shutil.copyfile(folder / file.name, file)
+    headers, after = {"Cache-Control": "no-store"}, BackgroundTask(scratch.cleanup)
+    return FileResponse(file, headers=headers, background=after, filename=file.name)

@@ -1,0 +1,73 @@
+// Where am I, and what next?
+import { counted, fill, h, named, number } from "/labeller/dom.js";
+import { get, latest, state } from "./api.js";
+import { accuracy, card, complain, drawer, percent, thumbnail } from "./parts.js";
+import { findings } from "./set-up.js";
+
+const FIRST_CLASSES = 20;
+
+function nextStep({ measure, certificate, counts, enough, unchecked }) {
+  if (counts.waiting) return ["teach", "Answer the images that wait", `The served model passed ${counted(counts.waiting, "image")} on to a person.`];
+  if (counts.taught < enough.taught && !certificate && !(measure?.lowest >= 90)) {
+    return ["teach", counts.taught ? "Go on teaching" : "Teach it", `Answer about ${counted(enough.taught - counts.taught, counts.taught ? "more image" : "image")}. It asks about those that it can learn most from, and learns as you go.`];
+  }
+  if (!measure || (counts.checked < enough.checked && unchecked && !certificate)) {
+    return ["check", "Check it", `Label about ${counted(Math.max(1, enough.checked - counts.checked), counts.checked ? "more random image" : "random image")}. They never train the model, so they show how good it really is.`];
+  }
+  if (certificate) return ["ship", "Ship it", `At most ${certificate.max_error}\u00a0% of its own answers are wrong. Register it, or download it.`];
+  if (measure.accuracy < 80) return ["teach", "Teach it more", "It still makes many mistakes. Each answer in Teach also changes the images like it."];
+  return ["ship", "Prove an error rate", "Choose how many mistakes you can accept. The model then passes the doubtful images on to a person."];
+}
+
+function classRow({ name, count, source, target }, total, withSource) {
+  const strip = (ids, nothing) => h("div.strip", null, ids.length ? ids.map(thumbnail) : h("span.soft", null, nothing));
+  return h(
+    "a.class-row",
+    { href: `#browse?${new URLSearchParams({ label: name })}` },
+    h("div", null, h("b", null, named(name)), h("p.soft", null, `${counted(count, "image")} · ${percent((100 * count) / Math.max(1, total))}`), h("span.meter", { "--share": count / Math.max(1, total) })),
+    withSource && strip(source, "No source image"),
+    state.pictures && strip(target, "It gives no image this class"),
+  );
+}
+
+function draw(data) {
+  const { counts, classes, verdict, notes } = data;
+  const [screen, title, why] = nextStep(data);
+  const total = classes.reduce((sum, { count }) => sum + count, 0);
+  const withSource = classes.some(({ source }) => source.length);
+  const rows = (list) => list.map((one) => classRow(one, total, withSource));
+  const more = h("button", { onclick: () => more.replaceWith(...rows(classes.slice(FIRST_CLASSES))) }, `Show all ${number(classes.length)} classes`);
+  const fact = (value, text) => h("div", null, h("dd", null, number(value)), h("dt", null, text));
+  return [
+    h("h1.hidden-text", null, "Overview"),
+    h(
+      "div.columns",
+      null,
+      card("How often is it right?", accuracy(data), !data.measure && h("details", null, h("summary", null, "Why it thinks so"), h("ul", null, verdict.reasons.map((text) => h("li", null, text))))),
+      h(
+        "section.card.next",
+        null,
+        h("div.stack", null, h("h3", null, "Next step"), h("h2", null, title), h("p", null, why), h("div.buttons", null, h("a.button.primary", { href: `#${screen}` }, `Go to ${screen[0].toUpperCase()}${screen.slice(1)}`))),
+        h("dl.facts", null, fact(counts.images, "images"), fact(counts.classes, "classes"), fact(counts.taught, "taught"), fact(counts.checked, "checked")),
+      ),
+    ),
+    findings(notes),
+    card(
+      "What it makes of each class",
+      h(
+        withSource ? "div.classes.paired" : "div.classes",
+        null,
+        h("div.class-row", null, h("h3", null, "Class"), withSource && h("h3", null, "In the source"), state.pictures && h("h3", null, "In the target, says the model")),
+        rows(classes.slice(0, FIRST_CLASSES)),
+        classes.length > FIRST_CLASSES && more,
+      ),
+    ),
+  ];
+}
+
+export function overview() {
+  const element = fill(h("div.page"), h("p.soft", null, "Loading…"));
+  const show = drawer(element, draw);
+  const load = latest(() => get("overview").then((data) => show({ ...data, counts: state.counts, enough: state.enough }), complain));
+  return { element, update: (changed) => (changed.has("model") || changed.has("counts")) && load() };
+}

@@ -1,0 +1,158 @@
+// What several screens show.
+import { chance, counted, dialog, fill, h, named, number } from "/labeller/dom.js";
+import { Picker } from "/labeller/picker.js";
+import { Viewer } from "/labeller/viewer.js";
+import { classes, picture, post, state, withPictures } from "./api.js";
+
+const TOAST_MS = 9000;
+const ICONS = {
+  overview: "M4 4h7v9H4zM15 4h5v5h-5zM15 13h5v7h-5zM4 17h7v3H4z",
+  teach: "M2 9l10-5 10 5-10 5zM6 11.5V16c3 3 9 3 12 0v-4.5",
+  browse: "M4 4h6v6H4zM14 4h6v6h-6zM4 14h6v6H4zM14 14h6v6h-6z",
+  check: "M12 3a9 9 0 100 18 9 9 0 000-18zM8 12.5l3 3 5-6",
+  ship: "M12 3l8 4.5v9L12 21l-8-4.5v-9zM4 7.5l8 4.5 8-4.5M12 12v9",
+  theme: "M20 14.5A8.5 8.5 0 019.5 4 8.5 8.5 0 1020 14.5z",
+  upload: "M12 16V4M7 9l5-5 5 5M4 16v4h16v-4",
+  download: "M12 4v12M7 11l5 5 5-5M4 17v3h16v-3",
+  tick: "M5 12.5l5 5 9-11",
+  close: "M6 6l12 12M18 6L6 18",
+};
+
+export function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return fill(element, children);
+}
+
+export const icon = (name) => svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": true }, svg("path", { d: ICONS[name] }));
+export const percent = (value, digits = 0) => `${value.toFixed(digits)}\u00a0%`;
+export const card = (title, ...children) => h("section.card.stack", null, h("h2", null, title), children);
+export const empty = (title, ...children) => h("div.empty", null, h("h2", null, title), children);
+export const thumbnail = (id) => (state.pictures ? h("img", { loading: "lazy", alt: "", src: picture(id, "thumbnail") }) : h("i.blank"));
+
+export const toasts = h("div.toasts", { role: "status" });
+
+/** A fault stays until it is closed or replaced. */
+export function toast(text, { bad = false, action } = {}) {
+  const close = h("button.plain", { "aria-label": "Close", onclick: () => box.remove() }, icon("close"));
+  const box = h(bad ? "div.toast.bad" : "div.toast", null, h("p", null, text), action, close);
+  fill(toasts, box);
+  if (!bad) setTimeout(() => box.remove(), TOAST_MS);
+}
+
+/** Loading in the background fails quietly while the server is away: the banner says so. */
+export const complain = (error) => setTimeout(() => state.offline || toast(error.message, { bad: true }), 1500);
+
+/** A click handler that runs once at a time, and shows a failure in `output` or as a toast. */
+export function action(run, output) {
+  return async (event) => {
+    event.preventDefault();
+    const button = event.submitter ?? event.currentTarget;
+    if (button.ariaBusy) return;
+    button.ariaBusy = true;
+    try {
+      await run(event);
+    } catch (error) {
+      if (output) fill(output, h("p.notice.bad", null, error.message));
+      else toast(error.message, { bad: true });
+    } finally {
+      button.ariaBusy = null;
+    }
+  };
+}
+
+/** Draw again only when the data differ, so that the focus and what was typed stay. */
+export function drawer(element, draw) {
+  let drawn;
+  return (data) => {
+    const text = JSON.stringify(data);
+    if (text !== drawn) fill(element, draw(data));
+    drawn = text;
+  };
+}
+
+/** The measured accuracy with its interval, or else the estimate, marked as one. */
+export function accuracy({ measure, verdict, own_labels }) {
+  const value = measure?.accuracy ?? verdict.estimated_accuracy;
+  // An interval is rounded outwards.
+  const [low, high] = measure?.interval ? [Math.floor(measure.interval[0]), Math.ceil(measure.interval[1])] : [];
+  const tenths = Math.min(Math.round(value / 10), 9);
+  const words = value === 100 ? "No mistake so far" : value >= 95 ? "Over 9 in 10 right" : `About ${tenths} in 10 right`;
+  return [
+    h("p.buttons", null, h("b.figure", null, measure ? percent(value, 1) : `≈\u00a0${percent(value)}`), measure ? h("span.tag.good", null, "Measured") : h("span.tag.warn", null, "Estimate")),
+    h(
+      "div.scale",
+      { "aria-hidden": "true", "--at": value / 100, "--low": (low ?? value) / 100, "--high": (high ?? value) / 100 },
+      h("span.track", null, h("i.range"), h(measure ? "i.point" : "i.point.open")),
+      h("span.ends", null, [0, 25, 50, 75, 100].map((tick) => h("span", null, tick))),
+    ),
+    h(
+      "p",
+      null,
+      h("b", null, measure ? `${words}. ` : `Probably ${words.toLowerCase().replace("no mistake so far", "all right")}. `),
+      measure
+        ? [`Measured on ${counted(measure.images, own_labels ? "image" : "random image")}${own_labels ? " that came with labels" : ""}`, low === undefined ? "." : `, so between ${low} and ${percent(high)} on others like them (95\u00a0% interval).`]
+        : "The model judges this by itself, and can be far off. Only a check tells for sure.",
+      measure?.skipped > 0 && ` ${number(measure.skipped)} more went without an answer; if those are all wrong, it may be as low as ${percent(Math.floor(measure.lowest))}.`,
+    ),
+  ];
+}
+
+/** Store answers, each { id, label } with the `answer` that it had before, and offer to undo them. */
+export async function give(answers, origin) {
+  const send = (list, retract) => post("answers", { origin, answers: list.map(({ id, label }) => ({ id, label })), retract });
+  await send(answers, []);
+  const had = ({ answer }) => typeof answer === "string";
+  const undo = async () => {
+    await send(answers.filter(had).map(({ id, answer }) => ({ id, label: answer })), answers.filter((one) => !had(one)).map(({ id }) => id));
+    toast("Undone.");
+  };
+  toast(`${counted(answers.length, "answer")} saved.`, { action: h("button", { onclick: action(undo) }, "Undo") });
+}
+
+/** A dialog that asks for a class, beside the `item` if there is one. `pick(label)` stores it. */
+export async function askClass({ title, item, note, mayAdd = true, buttons = [], pick }) {
+  const viewer = item && new Viewer();
+  const fault = h("p.notice.bad", { role: "alert" });
+  let storing = false;
+  const choose = async (label, event) => {
+    // The second half of the double click that opened the dialog is no answer.
+    if (storing || event.detail > 1) return;
+    storing = true;
+    await pick(label).then(() => box.close(), (error) => fill(fault, error.message));
+    storing = false;
+  };
+  const picker = pick && new Picker({ mayAdd, pick: choose });
+  if (picker) {
+    picker.classes = await classes();
+    picker.show(item?.guesses ?? [], item?.answer);
+  }
+  const none = picker?.noneKey && h("button", { "aria-pressed": item?.answer === "unknown", onclick: (event) => choose("unknown", event) }, "None of these");
+  const close = h("button.plain", { "aria-label": "Close", onclick: () => box.close() }, icon("close"));
+  const box = dialog(
+    item ? "dialog.detail" : "dialog.small",
+    title,
+    h(
+      "div.sheet",
+      { tabIndex: -1, autofocus: true },
+      item && h("div.stage", null, viewer.element),
+      h(
+        "div.panel",
+        null,
+        h("div.title", null, h("h2", null, named(title)), close),
+        note && h("p.soft", null, note),
+        h("div.buttons", { onclick: (event) => event.target.closest(".leaves") && box.close() }, none, buttons),
+        picker?.element,
+        fault,
+      ),
+    ),
+  );
+  box.onkeydown = (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    const held = event.repeat && event.key === "Enter";
+    if (held || (event.target !== picker?.search && viewer?.press(event)) || picker?.press(event)) event.preventDefault();
+  };
+  viewer?.show(withPictures(item));
+}
+
+export const sureness = (item) => (item.guesses?.length ? chance(item.guesses[0][1]) : "");

@@ -1,0 +1,109 @@
+"""What one fit makes of each target image. A refit makes a new view, so reading needs no lock."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ida.data.domain import Domain, Sample
+from ida.data.target_labels import UNKNOWN, TargetLabels
+from ida.project.fitting.fitted import Fitted
+
+Rows = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+_GUESSES = 3
+_numbers = count(1)
+
+
+def first_rows(domain: Domain) -> dict[str, int]:
+    """By digest. A copy of an image is that image."""
+    rows: dict[str, int] = {}
+    for row, sample in enumerate(domain.samples):
+        rows.setdefault(sample.digest, row)
+    return rows
+
+
+def named(sample: Sample) -> dict[str, Any]:
+    return {"id": sample.digest, "name": PurePath(sample.path).name, "path": sample.path}
+
+
+def guesses_of(p: NDArray[np.float32], classes: Sequence[str]) -> list[tuple[str, float]]:
+    return [(classes[n], round(float(p[n]), 3)) for n in np.argsort(-p, kind="stable")[:_GUESSES]]
+
+
+class View:
+    def __init__(self, fitted: Fitted, earlier: "View | None") -> None:
+        self.fitted, self.number = fitted, next(_numbers)
+        self.target = fitted.run.target
+        if earlier and earlier.target is not self.target:
+            earlier = None
+        self.rows: dict[str, int] = earlier.rows if earlier else first_rows(self.target)
+        self.labels = _labels(fitted)
+        self.changed: Mask | None = None
+        """The images without an answer to which the fit before gave another label."""
+        if earlier:
+            answered = self.mask(fitted.run.labels.classes)
+            self.changed = (self.labels != earlier.labels) & self.distinct & ~answered
+        self._untaught: NDArray[np.object_] | None = earlier._untaught if earlier else None
+
+    def mask(self, digests: Collection[str]) -> Mask:
+        mask = np.zeros(len(self.target), bool)
+        mask[[self.rows[digest] for digest in digests if digest in self.rows]] = True
+        return mask
+
+    @cached_property
+    def distinct(self) -> Mask:
+        mask = np.zeros(len(self.target), bool)
+        mask[np.fromiter(self.rows.values(), np.intp)] = True
+        return mask
+
+    @property
+    def untaught(self) -> NDArray[np.object_]:
+        """The labels that the model gives with no answer at all."""
+        if self._untaught is None:
+            self._untaught = _labels(self.fitted.with_labels(TargetLabels()))
+        return self._untaught
+
+    @cached_property
+    def confidence(self) -> NDArray[np.float32]:
+        return self.fitted.scores.probabilities.max(1)
+
+    @property
+    def unfamiliar(self) -> Mask:
+        threshold = self.fitted.model.policy.unknown_threshold
+        return self.fitted.scores.unfamiliarity > (np.inf if threshold is None else threshold)
+
+    def item(self, row: int) -> dict[str, Any]:
+        guesses = guesses_of(self.fitted.scores.probabilities[row], self.fitted.run.classes)
+        return named(self.target.samples[row]) | {"label": self.labels[row], "guesses": guesses}
+
+    def likeness(self, digest: str) -> NDArray[np.float32]:
+        """Cosines about the target's mean, with no copy of its vectors."""
+        x, mean = self._vectors, self._vectors.mean(0)
+        wanted = x[self.rows[digest]] - mean
+        lengths = (x.norm(dim=1) ** 2 - 2 * x @ mean + mean @ mean).clamp(min=1e-12).sqrt()
+        return ((x @ wanted - mean @ wanted) / lengths).numpy()
+
+    def likeness_to_words(self, words: str) -> NDArray[np.float32] | None:
+        """None where the encoder reads no text."""
+        run = self.fitted.run
+        if (phrase := run.encoder.name_vectors([words], run.workspace)) is None:
+            return None
+        return (self._vectors @ F.normalize(phrase)[0] / self._vectors.norm(dim=1)).numpy()
+
+    @property
+    def _vectors(self) -> Tensor:
+        """The encoder's usual output, without its earlier depths."""
+        groups, x = self.fitted.run.encoder.groups, self.fitted.target_x
+        return (x[:, : groups[0]] if groups else x.flatten(1)).float().cpu()
+
+
+def _labels(fitted: Fitted) -> NDArray[np.object_]:
+    return np.array([*fitted.run.classes, UNKNOWN], object)[fitted.decisions.classes]
