@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,2})?")
 # Not at the ends ('B-' is not 'B'), nor between digits ('1-12' is not '11-2').
@@ -16,6 +17,7 @@ _UNLABELLED = re.compile(
 )
 
 
+@lru_cache(4096)
 def means_unlabelled(name: str) -> bool:
     return _UNLABELLED.fullmatch(name) is not None
 

@@ -21,6 +21,7 @@ LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "choice", 
 
 # As R, pandas, spreadsheets and databases write it. 'none' and 'unknown' are often classes.
 _NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+_NO_LABEL |= {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 
@@ -121,7 +122,7 @@ def _refuse_stray_cell(
         return {number for number, cells in body if _flag(cells, position)}
 
     marked, spoilt = {number for i in flags for number in marks(i)}, []
-    most_strays = (len(body) + 15) // 20  # none in under five rows, where any column would fit
+    most_strays = (len(body) + 17) // 20  # none in under three rows, where any column would fit
     for i in (i for i in named if i not in flags):
         strays = [(number, cell(cells, i)) for number, cells in body if _flag(cells, i) is None]
         # A column of counts also marks rows that have their class already.

@@ -107,9 +107,9 @@ class Domain:
 
     def knowing(self, classes: Iterable[str]) -> "Domain":
         """The same rows, with each doubt settled for the reading that names some of `classes`."""
-        if not self.doubts:
-            return self
         keys = set(map(class_key, classes))
+        if not self.doubts or not keys:
+            return self
 
         def is_known(names: Iterable[str | None]) -> bool:
             return any(name and class_key(name) in keys for name in set(names))

@@ -1,12 +1,11 @@
 """Running a Great Expectations suite over a table, once for each content."""
 
-import json
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ida.console import turn_telemetry_off
-from ida.files import digest_of, write_json
+from ida.files import digest_of, remembered_json
 from ida.workspace import Workspace
 
 _FORMAT = 1
@@ -24,12 +23,7 @@ def failed_rows(
     The answer is remembered, as importing the library alone takes seconds.
     """
     record = workspace.checks / f"suites-v{_FORMAT}" / f"{digest_of([table, suite])[:32]}.json"
-    try:
-        return json.loads(record.read_bytes())
-    except (FileNotFoundError, ValueError):
-        failed = _run(table, suite)
-    write_json(record, failed)
-    return failed
+    return remembered_json(record, lambda: _run(table, suite))
 
 
 def _run(table: Table, suite: Mapping[str, Expectation]) -> dict[str, list[int]]:

@@ -171,17 +171,21 @@ def _as_displayed(scan: Any) -> Bands:
         values = pixels.apply_color_lut(values, scan)
     if values.ndim == 3:
         return Bands(values[..., :3])
-    if "VOILUTSequence" in scan or scan.get("WindowWidth"):
-        values = pixels.apply_modality_lut(values, scan)
-        values = values.round().astype(np.int64) if "VOILUTSequence" in scan else values
+    if table := scan.get("VOILUTSequence"):
+        shown = pixels.apply_voi(pixels.apply_modality_lut(values, scan).astype(int), scan)
+        values = _in_bytes(shown, [0, 2 ** table[0].LUTDescriptor[2] - 1])
+    elif scan.get("WindowWidth") and scan.get("WindowCenter") is not None:
         with np.errstate(over="ignore"):
-            black, white = pixels.apply_voi_lut(np.array([-(2**30), 2**30]), scan).astype(float)
-            shown = pixels.apply_voi_lut(values, scan)
-        values = np.interp(shown, sorted([black, white]), [0, 255]).round().astype(np.uint8)
+            shown = pixels.apply_windowing(pixels.apply_modality_lut(values, scan), scan)
+            values = _in_bytes(shown, sorted(pixels.apply_windowing(np.array([-1e30, 1e30]), scan)))
     if kind == "MONOCHROME1":
         is_plain = values.dtype.kind == "u" and values.itemsize > 1
         values = 2**scan.BitsStored - 1 - values if is_plain else ~values
     return Bands(np.atleast_3d(values))
+
+
+def _in_bytes(values: NDArray[Any], black_and_white: list[float]) -> NDArray[np.uint8]:
+    return np.interp(values, black_and_white, [0, 255]).round().astype(np.uint8)
 
 
 def _first_frame(scan: Any) -> NDArray[Any]:

@@ -19,14 +19,7 @@ from ida.data.wording import name_as_text
 from ida.errors import DataError
 from ida.workspace import Workspace
 
-__all__ = [
-    "describe",
-    "from_arrays",
-    "match_domains",
-    "read_class_names",
-    "read_domain",
-    "read_images",
-]
+__all__ = ["describe", "from_arrays", "match_domains", "read_domain", "read_images"]
 
 _DOMAIN_SUFFIXES = LIST_SUFFIXES + TABLE_SUFFIXES + FEATURE_SUFFIXES
 
@@ -66,16 +59,6 @@ def read_domain(
     if not len(domain) and not domain.declared:
         raise _empty(place)
     return domain
-
-
-def read_class_names(
-    path: str | Path, workspace: Workspace | None = None
-) -> dict[str, str | None] | None:
-    """The classes that a source declares without images, each with its description if any."""
-    place = _existing(path)
-    if folder := _folder_of(place, workspace):
-        return dict.fromkeys(read_folder(folder).empty_classes) or None
-    return None if names_features([place]) else table_of_names(place, None)
 
 
 def read_images(

@@ -132,10 +132,8 @@ def _trailing_columns(file: Path, lines: Sequence[_Line]) -> int:
         extra += 1
     if extra != 1 or not is_number(words[0][-1]):
         return extra
-    # One number is often part of a name ('Boeing 737'), unless it leaves no classes to speak of.
+    # One number is often part of a name ('Boeing 737'). It matters where it tells classes apart.
     heads, wholes = {tuple(own[:-1]) for own in words}, {tuple(own) for own in words}
-    if len(heads) > 1 and len(wholes) > max(2 * len(heads), 0.75 * len(words)):
-        return 1
     if 1 < len(heads) < len(wholes):
         raise DataError(
             f"'{file}': the number that ends each label, as in {quoted([lines[0].rest])}, could "

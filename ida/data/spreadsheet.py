@@ -40,7 +40,8 @@ def text_of(file: Path) -> str:
                 f"'{file}', line {number} has {len(line):,} characters, past the limit of "
                 f"{_LONGEST_LINE:,}. Give each image a line of its own, with its path and label."
             )
-    return text
+    # A table that was pasted from a chat or a page of Markdown keeps its fence.
+    return re.sub(r"(?m)^```\w*$", "", text)
 
 
 def rows_of(file: Path, text: str, delimiter: str) -> list[Row]:

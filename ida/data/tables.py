@@ -91,9 +91,6 @@ def written_labels(table: Path, classes: Iterable[str] = ()) -> list[Entry]:
     return [(path, s.label) for path, s in zip(rows.paths, settled.samples, strict=True)]
 
 
-written_entries = written_labels
-
-
 def _require_short(file: Path, texts: Iterable[str], kind: str, most: int) -> None:
     for text in (text for text in texts if len(text) > most):
         raise DataError(

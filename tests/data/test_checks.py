@@ -96,3 +96,11 @@ def test_vectors_are_left_alone_and_their_overlap_is_counted_in_full(workspace):
     assert drop_or_refuse_unreadable(domain, workspace, skip=False) is domain
     (warning,) = validate(domain, domain, workspace)
     assert "shares 300 rows with the source" in warning
+
+
+def test_labels_for_the_target_do_not_run_the_suites_again(source, tree, workspace):
+    domains = read_domain(source), read_domain(tree("target", "t.png", "u.png"))
+    validate(*domains, workspace)
+    records = set(workspace.checks.rglob("*.json"))
+    assert validate(domains[0], domains[1].with_labels(["pen", None]), workspace) == []
+    assert set(workspace.checks.rglob("*.json")) == records

@@ -1,8 +1,9 @@
 import pytest
 
 from ida.data.checks import validate
-from ida.data.descriptions import read_descriptions
-from ida.data.inputs import from_arrays, match_domains, read_class_names, read_domain
+from ida.data.descriptions import read_descriptions, table_of_names
+from ida.data.inputs import from_arrays, match_domains, read_domain
+from ida.encoders.text import phrases
 from ida.errors import DataError
 
 CLASSES = ("back_pack", "1")
@@ -38,6 +39,13 @@ def test_a_mistake_is_named(text, message, tmp_path):
         read_descriptions(tmp_path / "names.csv", CLASSES)
 
 
+def test_a_description_stands_in_for_the_name():
+    assert phrases(["back_pack", "1"], {"1": "A digit."}, "in a shop") == [
+        "a photo of a back pack, in a shop.",
+        "a photo of a digit, in a shop.",
+    ]
+
+
 PLAIN = {"desk lamp": None, "mug": None}
 DESCRIBED = {"desk lamp": None, "mug": "a cup, with a handle"}
 
@@ -68,7 +76,7 @@ DESCRIBED = {"desk lamp": None, "mug": "a cup, with a handle"}
 def test_a_table_of_names_is_told_from_one_of_images(tree, name, text, expected):
     file = tree("set", "x/a.jpg", "x/b.jpg") / name
     file.write_text(text)
-    assert read_class_names(file) == expected
+    assert table_of_names(file, None) == expected
 
 
 def test_names_alone_are_a_source_for_images_and_for_vectors(tree, tmp_path, workspace):
@@ -98,7 +106,6 @@ def test_empty_class_folders_are_classes_of_a_source_alone(tree, images, empty, 
     for name in empty:
         (folder / name).mkdir(parents=True)
         (folder / name / ".gitkeep").touch()
-    assert list(read_class_names(folder) or ()) == expected
     assert list(read_domain(folder, names=True).declared) == expected
     assert not images or read_domain(folder).declared == ()
 

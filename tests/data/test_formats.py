@@ -20,7 +20,7 @@ from ida.errors import DataError
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 20, 3), dtype=np.uint8)
 GREY, DEEP = RGB[..., :1], RGB.astype("u2") * 16
-FAINT = np.full((24, 20), 40, "u2")
+INFRARED = DEEP[::-1, :, 0]
 BANDS = {"photometric": "minisblack", "planarconfig": "contig"}
 HEIC = Path(__file__).with_name("turned.heic")
 """128 by 64, white on the left and orange on the right, from a camera held upright."""
@@ -47,8 +47,8 @@ def with_holes(values, nothing):
 @pytest.mark.parametrize(
     ("values", "options", "expected"),
     [
-        (np.dstack([DEEP, FAINT]), {"photometric": "rgb", "extrasamples": [0]}, RGB),
-        (np.dstack([DEEP, FAINT]), {**BANDS, "extrasamples": [0] * 3}, RGB),
+        (np.dstack([DEEP, INFRARED]), {"photometric": "rgb", "extrasamples": [0]}, RGB),
+        (np.dstack([DEEP, INFRARED]), {**BANDS, "extrasamples": [0] * 3}, RGB),
         (DEEP[..., :2], {**BANDS, "extrasamples": [0]}, RGB[..., [0, 1, 0]]),
         (RGB[..., :2], {**BANDS, "extrasamples": [0]}, RGB[..., [0, 1, 0]]),
         (RGB, {**BANDS, "extrasamples": [0, 0]}, RGB),
@@ -122,6 +122,9 @@ def scan(file, values, kind="MONOCHROME2", bits=12, packed=None, **entries):
 
 RAMP = np.tile(np.array([0, 1000, 1064, 1255, 3000], "u2"), (8, 1))
 WINDOW = {"RescaleSlope": 1, "RescaleIntercept": -1000, "WindowCenter": 128, "WindowWidth": 256}
+TABLE = Dataset()
+TABLE.LUTDescriptor = [128, 1000, 10]
+TABLE.LUTData = (np.arange(128) * 8 + 3).astype("<u2").tobytes()
 LOSSLESS = uid.JPEGLosslessSV1, imagecodecs.jpeg8_encode(RAMP, lossless=True, bitspersample=12)
 
 
@@ -143,9 +146,11 @@ LOSSLESS = uid.JPEGLosslessSV1, imagecodecs.jpeg8_encode(RAMP, lossless=True, bi
         ),
         (np.stack([RAMP, 0 * RAMP]), {}, [0, 62, 66, 78, 187]),
         (RAMP, {"kind": "MONOCHROME1"}, [255, 193, 189, 177, 68]),
+        (RAMP, {"WindowWidth": 256}, [0, 62, 66, 78, 187]),
+        (RAMP, {"VOILUTSequence": [TABLE]}, [1, 1, 128, 254, 254]),
         (RGB, {"kind": "RGB", "bits": 8}, RGB[0, :, 0].tolist()),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_dicom_file_is_shown_in_its_own_window(tmp_path, read, values, options, expected):
     scan(tmp_path / "IM0001", values, **options)

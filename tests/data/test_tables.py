@@ -31,6 +31,7 @@ def read(folder, name, text, **options):
         "Photos, May;;\n\nid;Class;File name\n1;mug;x/a 1.jpg\n2;pen;x/b,c.JPG\n3;1;x/é.png",
         "sep=;\nphoto;label\nx/a 1.jpg; mug \nx/b,c.JPG;pen\nphoto;label\nx/é.png;1",
         "shot\tcategory\nx/a 1.jpg\tmug\nx/b,c.JPG\tpen\nx/é.png\t1",
+        "```csv\npath;label\nx/a 1.jpg;mug\nx/b,c.JPG;pen\nx/é.png;1\n```",
         "mug;x/a 1.jpg\npen;x/b,c.JPG\n1;x/é.png",
         unicodedata.normalize("NFD", "x/a 1.jpg;mug\nx/b,c.JPG;pen\nx/é.png;1"),
     ],
@@ -72,6 +73,7 @@ def test_a_table_without_a_label_column_says_so(tree, notices):
         ("a.jsonl", '{"file": "x/é.png", "labels": [1, 2]}', "several values in the label"),
         ("a.txt", "x/é.png\tmug\tpen\nx/a 1.jpg\tmug", "at most one label"),
         ("a.txt", "x/é.png mug 1 2\nx/a 1.jpg 1 2", "at most one label"),
+        ("a.csv", "file,a,b\nx/é.png,x,0\nx/é.png,0,1\nx/é.png,1,0", "line 2 has 'x' under 'a'"),
         ("a.csv", "x/é.png,mug,3", "no header"),
         ("a.csv", "path,label\n", "is empty"),
         ("a.txt", "x/é.png 0\nnonsense 1", "line 2: 'nonsense 1'"),
@@ -177,6 +179,7 @@ def test_columns_of_small_counts_are_no_classes(tree):
     [
         (["mug", "-1", "NA"], ["mug", None, None]),
         (["0", "-1.0", "#N/A"], ["0", None, None]),
+        (["mug", "Unlabeled", "#REF!"], ["mug", None, None]),
         (["unknown", "", "none"], ["unknown", None, "none"]),
         (["1", "-1", "nan"], ["1", "-1", None]),
         (["-2", "-1", "0"], ["-2", "-1", "0"]),
@@ -314,9 +317,9 @@ def test_any_list_gives_back_its_lines(rows, gap, newline, slash):
 
 @QUICK
 @given(
-    text=st.lists(st.sampled_from([*',;"\n\r\t\0 /1', "path", "label", "a.jpg", "id"])).map(
-        "".join
-    ),
+    text=st.lists(
+        st.sampled_from([*',;"\n\r\t\0 /1', "path", "label", "a.jpg", "id", "class"])
+    ).map("".join),
     name=st.sampled_from(["a.csv", "a.txt", "a.jsonl"]),
 )
 def test_any_text_gives_a_domain_or_a_message(text, name):
@@ -324,9 +327,8 @@ def test_any_text_gives_a_domain_or_a_message(text, name):
         (Path(folder) / "a.jpg").touch()
         (Path(folder) / name).write_text(text)
         try:
-            assert any(
-                Path(s.path).name == "a.jpg" for s in read_domain(f"{folder}/{name}").samples
-            )
+            domain = read_domain(f"{folder}/{name}", names=True)
+            assert domain.declared or any(Path(s.path).name == "a.jpg" for s in domain.samples)
         except DataError as error:
             assert name in str(error)
 

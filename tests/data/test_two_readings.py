@@ -26,9 +26,8 @@ def table(folder, name, *lines):
 
 @pytest.fixture
 def as_source(tree):
-    return lambda place: match_domains([read_domain(place)], [read_domain(tree("flat", "t.jpg"))])[
-        0
-    ]
+    target = read_domain(tree("flat", "t.jpg"))
+    return lambda place: match_domains([read_domain(place)], [target])[0]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import mean, stdev
 from typing import Any
 
-from ida.project.fitting.selection import SHORTLISTS
+from ida.project.fitting.selection import AUTO
 from ida.report.page import data_uri
 from ida.studies.report.grid import BySeed
 from ida.training.history import History
@@ -40,15 +40,7 @@ _STYLE: Any = {
 _CURVE_POINTS = 200
 
 
-def colour_chart(sweeps: Mapping[str, Mapping[float, BySeed]], title: str) -> str:
-    return _curves(sweeps, title, "P, the share of source images in their label's colour")
-
-
-def label_chart(curves: Mapping[str, Mapping[float, BySeed]]) -> str:
-    return _curves(curves, "Accuracy on the images that were not labelled", "target labels")
-
-
-def _curves(curves: Mapping[str, Mapping[float, BySeed]], title: str, across: str) -> str:
+def accuracy_chart(curves: Mapping[str, Mapping[float, BySeed]], title: str, across: str) -> str:
     """Each method's accuracy, in a band of one standard deviation."""
 
     def draw(axes: Any) -> None:
@@ -56,8 +48,8 @@ def _curves(curves: Mapping[str, Mapping[float, BySeed]], title: str, across: st
         for method, cells in curves.items():
             places = sorted(cells)
             means, spreads = zip(*(_mean_and_spread(cells[place]) for place in places), strict=True)
-            # A selection lies on the candidate that it kept.
-            style = "o--" if method in SHORTLISTS else "o-"
+            # Dashes, as auto may lie on another method's line.
+            style = "o--" if method == AUTO else "o-"
             lines += axes.plot(places, means, style, color=_COLOURS.get(method), markersize=4)
             edges = [[m + k * s for m, s in zip(means, spreads, strict=True)] for k in (-1, 1)]
             axes.fill_between(places, *edges, color=lines[-1].get_color(), alpha=0.12, linewidth=0)

@@ -16,7 +16,7 @@ from ida.studies.report.table_text import as_latex, as_markdown
 from ida.studies.report.tables import result_tables, seconds_table
 from ida.studies.results import Row
 
-REPORT_VERSION = 2
+REPORT_VERSION = 3
 """Raise it when the same runs come to give another report: it is then written again."""
 
 _PLOTS = {
@@ -51,7 +51,8 @@ def write_study_report(plan: Plan, rows: Sequence[Row]) -> Path:
         "study.html",
         plan=plan,
         digest=digest,
-        settings=plan.runs[0].run.resolved,
+        # A run that is fitted directly has no steps and no batch.
+        settings=next((p for p in plan.runs if not p.run.is_direct), plan.runs[0]).run.resolved,
         claims=judge_claims(grids),
         tables=tables,
         **study_figures(grids, finished),

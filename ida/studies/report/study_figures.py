@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ida.project.fitting.evaluate import Result
 from ida.report.confusion import Confusion
 from ida.report.page import class_legend, inline
 from ida.studies.analyses import embedding_of, explanations_of
@@ -13,6 +12,7 @@ from ida.studies.datasets.colored import write_colored
 from ida.studies.plan import PlannedRun
 from ida.studies.report import charts
 from ida.studies.report.grid import ACCURACY, BySeed, Grid, task_average
+from ida.studies.result import Result
 
 Finished = Sequence[tuple[PlannedRun, Result]]
 Figure = dict[str, Any]
@@ -73,7 +73,8 @@ def _coloured(grids: Sequence[Grid], finished: Finished) -> Iterator[Figure]:
             with tempfile.TemporaryDirectory() as folder:
                 write_colored(shown.run.source, shown.target, Path(folder))
                 sheet = inline(Path(folder) / "contact-sheet.png")
-            chart = charts.colour_chart(sweeps, pair.replace("->", " → "))
+            across = "P, the share of source images in their label's colour"
+            chart = charts.accuracy_chart(sweeps, pair.replace("->", " → "), across)
             yield {"chart": chart, "sheet": sheet, "rate": rate}
 
 
@@ -94,7 +95,8 @@ def _label_curves(grids: Sequence[Grid]) -> Iterator[Figure]:
                     if other.data == data and other.experiment != "described" and not other.shift:
                         curves[name].setdefault(0, task_average(other, method, plain))
         curves = {name: {n: c for n, c in curve.items() if c} for name, curve in curves.items()}
-        chart = charts.label_chart({name: curve for name, curve in curves.items() if curve})
+        title = "Accuracy on the images that were not labelled"
+        chart = charts.accuracy_chart({n: c for n, c in curves.items() if c}, title, "labels")
         yield {"chart": chart, "subject": data or "your domains"}
 
 
@@ -145,7 +147,8 @@ def _classes(finished: Finished) -> Iterator[Figure]:
 
 def _curves(finished: Finished) -> Iterator[Figure]:
     title, methods = next(iter(by_task(finished).items()))
-    for method in _pictured(methods, _MOST_CURVES):
+    trained = [method for method, results in methods.items() if results[0].record.history.losses]
+    for method in _pictured(trained, _MOST_CURVES):
         record = methods[method][0].record
         name = f"{method} (kept {record.chosen})" if record.chosen else method
         chart = charts.loss_chart(record.history, name)

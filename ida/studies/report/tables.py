@@ -77,8 +77,8 @@ def seconds_table(seconds: Iterable[tuple[str, str, float]]) -> Table:
         for method, own in times.items()
     ]
     caption = (
-        "The mean time of the training steps: processor time on a CPU, elapsed time on a GPU. "
-        "auto counts all its candidates."
+        "The mean time of the fit, without the features: processor time on a CPU, elapsed time for "
+        "training on a GPU. Where auto trains several candidates, all count."
     )
     return Table("Seconds a run", caption, ["Method", *experiments], lines)
 
