@@ -153,7 +153,9 @@ def _traced(module: _Graph, inputs: dict[str, NDArray[Any]]) -> Any:
 def _joined(encoder: Any, head: Any) -> Any:
     from onnx import compose
 
-    encoder = compose.add_prefix(encoder, "encoder/", rename_inputs=False, inplace=True)
+    for node in encoder.graph.node:
+        node.input[:] = ["pixels" if n == encoder.graph.input[0].name else n for n in node.input]
+    encoder.graph.input[0].name = "pixels"
     encoder.ir_version = head.ir_version
     return compose.merge_models(encoder, head, [(encoder.graph.output[0].name, "vectors")])
 

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap, zip_longest
 from pathlib import Path
@@ -104,6 +104,10 @@ def _trained_transformer(card: Card) -> BackboneSpec | None:
     return card.backbones[0] if trains else None
 
 
+def _has_summary(card: Card) -> bool:
+    return card.policy.unknown_threshold is not None
+
+
 def write_card(card: Card, folder: Path) -> None:
     write_json(folder / "model.json", card.model_dump())
 
@@ -125,19 +129,12 @@ def read_card(folder: Path) -> Card:
         raise ModelError(f"'{folder}/model.json' is damaged. Copy the model again.") from error
 
 
-def bundle_model(folder: Path, destination: Path, stores: Sequence[Path] = ()) -> None:
-    """Copy a saved model with its frozen backbone, so that it needs nothing else."""
-    with atomic(destination) as draft:
-        shutil.copytree(folder, draft)
-        for name in read_card(folder).frozen_files:
-            require_intact(file := _frozen_file(folder, name, stores))
-            shutil.copyfile(file, draft / name)
-
-
 def verify_bundle(folder: Path) -> None:
-    for name in read_card(folder).frozen_files:
+    card = read_card(folder)
+    for name in card.frozen_files:
         _frozen_file(folder, name, ())
-    for file in {folder / _NETWORK, *folder.glob("*.safetensors")}:
+    own = [_NETWORK, *[_ADAPTER] * bool(card.encoder.adapter), *[_SUMMARY] * _has_summary(card)]
+    for file in {*(folder / name for name in own), *folder.glob("*.safetensors")}:
         if not file.exists():
             raise _damaged(file)
         require_intact(file)
@@ -160,8 +157,7 @@ def load_model(
     model = Model(card, _read_network(folder, card, backbones).to(device), encoder)
     if card.format < 3:
         return _from_format_2(model, folder)
-    # Only a model with a summary has a threshold.
-    if (folder / _SUMMARY).exists() or card.policy.unknown_threshold is not None:
+    if (folder / _SUMMARY).exists() or _has_summary(card):
         try:
             model = replace(model, summary=Summary(**_read_tensors(folder / _SUMMARY)))
         except TypeError as error:
@@ -211,8 +207,11 @@ def _as_certified(model: Model) -> Model:
 
 def _from_format_2(model: Model, folder: Path) -> Model:
     """Its digests stay in memory, and its sample of vectors becomes a summary."""
-    if (digests := read_trained_on(folder)) is not None:
-        model = replace(model, seen=Seen.of_digests(digests))
+    if (file := folder / _TRAINED_ON).exists():
+        try:
+            model = replace(model, seen=Seen.of_digests(json.loads(file.read_bytes())["digests"]))
+        except (ValueError, KeyError, TypeError) as error:
+            raise _damaged(file) from error
     if not (folder / _REFERENCE).exists():
         return model
     old = _read_tensors(folder / _REFERENCE)
@@ -237,19 +236,6 @@ def _read_tensors(file: Path) -> Weights:
 
 def _damaged(file: Path) -> ModelError:
     return ModelError(f"'{file}' is missing or damaged. Copy the model again.")
-
-
-def read_trained_on(folder: Path) -> frozenset[str] | None:
-    try:
-        return frozenset(json.loads((folder / _TRAINED_ON).read_bytes())["digests"])
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError) as error:
-        raise ModelError(f"'{folder / _TRAINED_ON}' is damaged. Copy the model again.") from error
-
-
-def short_digests(digests: Iterable[str]) -> list[str]:
-    return [digest[:16] for digest in digests]
 
 
 def trainable_suffix(

@@ -22,11 +22,12 @@ _TARGETS_SAY = 0.5
 _CLEAR = 0.75
 """The quantile of the target that is taken to be clear images of known classes."""
 _LENIENT, _STRICT, _MANY_IN_DOUBT = 0.57, 0.43, (0.2, 0.35)
+_TAIL, _SCATTER = 0.05, 3
 _STEP = 0.1
-"""How far one answer can move the threshold."""
+"""How far one answer can raise the threshold."""
 _BAR = 0.25
 """Of a refused image's own lead, what another image needs to be refused with it."""
-_FREE, _COPIED = -1, -2
+_FREE, _DROPPED = -1, -2
 
 
 def summarise(
@@ -41,11 +42,14 @@ def summarise(
     groups: tuple[int, ...] | None = None,
     seed: int = 0,
     parent: Summary | None = None,
+    expects_unknown: bool = True,
+    threshold: float | None = None,
 ) -> tuple[Summary, float]:
     """The summary, and the unfamiliarity above which an image is of no known class.
 
     `given` is each target row's answered class or -1, and `none` marks the rows that were answered
-    "none of these". What `parent` learned from such answers is kept.
+    "none of these". What `parent` learned from such answers is kept. Unless the user
+    `expects_unknown` images, their share of the answers caps the share above the threshold.
     """
     generator, count = torch.Generator().manual_seed(seed), probabilities.shape[1]
     predicted = torch.as_tensor(probabilities).argmax(1).cpu()
@@ -55,7 +59,8 @@ def summarise(
     x = torch.cat([source.cpu().float().reshape(-1, target.shape[1]), target.cpu().float()])
     in_target = torch.arange(len(x)) >= len(source)
     answered, none = F.pad(given >= 0, (len(source), 0)), F.pad(none, (len(source), 0))
-    shift = _shift(x, (classes + count * in_target).where(~none, _FREE), count)
+    copied = _copies(x, in_target, answered | none, generator)
+    shift = _shift(x, (classes + count * in_target).where(~none & ~copied, _FREE), count)
     x[: len(source)] += shift
     draft = _placing(x, classes, count, groups or (x.shape[1],), names)
     z = x.sub_(draft.origin).mul_(draft.scale)
@@ -71,13 +76,24 @@ def summarise(
     clarity = (weights[:, None, None] * similarities).sum(0).gather(1, classes[:, None])[:, 0]
     clarity = torch.where(none, -torch.inf, torch.where(answered, torch.inf, clarity))
 
-    cells, seeds = _cells(z, classes, in_target, clarity, count, generator)
+    cells, seeds = _cells(z, classes, in_target, clarity, copied, count)
     summary = _with_means(draft, z, cells)
+    # The source is moved anew, by the images in the stored means alone: see `_about_its_means`.
+    moved, has_source = summary.means[SOURCE], summary.sizes[SOURCE] > 0
+    moved -= shift * summary.scale
+    rows = in_target & (cells >= 0) & (cells <= 3 * count) & has_source[classes]
+    gaps = rows.float() @ z - classes[rows].bincount(minlength=count).float() @ moved
+    moved += (shift := gaps / rows.sum().clamp_min(1))
     summary = _about_its_means(summary, z)
     similarities = summary.similarities(z)
     weights = _weights(similarities, classes, in_target)
     scores = 1 - (weights[:, None, None] * similarities).sum(0).amax(1)
-    threshold = _threshold(scores[in_target], scores[answered], scores[none])
+    if threshold is None:
+        untaught = ~in_target & ~taught[classes]
+        threshold = _threshold(scores[in_target], scores[untaught], scores[answered])
+        if none.any() and not expects_unknown:
+            cap = scores[in_target].quantile(answered.sum() / (answered | none).sum())
+            threshold = max(threshold, round(float(cap), 3))
     axes, noise = _spread(z, cells, count, generator)
     summary = replace(
         summary, weights=weights, threshold=torch.tensor(threshold), axes=axes.half(), noise=noise
@@ -94,11 +110,21 @@ def _means(z: Tensor, cells: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return sums / sizes.clamp_min(1)[:, None], sizes
 
 
+def _copies(x: Tensor, in_target: Tensor, answered: Tensor, generator: torch.Generator) -> Tensor:
+    """All but one of a side's equal rows; an answered one stays."""
+    marks = (x * torch.randn(x.shape[1], generator=generator)).sum(1, dtype=torch.float64)
+    order = answered.argsort(descending=True, stable=True)
+    order = order[in_target[order].argsort(stable=True)]
+    order, copied = order[marks[order].argsort(stable=True)], torch.zeros_like(answered)
+    copied[order[1:]] = (marks[order].diff() == 0) & ~in_target[order].diff()
+    return copied
+
+
 def _shift(x: Tensor, cells: Tensor, count: int) -> Tensor:
     """From the source to the target at one class mix, as another mix is no shift."""
     means, sizes = _means(x, cells, 2 * count)
-    say = (sizes[count:] * (sizes[:count] > 0)).float()
-    return say / say.sum().clamp_min(1) @ (means[count:] - means[:count])
+    say = (sizes[count:] * (sizes[:count] >= FEWEST)).float()
+    return (say.sum() >= FEWEST) * say / say.sum().clamp_min(1) @ (means[count:] - means[:count])
 
 
 def _placing(
@@ -135,16 +161,13 @@ def _cells(
     classes: Tensor,
     in_target: Tensor,
     clarity: Tensor,
+    copied: Tensor,
     count: int,
-    generator: torch.Generator,
 ) -> tuple[Tensor, list[int]]:
     """Each row's mean, if it is in one: the classes' three, the others', and then one for each of
     the refused rows that are returned. Those have a clarity of minus infinity."""
-    cells, lengths = torch.where(in_target, _FREE, classes), z.norm(dim=1).clamp_min(1e-12)
-    marks = z[:, :256].double() @ torch.randn(min(256, z.shape[1]), generator=generator).double()
-    order = (-clarity.abs()).argsort(stable=True)
-    order = order[marks[order].argsort(stable=True)]
-    cells[order[1:][(marks[order].diff() == 0) & (in_target[order].diff() == 0)]] = _COPIED
+    cells = torch.where(copied, _DROPPED, torch.where(in_target, _FREE, classes))
+    lengths = z.norm(dim=1).clamp_min(1e-12)
 
     def gather(rows: Tensor, cell: int, spare: Tensor) -> bool:
         """Fill the cell with the nearest spare rows that are no near copies of its own."""
@@ -178,7 +201,7 @@ def _cells(
             short.append(CORE * count + number)
     for cell in short:
         if 0 < len(rows := (cells == cell).nonzero()[:, 0]) < FEWEST:
-            cells[rows] = _COPIED
+            cells[rows] = _DROPPED
             gather(rows, cell, ~refused)
     if (cells == _FREE).sum() >= FEWEST:
         cells[cells == _FREE] = 3 * count
@@ -214,15 +237,19 @@ def _about_its_means(summary: Summary, z: Tensor) -> Summary:
     )
 
 
-def _threshold(target: Tensor, known: Tensor, refused: Tensor) -> float:
+def _threshold(target: Tensor, source: Tensor, known: Tensor) -> float:
     """Lenient where few target images are in doubt, as those are then mostly hard ones of known
-    classes, and stricter where many are. From there it moves to agree with more answers."""
+    classes, and stricter where many are. It rises to admit more of the answered images."""
     low, high = _MANY_IN_DOUBT
     many = float((((target > _STRICT).float().mean() - low) / (high - low)).clamp(0, 1))
     start = _LENIENT + many * (_STRICT - _LENIENT)
-    tried = start + torch.linspace(-0.5, 0.5, 101)[:, None]
-    wrong = (known > tried).sum(1) + (refused <= tried).sum(1)
-    return round(float(tried[(wrong + (tried[:, 0] - start).abs() / _STEP).argmin()]), 3)
+    # Classes that form no clusters scatter their own images' scores: the clear ones and the
+    # source's show how far.
+    start = max(start, -_SCATTER * float(target.quantile(_TAIL)))
+    start = max(start, float(source.quantile(1 - _TAIL)) if len(source) else 0)
+    tried = start + torch.linspace(0, 0.5, 51)[:, None]
+    wrong = (known > tried).sum(1)
+    return round(float(tried[(wrong + (tried[:, 0] - start) / _STEP).argmin()]), 3)
 
 
 def _spread(
@@ -257,7 +284,7 @@ def _with_refusals(
     own = summary.refusals(z[seeds], similarities[:, seeds]).diagonal()
     bars, refused = _BAR * own, summary.refused
     if parent is not None:
-        inherited = summary.placed(parent.vectors(parent.refused) + shift).half()
+        inherited = (summary.placed(parent.vectors(parent.refused)) + shift).half()
         refused, bars = torch.cat([refused, inherited]), torch.cat([bars, parent.bars])
         own = torch.cat([own, parent.bars / _BAR])
     leads = replace(summary, refused=refused).refusals(z[answered], similarities[:, answered])

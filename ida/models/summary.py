@@ -88,7 +88,7 @@ class Summary:
         return to_refused - similarities[1].amax(1, keepdim=True)
 
     def unfamiliarity(self, x: Tensor) -> Tensor:
-        """For each vector on its own: about 0 for a clear image of a class, and 1 for a stranger."""
+        """For each vector on its own: about 0 for a clear image, and 1 for a stranger."""
         similarities = self.similarities(placed := self.placed(x))
         found = 1 - (self.weights[:, None, None] * similarities).sum(0).amax(1)
         if not len(self.refused):

@@ -37,7 +37,7 @@ def export(
     own = loaded(model, "cpu")
     if bundle and not own.backbones:
         raise ModelError(
-            "This model was trained on feature files, and a bundle reads images. Leave --bundle out."
+            "A bundle reads images, and this model reads feature files. Leave --bundle out."
         )
     specs, engines = own.card.backbones, set(own.encoder.precisions)
     can_int8 = (
@@ -61,7 +61,7 @@ def export(
     if own.policy.certificate and not shipped.policy.certificate:
         cause = "on another engine" if other else "with another rule for `unknown`"
         notes.append(
-            f"It defers as the model does, but carries no certificate: the error was proven {cause}."
+            f"It defers as the model does, but has no certificate: that was earned {cause}."
         )
     if bundle:
         needs, runner = (shlex.quote(str(path / n)) for n in ("requirements.txt", "predict.py"))

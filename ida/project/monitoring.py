@@ -72,8 +72,8 @@ def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[str], list[int]
     if min(len(x), before := int(summary.counts.sum())) < FEWEST_IMAGES:
         fix = "Collect" if before >= FEWEST_IMAGES else "Adapt the model to"
         raise DataError(
-            f"{counted(len(x), 'distinct image')} against the {before:,} that the model was adapted "
-            f"to are too few to judge: each side needs {FEWEST_IMAGES}. {fix} more images."
+            f"{counted(len(x), 'distinct image')} against the {before:,} that the model was "
+            f"adapted to are too few to judge: each side needs {FEWEST_IMAGES}. {fix} more images."
         )
     classes = torch.from_numpy(model.decide(model.scores(x), False, defer=False).classes)
     rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:_MOST_IMAGES]

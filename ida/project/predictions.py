@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ida.console import progress_bar
-from ida.data.checks import drop_or_refuse_unreadable, report_unreadable
+from ida.data.checks import report_unreadable
 from ida.data.decoding import checked, chunks
 from ida.data.domain import Domain
 from ida.data.images import UnreadableImage, image_facts
@@ -35,12 +35,6 @@ Scored = tuple[Sequence[str], Scores]
 def predictions_of(paths: Sequence[str], decisions: Decisions) -> list[Prediction]:
     rows = zip(paths, decisions.labels, decisions.confidence.tolist(), strict=True)
     return [Prediction(path, label, round(confidence, 4)) for path, label, confidence in rows]
-
-
-def readable(images: Domain, skip_unreadable: bool) -> Domain:
-    # Using a model leaves no cache behind.
-    with TemporaryDirectory() as scratch:
-        return drop_or_refuse_unreadable(images, Workspace(Path(scratch)), skip=skip_unreadable)
 
 
 def predict_to_file(
@@ -148,7 +142,3 @@ def require_replaceable(path: Path) -> None:
         # A spreadsheet may have saved it with quotes, another separator and more columns.
         if header and not re.match(rb"\W*path\W+label\W+confidence\b", header):
             raise DataError(f"'{path}' holds something else than predictions. Name a new file.")
-
-
-def write_predictions(path: Path, predictions: Sequence[Prediction]) -> None:
-    write_csv(path, Prediction._fields, predictions)

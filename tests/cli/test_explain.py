@@ -4,9 +4,10 @@ from PIL import Image
 from ida.cli.explain import explain
 from ida.data.inputs import read_domain
 from ida.errors import DataError, SettingsError
+from ida.models.saved import write_model
+from ida.project.fitting.fitted import fit
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import run_settings
-from ida.project.fitting.train import train
 from ida.workspace import Workspace
 
 
@@ -16,8 +17,8 @@ def trained(tmp_path_factory, draw_domain):
     domain = read_domain(str(draw_domain(root / "bars", 0)))
     settings = run_settings({"backbone": "small-cnn", "steps": 40, "batch_size": 8})
     run = Run(domain, domain.unlabelled(), "source", 0, settings, Workspace(root))
-    train(run)
-    return str(run.folder.model), [root / "bars" / name / "0.png" for name in run.classes]
+    write_model(fit(run).model, root / "model")
+    return str(root / "model"), [root / "bars" / name / "0.png" for name in run.classes]
 
 
 def test_images_of_the_same_name_each_get_a_picture(trained, tmp_path, capsys):

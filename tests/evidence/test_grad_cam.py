@@ -5,6 +5,7 @@ from PIL import Image
 from torch import nn
 
 from ida.encoders.backbones import Backbone, BackboneSpec
+from ida.encoders.encoder import Encoder
 from ida.encoders.extractor import Extractor, join
 from ida.encoders.preprocessing import Preprocessing
 from ida.errors import ModelError
@@ -30,7 +31,7 @@ def model_of(network, backbones=(), cut="pixels"):
     specs = [backbone.spec for backbone in backbones]
     shape = {"width": network.width, "bottleneck": network.bottleneck_kind}
     card = Card(classes=("red", "green"), backbones=specs, cut=cut, method="", run_key="", **shape)
-    return Model(card, network.eval(), tuple(backbones))
+    return Model(card, network.eval(), Encoder.of(backbones, cut))
 
 
 def untrained(names, cut):

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from ida.cli import app
 from ida.encoders.backbones import find_backbones
+from ida.encoders.encoder import Encoder
 from ida.errors import ModelError, SettingsError
 from ida.models import onnx_export
 from ida.models.model import Card, Model
@@ -38,7 +39,7 @@ def model_of(backbones, cut, width):
         method="source",
         run_key="key",
     )
-    return Model(card, network.eval(), backbones)
+    return Model(card, network.eval(), Encoder.of(backbones, cut))
 
 
 def opened(path):
@@ -112,9 +113,9 @@ def test_a_model_of_feature_files_takes_vectors(tmp_path):
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     def uncalibrated(whole, inputs):
-        return whole.network(inputs[0])[1].softmax(1)
+        return (whole.network(inputs[0])[1].softmax(1),)
 
-    monkeypatch.setattr(onnx_export._Whole, "forward", uncalibrated)
+    monkeypatch.setattr(onnx_export._Graph, "forward", uncalibrated)
     with pytest.raises(ModelError, match="differ from the model's"):
         export_onnx(model_of((), "fc7", 8), tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

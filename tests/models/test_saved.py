@@ -4,15 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import save_file
 
 from ida.data.inputs import read_domain
 from ida.errors import ModelError
-from ida.models.saved import bundle_model, load_model
-from ida.project.fitting.evaluate import Result
+from ida.models.saved import load_model, write_model
+from ida.project.fitting.fitted import fit
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import run_settings
-from ida.project.fitting.train import train
+from ida.project.monitoring import drift_of
 from ida.workspace import Workspace
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -27,10 +28,39 @@ def test_a_model_of_format_1_still_opens():
     )
 
 
+def test_a_model_of_format_2_works_as_it_did_and_is_saved_without_its_images(
+    tmp_path, write_features
+):
+    def rows(seed, sizes, offset=0.3):
+        file = write_features(tmp_path / "rows.npz", seed, sizes, offset)
+        return np.load(file)["features"].astype(np.float32)
+
+    model = load_model(FORMAT_1.with_name("format_2"))
+    assert model.predict_proba(rows(2, [1] * 4))[3] == pytest.approx(
+        [0.909, 0.0572, 0.0338], abs=1e-3
+    )
+    assert model.predict(rows(2, [1] * 4)) == ["a", "b", "c", "a"]
+    said = model.predict(rows(2, [1] * 26), unknown=True)
+    assert said[:3] == ["a", "b", "c"] and said.count("unknown") >= 15
+    for offset, drift in ((0.3, False), (-0.3, True)):
+        assert drift_of(model, torch.from_numpy(rows(3, [20] * 3, offset)))[0].drift == drift
+    vectors, classes = model.summary.stand_in_source(0)
+    assert model.predict(vectors.numpy()) == [model.classes[number] for number in classes]
+    assert model.seen.trained.sum() == 60
+
+    write_model(model, tmp_path / "again")
+    files = sorted(file.name for file in (tmp_path / "again").iterdir())
+    assert files == ["model.json", "network.safetensors", "summary.safetensors"]
+    assert load_model(tmp_path / "again").digest == model.digest
+    (tmp_path / "again" / "summary.safetensors").unlink()
+    with pytest.raises(ModelError, match="missing or damaged"):
+        load_model(tmp_path / "again")
+
+
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("model.json", json.dumps({"format": 3}), "Upgrade ida"),
+        ("model.json", json.dumps({"format": 4}), "Upgrade ida"),
         ("model.json", "{", "model.json' is damaged"),
         ("network.safetensors", "cut", "missing or damaged"),
     ],
@@ -72,9 +102,12 @@ def test_a_bundled_model_needs_nothing_else(backbone, cut, method, tmp_path, dra
     )
     source, target = (read_domain(draw_domain(tmp_path / f"{n}", n, count=2)) for n in (0, 1))
     run = Run(source, target.unlabelled(), method, 0, settings, Workspace(project))
-    trained = Result(run, train(run), target).probabilities
-    assert len(list(run.workspace.backbones.glob("*"))) == (cut != "pixels")
-    bundle_model(run.folder.model, tmp_path / "model", [run.workspace.backbones])
+    fitted = fit(run)
+    trained = fitted.scores.probabilities
+    for _ in range(2):
+        write_model(fitted.model, tmp_path / "model", run.workspace.backbones)
+    links = [file.stat().st_nlink for file in run.workspace.backbones.glob("*.safetensors")]
+    assert links == [2] * (cut != "pixels")
     shutil.rmtree(project)
     found = load_model(tmp_path / "model").predict_proba([s.path for s in target.samples])
     assert found == pytest.approx(trained, abs=1e-3)
