@@ -58,7 +58,7 @@ def planted(domain: Domain, each: int, folder: Path, seed: int = 0) -> tuple[Dom
     generator, samples = np.random.default_rng(seed), []
     rows = generator.choice(len(domain), each * len(COPIES), replace=False).tolist()
     for row, kind in zip(rows, [*COPIES] * each, strict=True):
-        file = folder / f"{domain.samples[row].digest}.jpg"
+        file = folder / f"{row}.jpg"
         copy = COPIES[kind](open_image(domain.samples[row].path), generator.random())
         copy.save(file, quality=70 if kind == "re-saved" else 90)
         samples.append(Sample(str(file), file_digest(file), kind))

@@ -34,22 +34,21 @@ def details(pixels: Tensor) -> Tensor:
 
 
 def differences(one: Tensor, other: Tensor) -> Tensor:
-    """Three for each pair, under the best flip, shift, zoom and turn: 1 less the correlation of
-    their detail, the strongest mark that only one has, and how far apart their hues lie."""
+    """For each pair, unflipped and under each flip, after the best shift, zoom and turn: 1 less
+    the correlation of their detail, the strongest mark that only one has, and the gap in hue."""
     (warps, coarse), flips = _search(), torch.stack([one, one.flip(3), one.flip(2)], 1)
-    moved = (F.avg_pool2d(_grey(other), 2).flatten(1) @ coarse.flatten(1)).unflatten(
-        1, (len(warps), -1)
-    )
     fixed = F.avg_pool2d(_grey(flips), 2).flatten(2) @ coarse[:, 0]
-    best, which = (F.normalize(fixed, dim=2) @ F.normalize(moved, dim=2).mT).flatten(1).max(1)
-    found = torch.full((len(one), 3), torch.inf)
-    if (rows := best > _PROMISING).any():
-        one, other = flips[rows, which[rows] // len(warps)].float(), other[rows].float()
-        warp = _refined(
-            _fine(_grey(one), 7), _fine(_grey(other), 7), warps[which[rows] % len(warps)]
-        )
+    moved = F.avg_pool2d(_grey(other), 2).flatten(1) @ coarse.flatten(1)
+    moved = moved.unflatten(1, (len(warps), -1))
+    best, which = (F.normalize(fixed, dim=2) @ F.normalize(moved, dim=2).mT).max(2)
+    # What is nearly symmetric fits under several flips, and only the detail can tell.
+    tried = (best > _PROMISING) & (best > best.amax(1, keepdim=True) - 0.05)
+    found = torch.full((len(one), 3, 3), torch.inf)
+    if tried.any():
+        one, other = flips[tried].float(), other[tried.nonzero()[:, 0]].float()
+        warp = _refined(_fine(_grey(one), 7), _fine(_grey(other), 7), warps[which[tried]])
         inside = _window(torch.ones_like(other[:, :1]), warp, "zeros")[:, 0] > 0.999
-        found[rows] = _differences(_window(one), _window(other, warp), inside)
+        found[tried] = _differences(_window(one), _window(other, warp), inside)
     return found
 
 
@@ -108,7 +107,8 @@ def _window(images: Tensor, warp: Tensor | None = None, padding: str = "border")
 
 
 def _grey(images: Tensor) -> Tensor:
-    return images.float().mean(-3)
+    """JPEG keeps this mix sharp, and blurs any other."""
+    return (images * torch.tensor([0.299, 0.587, 0.114])[:, None, None]).sum(-3)
 
 
 def _fine(images: Tensor, reach: int = 5) -> Tensor:

@@ -26,10 +26,10 @@ _PAIRS_AT_ONCE = 512
 
 _TWINS = torch.tensor(
     [
-        # detail, vectors, mark, hue: the most that each may differ, the first two of the usual
-        [0.16, 1.5, 2.0, 0.07],  # a copy that was cropped, turned or brightened
-        [0.025, 2.0, 0.5, np.inf],  # a copy in other colours
-        [0.35, 0.2, np.inf, 0.07],  # the next frame, in which something has moved
+        # The most that detail, mark, hue and vector may differ; the first and last, of the usual.
+        [0.16, 2.0, 0.08, 1.5],  # a copy that was cropped, turned or brightened
+        [0.025, 0.5, 0.3, 2.0],  # a copy in slightly other colours
+        [0.35, np.inf, 0.08, 0.2],  # the next frame, in which something has moved
     ]
 )
 _NEAR_FEATURES = 0.15
@@ -117,9 +117,10 @@ def _are_twins(one: Signs, other: Signs) -> NDArray[np.bool_]:
     comparable = torch.from_numpy(one.widths == other.widths) & (usual[:, 1] > 0)
     if not usual[:, 0].any():
         return (comparable & (apart < _NEAR_FEATURES)).numpy()
-    detail, mark, hue = differences(*map(torch.from_numpy, (one.prints, other.prints))).T
-    gaps = torch.stack([detail / usual[:, 0], apart.where(comparable, 1), mark, hue], 1)
-    return (gaps[:, None] <= _TWINS).all(2).any(1).numpy()
+    gaps = differences(*map(torch.from_numpy, (one.prints, other.prints)))
+    gaps[..., 0] /= usual[:, :1]
+    pixels_agree = (gaps[:, :, None] <= _TWINS[:, :3]).all(3).any(1)
+    return (pixels_agree & (apart.where(comparable, 1)[:, None] <= _TWINS[:, 3])).any(1).numpy()
 
 
 def _nearest(x: Tensor, asking: NDArray[np.bool_], groups: NDArray[np.intp]) -> NDArray[np.intp]:

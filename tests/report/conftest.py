@@ -1,5 +1,4 @@
 import json
-import shutil
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,8 +8,6 @@ from ida.studies.plan import plan_study
 from ida.studies.report.grid import grids_of
 from ida.studies.results import Row, analyse_all, train_all, write_results
 from ida.workspace import Workspace
-
-CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 
 @pytest.fixture(scope="session")
@@ -77,18 +74,6 @@ def studies(tmp_path_factory, draw_domain, odd_classes):
         for plan in plans.values():
             train_all(plan), analyse_all(plan)
         return {name: (plan, write_results(plan)) for name, plan in plans.items()}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        yield launched
-        launched.close()
 
 
 @pytest.fixture(scope="module")
