@@ -11,16 +11,20 @@ from pydantic import Field
 from ida.errors import IdaError
 from ida.workspace import Workspace
 from pipelines.liveness import alive
+from pipelines.tasks import hide_tracebacks_of_mistakes
 
 if TYPE_CHECKING:
     from pipelines.job import Job
 
 Names = list[str] | str | None
-Seeds = list[Annotated[int, Field(ge=0, lt=2**32)]] | str | None
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seeds = list[Seed] | str | Seed | None
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]+)?)$")] | None
 Count = Annotated[int, Field(ge=1)] | None
 
 _POLL_SECONDS = 2
+
+hide_tracebacks_of_mistakes()
 
 
 def study_flow(steps: Callable[["Job"], None]) -> Flow[Any, Any]:
@@ -36,14 +40,15 @@ def study_flow(steps: Callable[["Job"], None]) -> Flow[Any, Any]:
         workers: Count = None,
         scheduler: str | None = None,
     ) -> Any:
-        """
+        """Do the steps. Prefect reads the help below only after such a first line.
+
         Args:
             study: A built-in study or one of params.yaml. Unset: the one that params.yaml names.
             tasks: Only these of the study's tasks, such as amazon->webcam.
             methods: These methods in place of the study's.
-            seeds: These seeds in place of the study's, such as [0, 1].
+            seeds: These seeds in place of the study's, such as [0, 1], or 0 for that seed alone.
             device: auto, cpu, mps, cuda or cuda:N.
-            settings: Any other settings, each as KEY=VALUE.
+            settings: Any other settings, such as steps=300 about="a blood cell".
             workers: Local Dask workers. Unset: one for each GPU, or else for each core.
             scheduler: The address of a Dask scheduler to use, such as tcp://10.0.0.1:8786.
         """
@@ -97,7 +102,9 @@ def study(job: "Job") -> None:
     job.register()
 
 
-@flow(name="ida")
+@flow(
+    name="ida", description="Test new images for drift, adapt to them, and keep the better model."
+)
 def refresh(
     name: str,
     images: str,
@@ -105,24 +112,26 @@ def refresh(
     labels: str | None = None,
     min_accuracy: float | None = None,
     settings: Names = None,
+    unmeasured: bool = False,
 ) -> Any:
-    """Monitor a folder; on drift adapt the champion to it, register that, and run the gate.
+    """One round of a shipped model's upkeep.
 
     Args:
-        name: The registered model.
+        name: The registered model, or the folder of a project.
         images: Today's images: a folder, a list, a table or a feature file.
-        check_set: Labelled images for the gate. Without them, nothing is promoted.
+        check_set: Labelled images of the new kind, for the promotion check.
         labels: Target labels to train on.
         min_accuracy: Your own floor on the check set, in percent.
         settings: Any settings of `ida adapt`, each as KEY=VALUE.
+        unmeasured: With nothing to measure on, let the label-free checks promote it.
     """
     with alive(Workspace()):
         from pipelines.refresh import run_refresh  # imports torch, as `Job` does
 
         try:
-            return Completed(
-                message=run_refresh(name, images, check_set, labels, min_accuracy, settings)
-            )
+            options = {"check_set": check_set, "labels": labels, "min_accuracy": min_accuracy}
+            said = run_refresh(name, images, settings, **options, unmeasured=unmeasured)
+            return Completed(message=said)
         except IdaError as error:
             return Failed(message=str(error))
 

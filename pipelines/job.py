@@ -4,27 +4,27 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
-from prefect import task
 from prefect.artifacts import create_table_artifact
-from prefect.cache_policies import NO_CACHE
 
 from ida.console import log, turn_telemetry_off
 from ida.data.spreadsheet import write_csv
 from ida.encoders.devices import find_device
 from ida.errors import SettingsError
-from ida.files import digest_of, write_text
-from ida.project.yaml_text import read_assignments
+from ida.files import digest_of
 from ida.studies.candidates import candidate_runs, register_candidate
-from ida.studies.plan import PlannedRun, plan_study
-from ida.studies.preparation import fill_feature_cache, missing_features, prepare_domains
-from ida.studies.results import Row, summary, write_results
+from ida.studies.plan import Plan, PlannedRun, plan_study
+from ida.studies.preparation import missing_features
+from ida.studies.results import Row, summary
+from ida.studies.stages import STAGES, run_stages
 from ida.studies.workers import Executor, in_this_process, pending, worker_count
 from ida.tracking.entries import close_abandoned
 from pipelines.cluster import Cluster
-from pipelines.tasks import RETRIES, Outcome, run_here
+from pipelines.parameters import list_of, settings_of
+from pipelines.tasks import Outcome, as_task, run_here
 
 
 class Job(ExitStack):
@@ -40,8 +40,8 @@ class Job(ExitStack):
         super().__init__()
         turn_telemetry_off()
         log.setLevel(logging.INFO)
-        assignments = settings.split() if isinstance(settings, str) else settings or ()
-        self._changes = read_assignments(assignments) | {k: v for k, v in selection.items() if v}
+        chosen = {key: listed for key, typed in selection.items() if (listed := list_of(typed))}
+        self._changes = settings_of(settings) | chosen
         how = {key: value for key, value in {"device": device, "workers": workers}.items() if value}
         self.plan = plan_study(study, self._changes | how)
         find_device(self.plan.settings.device)
@@ -72,17 +72,15 @@ class Job(ExitStack):
         return [replace(planned, analyses=frozenset(["bound"])) for planned in runs]
 
     def run(self, runs: Sequence[PlannedRun]) -> None:
-        self._runs, plan = runs, replace(self.plan, runs=tuple(runs))
+        """The study's stages up to its training, with the features and the runs on the workers."""
+        self._runs = runs
+        retried = {name: partial(_stage_as_task, name) for name in STAGES}
+        own = retried | {"features": self._features, "train": lambda _: self._execute(runs)}
+        run_stages(replace(self.plan, runs=tuple(runs)), "download", "train", **own)
 
-        # It takes no argument, as Prefect would walk through every run of a plan given as one.
-        @task(name="prepare the data", cache_policy=NO_CACHE, **RETRIES)
-        def prepare_data() -> None:
-            prepare_domains(plan)
-
-        prepare_data()
+    def _features(self, plan: Plan) -> None:
         self._cluster.extract(missing_features(plan))
-        fill_feature_cache(plan)
-        self._execute(runs)
+        _stage_as_task("features", plan)
 
     def register(self) -> None:
         """A task with a failed run gets no candidate: the choice would be among fewer methods."""
@@ -91,23 +89,19 @@ class Job(ExitStack):
         chosen = candidate_runs(p for p in self._runs if p.task not in failed)
         self._execute(chosen)
         for planned in (planned for planned in chosen if planned.name in outcomes):
-            uri = register_candidate(planned)
+            uri = as_task("register", partial(register_candidate, planned))
             log.info("Registered %s: %s.", uri, planned.method)
             link = outcomes[planned.name].link
             self._registered.append({"model": uri, "method": planned.method, "mlflow": link})
 
     def report(self) -> None:
         """A study that the parameters have changed gets its own folder, beside the real one's."""
-        from ida.studies.report.study import write_study_report
-
         if self._executor.failures:
             return
         plan = self.plan
         if self._changes:
             plan = replace(plan, name=f"{plan.name}-{digest_of(self._changes)[:8]}")
-        rows = write_results(plan)
-        write_text(plan.workspace.reports(plan.name) / "summary.md", summary(rows) + "\n")
-        log.info("Report: %s", write_study_report(plan, rows))
+        run_stages(plan, first="analyse")
 
     def publish(self, flow: str) -> None:
         """Show what did finish, and then fail if anything did not."""
@@ -129,6 +123,13 @@ class Job(ExitStack):
         log.info("%d runs, %d of them done before.", len(runs), len(done))
         ended = chain(in_this_process(run_here, done), self._cluster.run(list(todo.values())))
         self._executor.run(ended, "Runs", len(runs))
+
+
+def _stage_as_task(name: str, plan: Plan) -> None:
+    def stage() -> None:
+        STAGES[name](plan)
+
+    as_task(name, stage)
 
 
 def _table_line(outcome: Outcome) -> dict[str, Any]:

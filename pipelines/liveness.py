@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from uuid import UUID
 
@@ -9,11 +10,13 @@ from filelock import FileLock, Timeout
 from prefect import get_client, runtime
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Crashed
+from prefect.states import Cancelled, Crashed
 
 from ida.workspace import Workspace
 
 _UNDER_WAY = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
+_CUT_SHORT = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING", "CRASHED"]}}}
+_CANCELLED = "It was cancelled. Start the flow again to go on from where it was."
 _DIED = "Its process died. Start the flow again: it goes on from where it was."
 
 
@@ -44,7 +47,7 @@ def crash_dead_flow_runs(workspace: Workspace, runner_is_up: bool = True) -> Non
         with suppress(Timeout):
             with FileLock(marker.with_suffix(".lock"), blocking=False):
                 if marker.exists() or not runner_is_up:
-                    _crash(suspect)
+                    _close(suspect)
                 marker.unlink(missing_ok=True)
             marker.with_suffix(".lock").unlink(missing_ok=True)
 
@@ -55,16 +58,21 @@ def crash_task_run(task_run_id: UUID, reason: str) -> None:
         client.set_task_run_state(task_run_id, Crashed(message=reason), force=True)
 
 
-def _crash(flow_run_id: UUID) -> None:
+def _close(flow_run_id: UUID) -> None:
+    """A run that someone cancelled has died too, but it has not crashed, nor have its tasks."""
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         state = client.read_flow_run(flow_run_id).state
+        cancelled = state is not None and (state.is_cancelling() or state.is_cancelled())
+        ending = (
+            partial(Cancelled, message=_CANCELLED) if cancelled else partial(Crashed, message=_DIED)
+        )
         if not (state and state.is_final()):
-            client.set_flow_run_state(flow_run_id, Crashed(message=_DIED), force=True)
+            client.set_flow_run_state(flow_run_id, ending(), force=True)
         for task_run in client.read_task_runs(
             flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [flow_run_id]}}),
-            task_run_filter=TaskRunFilter.model_validate(_UNDER_WAY),
+            task_run_filter=TaskRunFilter.model_validate(_CUT_SHORT if cancelled else _UNDER_WAY),
         ):
-            client.set_task_run_state(task_run.id, Crashed(message=_DIED), force=True)
+            client.set_task_run_state(task_run.id, ending(), force=True)
 
 
 def _markers(workspace: Workspace) -> Path:

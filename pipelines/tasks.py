@@ -1,27 +1,34 @@
 """The Prefect task that does one run or extracts features, in the flow or on a Dask worker."""
 
 import errno
+import logging
 import os
 import pickle
+import re
 import socket
+import sqlite3
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from http.client import IncompleteRead
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from prefect import runtime, task
 from prefect.artifacts import create_link_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import FailedRun
 from prefect.utilities.urls import url_for
 
 from ida.console import turn_telemetry_off
-from ida.errors import SettingsError
+from ida.errors import IdaError, SettingsError
 
 if TYPE_CHECKING:
     from ida.studies.plan import PlannedRun
     from ida.studies.results import Row
+
+T = TypeVar("T")
 
 MLFLOW_UI = "IDA_MLFLOW_UI"
 """The variable through which `make up` tells the flows where to link to."""
@@ -33,13 +40,30 @@ _TRANSIENT_CODES = ("TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "INTERN
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def is_transient(error: BaseException) -> bool:
-    """A network, a busy store or a shared disk may recover. Bad data and bugs do not."""
-    return (
-        isinstance(error, ConnectionError | TimeoutError)
+def is_transient(error: BaseException | None) -> bool:
+    """A network, a busy store or a shared disk may recover. Bad data and bugs do not.
+
+    Libraries wrap such faults in errors of their own, and so does ida, so the causes count too.
+    """
+    return error is not None and (
+        isinstance(error, ConnectionError | TimeoutError | IncompleteRead)
         or (isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS)
+        or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
         or getattr(error, "error_code", None) in _TRANSIENT_CODES
+        or is_transient(error.__cause__ or error.__context__)
     )
+
+
+def hide_tracebacks_of_mistakes() -> None:
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_plainly)
+
+
+def _plainly(record: logging.LogRecord) -> bool:
+    """A mistake's message names its cause and its fix, and a traceback would bury that."""
+    if record.exc_info and isinstance(error := record.exc_info[1], IdaError | FailedRun):
+        record.msg, record.args, record.exc_info = str(error), (), None
+    return True
 
 
 RETRIES: dict[str, Any] = {
@@ -47,6 +71,11 @@ RETRIES: dict[str, Any] = {
     "retry_delay_seconds": [2, 20, 60],
     "retry_condition_fn": lambda _task, _task_run, state: is_transient(state.data),
 }
+
+
+def as_task(name: str, work: Callable[[], T]) -> T:
+    """It takes no argument, as Prefect would walk through every run of a plan given as one."""
+    return task(name=name, cache_policy=NO_CACHE, **RETRIES)(lambda: work())()
 
 
 class Outcome(NamedTuple):
@@ -77,6 +106,7 @@ class Request:
 
     def _adopt_environment(self) -> None:
         turn_telemetry_off()
+        hide_tracebacks_of_mistakes()
         for name, value in self._variables.items():
             if value is None:
                 os.environ.pop(name, None)
@@ -117,7 +147,9 @@ def _run(planned: "PlannedRun") -> Outcome:
     planned.execute(_links_to_prefect())
     rows, link = rows_of(planned), _page_of(planned)
     if link.startswith("http"):
-        create_link_artifact(link, "The run in MLflow")
+        # Prefect's pages name an artifact by its key, which takes few kinds of character.
+        key = re.sub("[^a-z0-9]+", "-", f"mlflow {planned.name}".lower())
+        create_link_artifact(link, "The run in MLflow", key, "The run's metrics and settings")
     return Outcome(rows, link)
 
 

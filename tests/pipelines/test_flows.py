@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 import requests
@@ -86,7 +87,7 @@ def eventually(find, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := find()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.5)
+        time.sleep(0.2)
     return found
 
 
@@ -203,7 +204,7 @@ def up(new_project):
         return post(f"deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
 
     def ending(run_id):
-        ended = ("COMPLETED", "FAILED", "CRASHED")
+        ended = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
         return eventually(lambda: (state := flow_run(run_id)["state"])["type"] in ended and state)
 
     def tasks(run_id):
@@ -212,6 +213,10 @@ def up(new_project):
     def table(run_id, key):
         about = {"flow_run_id": {"any_": [str(run_id)]}, "key": {"any_": [key]}}
         return json.loads(post("artifacts/filter", artifacts=about)[0]["data"])
+
+    def logs(run_id):
+        lines = post("logs/filter", logs={"flow_run_id": {"any_": [run_id]}})
+        return "\n".join(line["message"] for line in lines)
 
     def drain():
         APILogWorker.drain_all()
@@ -229,7 +234,7 @@ def up(new_project):
             ports=ports,
             prefect=api.removesuffix("/api"),
             mlflow=f"http://127.0.0.1:{mlflow}",
-            **{f.__name__: f for f in (flow_run, launch, ending, tasks, table, drain)},
+            **{f.__name__: f for f in (post, logs, flow_run, launch, ending, tasks, table, drain)},
         )
         drain()
 
@@ -274,55 +279,94 @@ def test_train_runs_as_typed_and_leaves_a_candidate(up, monkeypatch):
         assert line["target_accuracy"] == pytest.approx(metrics["target_accuracy"], abs=1e-3)
     names = {f"one-to-one studio->phone {method} seed 0" for method in ("source", "dann")}
     eventually(lambda: names < {task["name"] for task in up.tasks(flow_run_id)})
+    links = up.post("artifacts/filter", artifacts={"type": {"any_": ["markdown"]}})
+    assert "mlflow-one-to-one-studio-phone-dann-seed-0" in {link["key"] for link in links}
     shown = requests.get(f"{up.mlflow}/api/2.0/mlflow/runs/get?run_id={version.run_id}")
     assert shown.json()["run"]["info"]["status"] == "FINISHED"
 
 
-def test_refresh_registers_a_candidate_on_drift_and_leaves_the_champion(
-    up, write_features, monkeypatch
+def test_refresh_promotes_without_a_measure_only_when_told_to(
+    up, write_features, tmp_path, monkeypatch
 ):
     import ida
-    from ida.tracking.promotion import promote
+    from ida.tracking.promotion import decisions, promote
+    from pipelines.flows import refresh
+
+    def refreshed(name, images, **options):
+        state = refresh(name, images, **options, return_state=True)
+        assert state.is_completed(), state.message
+        aliases = client(Workspace()).get_registered_model("shop").aliases
+        return {alias: int(number) for alias, number in aliases.items()}
+
+    monkeypatch.chdir(tmp_path)
+    for seed, (name, offset) in enumerate({"lab": 0, "field": 0.5, "moved": -1}.items()):
+        rows = np.load(write_features(tmp_path / f"{name}.npz", seed, [30] * 3, offset))["features"]
+        np.savez(f"new-{name}.npz", features=rows)
+    ida.adapt("lab.npz", "new-field.npz", "project", register=True, name="shop")
+    promote("shop", Workspace(), unmeasured=True)
+    assert refreshed("shop", "new-moved.npz") == {"champion": 1, "candidate": 2}
+    assert refreshed("shop", "new-moved.npz", unmeasured=True) == {"champion": 2}
+    assert (last := decisions("shop", Workspace())[-1]).outcome == "promoted" and last.unmeasured
+    assert refreshed("project", "new-moved.npz") == {"champion": 2, "candidate": 3}
+
+
+def test_the_other_flows_complete(up, monkeypatch):
+    from pipelines import flows
 
     monkeypatch.chdir(up.root)
-    for seed, (name, offset) in enumerate({"lab": 0, "field": 0.5, "moved": -1}.items()):
-        write_features(up.root / f"{name}.npz", seed, [30] * 3, offset)
-    ida.adapt("lab.npz", "field.npz", register=True, name="shop", steps=60)
-    promote("shop", Workspace())
-    state = up.ending(up.launch("refresh", name="shop", images="moved.npz", settings="steps=60"))
-    assert state["type"] == "COMPLETED" and "no check set" in state["message"], state["message"]
-    store = client(Workspace())
-    aliases = store.get_registered_model("shop").aliases
-    assert {alias: int(n) for alias, n in aliases.items()} == {"champion": 1, "candidate": 2}
-    store.delete_registered_model("shop")
-
-
-def test_the_other_deployments_complete(up):
     expected = {
         "evaluate": "calibration_error",
         "analyse": "joint_error",
         "generalize": "unseen_accuracy",
         "study": "a_distance",
     }
-    for name, run_id in {name: up.launch(name) for name in expected}.items():
-        assert (state := up.ending(run_id))["type"] == "COMPLETED", state["message"]
-        assert expected[name] in up.table(run_id, f"{name}-results")[0]
+    for name, metric in expected.items():
+        assert (state := getattr(flows, name)(return_state=True)).is_completed(), state.message
+        assert metric in up.table(state.state_details.flow_run_id, f"{name}-results")[0]
     with (up.root / "reports/bars/results.csv").open() as file:
         assert {row["metric"] for row in csv.DictReader(file)} > set(expected.values())
     assert (up.root / "reports/bars/report.html").exists()
     assert len(client(Workspace(up.root)).search_model_versions("name = 'studio-to-phone'")) == 1
 
 
-def test_wrong_parameters_are_refused(up, monkeypatch):
-    from pipelines.flows import train
+def test_every_field_of_every_form_has_its_help(up):
+    for deployment in (deployments := up.post("deployments/filter")):
+        fields = deployment["parameter_openapi_schema"]["properties"]
+        assert all(field.get("description") for field in fields.values()), deployment["name"]
+        assert "Args" not in deployment["description"]
+    assert len(deployments) == 6
 
+
+def test_a_mistake_shows_as_one_message(up):
     for wrong in ({"seeds": [-1]}, {"device": "gpu"}, {"workers": 0}):
         with pytest.raises(requests.HTTPError, match="409"):
             up.launch("train", **wrong)
-    monkeypatch.chdir(up.root)
-    state = train(methods="dan", return_state=True)
-    assert state.is_failed()
-    assert state.message.startswith("Unknown method 'dan'. Did you mean 'dann'?")
+    state = up.ending(run_id := up.launch("train", settings="stepz=3"))
+    assert state["type"] == "FAILED" and "Did you mean 'steps'?" in state["message"]
+    # Once as the final state, and once where Prefect would show the traceback.
+    eventually(lambda: up.logs(run_id).count("Unknown setting") >= 2)
+    said = up.logs(run_id)
+    assert "Traceback" not in said and "unexpected" not in said
+
+
+def test_a_cancelled_run_shows_as_cancelled(up):
+    (up.root / "pause").touch()
+    typed = {"methods": "[pausing]", "seeds": 0, "settings": 'about="a bar" experiments=one-to-one'}
+    run_id = up.launch("train", **typed)
+    eventually(lambda: paused(up.root) or up.flow_run(run_id)["end_time"])
+    assert paused(up.root), up.flow_run(run_id)["state"]["message"]
+    up.post(f"flow_runs/{run_id}/set_state", state={"type": "CANCELLING"})
+    up.ending(run_id)
+    eventually(lambda: not list(up.root.glob(".prefect/running/*.started")))
+    eventually(
+        lambda: {task["state_type"] for task in up.tasks(run_id)} == {"COMPLETED", "CANCELLED"}, 60
+    )
+    assert up.flow_run(run_id)["state_type"] == "CANCELLED"
+    store = client(Workspace(up.root))
+    (killed,) = eventually(lambda: [run for run in runs_in(store) if run.info.status == "KILLED"])
+    store.delete_run(killed.info.run_id)
+    for file in (*up.root.glob("pause*"), up.root / "steps"):
+        file.unlink()
 
 
 def test_a_killed_study_goes_on_to_the_same_results(up, unbroken, monkeypatch):
@@ -402,9 +446,10 @@ def test_one_failure_stops_no_other_run_and_only_transient_faults_are_retried(
 
     def tries():
         ended = [t for t in up.tasks(run_id) if t["state_type"] in ("COMPLETED", "FAILED")]
-        return len(ended) == 4 and {t["name"].split()[2]: t["run_count"] for t in ended}
+        runs = {t["name"].split()[2]: t["run_count"] for t in ended if " seed " in t["name"]}
+        return len(runs) == 3 and runs
 
-    assert eventually(tries).items() > {"broken": 1, "flaky": 2, "source": 1}.items()
+    assert eventually(tries) == {"broken": 1, "flaky": 2, "source": 1}
 
 
 def test_a_cluster_loses_a_worker_and_logs_to_a_server(up, new_project, unbroken, monkeypatch):
@@ -452,7 +497,6 @@ def test_a_cluster_loses_a_worker_and_logs_to_a_server(up, new_project, unbroken
 def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_siglip, monkeypatch):
     from prefect import flow
 
-    from ida.project.fitting.features import extractors, inputs_of
     from ida.studies.preparation import missing_features
     from pipelines.cluster import Cluster
 
@@ -468,9 +512,10 @@ def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_sig
 
     counts = spread()
     assert len(counts) == 2 and sum(counts) == 90 and not missing_features(plan).samples
-    images, parts = Domain("all", tuple(job.samples)), extractors(plan.settings)
-    by_one = inputs_of(images, parts, Workspace(root / "alone"))
-    assert inputs_of(images, parts, plan.workspace).equal(by_one)
+    images, encoder = Domain("all", tuple(job.samples)), plan.runs[0].run.encoder
+    assert encoder.embed(images, plan.workspace).equal(
+        encoder.embed(images, Workspace(root / "alone"))
+    )
 
 
 def test_two_studies_at_once_share_their_work(new_project, unbroken):
@@ -478,7 +523,7 @@ def test_two_studies_at_once_share_their_work(new_project, unbroken):
     (root / "both.py").write_text(
         "from ida.studies import plan, preparation, results\n"
         f"both = plan.plan_study(overrides={INTERRUPTED})\n"
-        "preparation.fill_feature_cache(both)\n"
+        "preparation.missing_features(both).fill()\n"
         "results.train_all(both); results.write_results(both)\n"
     )
     with started(root, "first.log", "both") as first, started(root, "second.log", "both") as second:
