@@ -37,7 +37,8 @@ class Table:
 
     def __init__(self, file: Path) -> None:
         text, suffix = text_of(file), file.suffix.lower()
-        self.file, self._header = file, []
+        self.file = file
+        self._header: list[str] = []
         self._is_list = suffix not in TABLE_SUFFIXES and not _starts_with_columns(text)
         if self._is_list:
             lines, title = lines_of(file, text)

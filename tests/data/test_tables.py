@@ -14,6 +14,7 @@ from ida.data.spreadsheet import write_csv
 from ida.errors import DataError
 
 NAMES = ["x/a 1.jpg", "x/b,c.JPG", "x/é.png"]
+PIECES = [*',;"\n\r\t\0 /1', "path", "label", "a.jpg", "id", "class"]
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
 
@@ -317,9 +318,7 @@ def test_any_list_gives_back_its_lines(rows, gap, newline, slash):
 
 @QUICK
 @given(
-    text=st.lists(
-        st.sampled_from([*',;"\n\r\t\0 /1', "path", "label", "a.jpg", "id", "class"])
-    ).map("".join),
+    text=st.lists(st.sampled_from(PIECES)).map("".join),
     name=st.sampled_from(["a.csv", "a.txt", "a.jsonl"]),
 )
 def test_any_text_gives_a_domain_or_a_message(text, name):
