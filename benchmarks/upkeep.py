@@ -1,88 +1,173 @@
-"""What a shipped model is measured by, on cached features: drift, adapting from a saved model,
-and suspect labels. `python -m benchmarks.upkeep`
+"""What a model's summary is measured by: unknown images, drift, and adapting onward.
 
-Each target is split by content. The model adapts to one part, and is shown the other.
+`python -m benchmarks.upkeep`. Each domain of the real shifts is a target once, with the one before
+it in its set as the source. docs/upkeep.md has the figures.
 """
 
-from dataclasses import replace
-from statistics import mean
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
+from torch import Tensor
 
-from ida.data.domain import Domain
-from ida.evidence.suspects import suspect_labels
-from ida.project.fitting.evaluate import Result
-from ida.project.fitting.run import Run
-from ida.project.fitting.train import train
-from ida.project.monitoring import drift_of
-from ida.project.reading import remembered_source
-from ida.studies.plan import plan_study
+from ida.adapting import Adapter
+from ida.encoders.encoder import Encoder
+from ida.encoders.text import phrases
+from ida.evidence.drift import FEWEST_IMAGES, measure_drift
+from ida.models.summarising import summarise
+from ida.models.summary import Summary
+from ida.studies.datasets.catalog import catalog_domain
+from ida.studies.datasets.real_shifts import REAL_SHIFTS
+from ida.workspace import Workspace
 
-_SHOWN, _DRAWS, _FEWEST = 100, 20, 200
+_BATCH, _DRAWS, _ANSWERS, _CORRECTIONS = 100, 10, 30, 20
+
+Rows = tuple[Tensor, Tensor]
+"""Vectors and their classes."""
+Figures = Iterator[tuple[str, float]]
 
 
-def _result(run: Run, target: Domain) -> Result:
-    return Result(run, train(run), target)
+class Adapted(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+    summary: Summary
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (x @ self.weight.T + self.bias).softmax(1)
+
+    def is_unknown(self, x: Tensor) -> Tensor:
+        return self.summary.unfamiliarity(x) > self.summary.threshold
 
 
-def main() -> None:
-    chosen = {"experiments": "real-shifts,one-to-one", "methods": "auto", "seeds": [0]}
-    runs, generator = plan_study("real-shifts", chosen).runs, np.random.default_rng(0)
-    alarms: dict[str, list[bool]] = {"same": [], "another mix": [], "another domain": []}
-    losses, seen = [], set()
-    for planned in runs:
-        if len(planned.target) < _FEWEST or planned.task.targets in seen:
-            continue
-        seen.add(planned.task.targets)
-        order = planned.run.target_order
-        kept = max(_SHOWN, len(order) // 2)
-        shown, adapted_to = planned.target.take(order[:kept]), planned.target.take(order[kept:])
-        run = replace(planned.run, target=adapted_to.unlabelled())
-        model, x, labels = (
-            _result(run, adapted_to).full_model,
-            run.inputs(shown),
-            shown.class_numbers(run.classes),
+class Task(NamedTuple):
+    source: Rows
+    target: Rows
+    strangers: Tensor | None
+    """Images of the target's domain and of no class."""
+    names: Tensor
+    groups: tuple[int, ...]
+
+    def adapted(
+        self, x: Tensor, given: Tensor | None = None, source: Rows | None = None
+    ) -> Adapted:
+        source = source or self.source
+        fit = Adapter(*source, x, len(self.names), names=self.names, groups=self.groups).fit(given)
+        about = {"given": given, "names": self.names, "groups": self.groups}
+        return Adapted(fit.weight, fit.bias, summarise(*source, x, fit.probabilities, **about)[0])
+
+    def parts(self, count: int) -> list[Rows]:
+        order = torch.randperm(len(self.target[0]), generator=torch.Generator().manual_seed(0))
+        return [(self.target[0][rows], self.target[1][rows]) for rows in order.chunk(count)]
+
+
+def _percent(mask: Tensor) -> float:
+    return 100 * float(mask.float().mean())
+
+
+def unknown_images(task: Task) -> Figures:
+    known, truth = task.target
+    yield (
+        "known images called unknown, where none is",
+        _percent(task.adapted(known).is_unknown(known)),
+    )
+    if task.strangers is not None:
+        model = task.adapted(x := torch.cat([known, task.strangers]))
+        right = _percent((model(known).argmax(1) == truth) & ~model.is_unknown(known))
+        found = _percent(model.is_unknown(task.strangers))
+        is_strange = np.arange(len(x)) >= len(known)
+        yield "AUROC", 100 * roc_auc_score(is_strange, model.summary.unfamiliarity(x))
+        yield "harmonic mean", 2 * right * found / (right + found)
+
+
+def batches(task: Task) -> Iterator[tuple[str, Tensor]]:
+    """From the half of the target that the model has not seen, and from the source's domain."""
+    (x, truth), generator = task.parts(2)[1], np.random.default_rng(0)
+    sizes, size = truth.bincount().numpy(), min(_BATCH, len(x))
+    large = np.flatnonzero(sizes >= FEWEST_IMAGES)
+    for draw in range(_DRAWS):
+        same, other = (
+            rows[generator.permutation(len(rows))[:size]] for rows in (x, task.source[0])
         )
-        others = [run.inputs(p.run.source) for p in runs if p.task.targets == planned.task.targets]
-        for draw in range(_DRAWS):
-            shares = (
-                generator.dirichlet(np.full(len(run.classes), 0.5))[labels]
-                / np.bincount(labels)[labels]
-                + 1e-9
+        shares = generator.dirichlet(np.full(len(sizes), 0.5))[truth] / sizes[truth] + 1e-9
+        yield "the same domain", same
+        yield (
+            "another class mix",
+            x[generator.choice(len(x), size // 2, False, shares / shares.sum())],
+        )
+        if draw < len(large):
+            yield "one class", x[truth == large[draw]][:_BATCH]
+        yield "another domain", other
+        for part in (2, 4):
+            yield (
+                f"1 in {part} from another domain",
+                torch.cat([other[: size // part], same[size // part :]]),
             )
-            other = others[draw % len(others)]
-            draws = {
-                "same": x[generator.choice(len(x), _SHOWN, replace=False)],
-                "another mix": x[generator.choice(len(x), _SHOWN, False, shares / shares.sum())],
-                "another domain": other[generator.permutation(len(other))[:_SHOWN]],
-            }
-            for kind, rows in draws.items():
-                alarms[kind].append(drift_of(model, rows)[0].drift)
-        source = remembered_source(model, planned.target)
-        child = _result(replace(planned.run, source=source, parent=model), planned.target)
-        accuracies = [
-            r.metrics["target_accuracy"] or 0 for r in (_result(planned.run, planned.target), child)
-        ]
-        losses.append(accuracies[0] - accuracies[1])
-        print(
-            planned.task.name,
-            [sum(a[-_DRAWS:]) for a in alarms.values()],
-            np.round(accuracies, 1),
-            flush=True,
-        )
-    for kind, fired in alarms.items():
-        print(f"Drift found, {kind}: {sum(fired)} of {len(fired)}")
-    print(f"Points lost by adapting from a model: {mean(losses):.2f}, at most {max(losses):.1f}")
 
-    for run in {p.task.sources: p.run for p in runs if p.experiment == "one-to-one"}.values():
-        labels, count = run.source.class_numbers(run.classes), len(run.classes)
-        flipped = generator.choice(len(labels), len(labels) // 10, replace=False)
-        labels[flipped] = (labels[flipped] + generator.integers(1, count, len(flipped))) % count
-        suspects = suspect_labels(run.inputs(run.source), torch.from_numpy(labels))[: len(flipped)]
-        found = np.isin(flipped, [suspect.row for suspect in suspects]).mean()
-        print(f"Flipped labels among as many suspects, {run.source.name}: {found:.1%}")
+
+def drift(task: Task) -> Figures:
+    model, names = task.adapted(task.parts(2)[0][0]), tuple(map(str, range(len(task.names))))
+    for kind, x in batches(task):
+        yield (
+            f"drift found, {kind}",
+            100 * measure_drift(model.summary, x, model(x).argmax(1), names)[0].drift,
+        )
+
+
+def onward(task: Task) -> Figures:
+    """A model adapts to a third of the target, and then to the next. The last is scored."""
+    (first, truth), (second, later_truth), (unseen, unseen_truth) = task.parts(3)
+    given = truth.where(torch.arange(len(truth)) < _ANSWERS, -1)
+    plain, taught = task.adapted(first), task.adapted(first, given)
+    best = taught(second).topk(2).values
+    corrections = later_truth.where(
+        (best[:, 0] - best[:, 1]).argsort().argsort() < _CORRECTIONS, -1
+    )
+    stand_ins = taught.summary.stand_in_source(0)
+    for name, model in {
+        "no answers: from the source": task.adapted(second),
+        "no answers: from the model": task.adapted(second, None, plain.summary.stand_in_source(0)),
+        "the taught model": taught,
+        "from the taught model": task.adapted(second, None, stand_ins),
+        "from the taught model, corrected": task.adapted(second, corrections, stand_ins),
+        "from the source, with all answers": task.adapted(
+            torch.cat([first, second]), torch.cat([given, corrections])
+        ),
+    }.items():
+        yield f"accuracy, {name}", _percent(model(unseen).argmax(1) == unseen_truth)
+
+
+def tasks(workspace: Workspace) -> Iterator[tuple[str, Task]]:
+    encoder, sets = Encoder.open("siglip2", depths=True), defaultdict(list)
+    for name in sorted(name for name in REAL_SHIFTS if not name.endswith("-unknown")):
+        sets[name.partition("/")[0]].append(name)
+    for own in sets.values():
+        classes = catalog_domain(own[0], workspace).classes
+        names = encoder.name_vectors(phrases(classes, {}, None), workspace)
+
+        def rows(name: str, classes: tuple[str, ...] = classes) -> Rows:
+            domain = catalog_domain(name, workspace)
+            return encoder.embed(domain, workspace), torch.from_numpy(domain.class_numbers(classes))
+
+        for number, name in enumerate(own):
+            strangers = rows(f"{name}-unknown")[0] if f"{name}-unknown" in REAL_SHIFTS else None
+            yield name, Task(rows(own[number - 1]), rows(name), strangers, names, encoder.groups)
+
+
+def report(
+    named: Iterator[tuple[str, Task]], measures: tuple = (unknown_images, drift, onward)
+) -> None:
+    figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for name, task in named:
+        for figure, value in (pair for measure in measures for pair in measure(task)):
+            figures[figure][name].append(value)
+    for figure, by_task in figures.items():
+        values = np.concatenate(list(by_task.values()))
+        each = ", ".join(f"{name} {np.mean(own):.1f}" for name, own in by_task.items())
+        print(f"{figure}: {values.mean():.1f} % over {len(values)}\n  {each}")
 
 
 if __name__ == "__main__":
-    main()
+    report(tasks(Workspace()))

@@ -26,7 +26,7 @@ class Summary:
     means: Tensor
     """(3, classes, width). No image is in two means, here or below."""
     sizes: Tensor
-    """(3, classes): the images behind each mean; 0 where they were too few for one."""
+    """(3, classes): the images behind each mean; 0 where there is none."""
     taught: Tensor
     """For each class, whether a person has labelled a target image of it."""
     others: Tensor
@@ -82,6 +82,10 @@ class Summary:
         to_names = F.normalize(placed[:, : self.names.shape[1]]) @ self.names.float().T
         return torch.cat([to_means, to_names[None]])
 
+    def class_scores(self, similarities: Tensor) -> Tensor:
+        """About 1 for a clear image's own class."""
+        return (self.weights[:, None, None] * similarities).sum(0)
+
     def refusals(self, placed: Tensor, similarities: Tensor) -> Tensor:
         """(N, refused): how much nearer each row lies to that mean than to any class."""
         to_refused = F.normalize(placed) @ F.normalize(self.refused.float()).T
@@ -90,11 +94,17 @@ class Summary:
     def unfamiliarity(self, x: Tensor) -> Tensor:
         """For each vector on its own: about 0 for a clear image, and 1 for a stranger."""
         similarities = self.similarities(placed := self.placed(x))
-        found = 1 - (self.weights[:, None, None] * similarities).sum(0).amax(1)
+        found = 1 - self.class_scores(similarities).amax(1)
         if not len(self.refused):
             return found
         past_bar = (self.refusals(placed, similarities) - self.bars).amax(1)
         return torch.maximum(found, self.threshold + past_bar)
+
+    def deviations(self, count: int, seed: int) -> Tensor:
+        """Random ones, of images from the mean of their class."""
+        generator = torch.Generator().manual_seed(seed)
+        along = torch.randn(count, len(self.axes), generator=generator) @ self.axes.float()
+        return along + torch.randn(along.shape, generator=generator) * self.noise
 
     def stand_in_source(self, seed: int) -> tuple[Tensor, Tensor]:
         """Vectors drawn from the statistics, and their classes. A class with no mean has none.
@@ -109,9 +119,8 @@ class Summary:
             sizes[CORE:, sizes[SOURCE] > 0] = 0
         counts = (sizes * min(1, _STAND_INS / max(1, int(sizes.sum())))).long()
         counts = torch.where(sizes > 0, counts.clamp_min(_LEAST_STAND_INS), 0).flatten()
-        cells, generator = torch.repeat_interleave(counts), torch.Generator().manual_seed(seed)
-        along = torch.randn(len(cells), len(self.axes), generator=generator) @ self.axes.float()
-        spread = along + torch.randn(along.shape, generator=generator) * self.noise
+        cells = torch.repeat_interleave(counts)
+        spread = self.deviations(len(cells), seed)
         # The draw's own means would only blur the true ones.
         totals = spread.new_zeros(len(counts), len(self.origin)).index_add_(0, cells, spread)
         spread -= totals[cells] / counts[cells, None]

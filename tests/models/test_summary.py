@@ -55,6 +55,14 @@ def test_no_image_can_be_read_back(source, target, answers):
     assert summary.unfamiliarity(images).isfinite().all()
 
 
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_rare_class_that_the_target_lacks_still_has_stand_ins(size):
+    summary = summary_of([30, 30, size], [30, 30])[0]
+    vectors, classes = summary.stand_in_source(0)
+    assert torch.cdist(vectors - 0.5 * CENTRES[-1], CENTRES[:3]).argmin(1).equal(classes)
+    assert classes.unique().tolist() == [0, 1, 2]
+
+
 def test_copies_of_an_image_do_not_hide_it():
     (source, labels), (target, truth) = draw([30, 30, 1], 1), draw([30, 30], 2)
     source, labels = torch.cat([source, source[[-1] * 9]]), F.pad(labels, (0, 9), value=2)
