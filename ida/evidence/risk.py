@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 CONFIDENCE = 95.0
-SHARES = np.arange(4, 41) / 40
+SHARES = np.arange(10, 41) / 40
 """Of the target, that each threshold answers."""
 
-_STARTS = np.exp(-0.5 * ((SHARES - 0.5) / 0.2) ** 2)
-_BETS, _STAKES = np.array([1e-9, 0.25, 0.5, 0.75]), np.array([0.2, 0.5, 0.25, 0.05])
+_STARTS = {0.25: 0.05, 0.5: 0.45, 0.7: 0.3, 1.0: 0.2}
+"""The share at which each starts, and its stake."""
+_BETS, _STAKES = np.array([0.12, 0.45, 0.75]), np.array([0.88, 0.1, 0.02])
 """The errors that are bet on, as parts of the limit."""
 _FIRST_ATTEMPT = 0.8
 _MOST_ANSWERS = 100_000
@@ -40,11 +41,11 @@ def e_values(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArr
 
 def evidence(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArray[np.float64]:
     """The same, for all thresholds at once. One is proven where this reaches 1 / `level`."""
-    own, stakes = e_values(answered, wrong, limit), _STARTS / _STARTS.sum()
-    least, total = own.copy(), np.empty_like(own)
-    for end in range(1, len(SHARES) + 1):
-        least[..., :end] = np.minimum(least[..., :end], own[..., end - 1 : end])
-        total[..., end - 1] = least[..., :end] @ stakes[:end]
+    own = e_values(answered, wrong, limit)
+    total = np.zeros_like(own)
+    for share, stake in _STARTS.items():
+        start = SHARES.searchsorted(share)
+        total[..., start:] += stake * np.minimum.accumulate(own[..., start:], -1)
     return total
 
 
