@@ -21,7 +21,10 @@ def add_candidate(
 
     Both `shipped` and `private` become its tags, and only the first go into its files.
     """
-    key = digest_of([model.card.run_key, model.digest, model.card.policy.model_dump()])[:24]
+    # Not by the model's digest, as a run's last digits differ between processes. A certificate
+    # names its digest, and a threshold that the user chose is in the run's key.
+    policy = model.policy.model_dump(exclude={"unknown_threshold"})
+    key = digest_of([model.card.run_key, model.card.format, policy])[:24]
     change = Change(version_key=key, tags=dict(private))
     with locked(name, entry.workspace) as store:
         if number := version_with_key(store, name, key):

@@ -11,6 +11,7 @@ from ida.errors import DataError, is_disk_full
 from ida.workspace import Workspace
 
 SQLITE = "sqlite:///"
+BUSY_SECONDS = 60
 
 
 def database(workspace: Workspace) -> Path:
@@ -26,7 +27,7 @@ def address_of(file: Path) -> str:
 def connected(workspace: Workspace) -> Iterator[sqlite3.Connection]:
     file = database(workspace)
     try:
-        with closing(sqlite3.connect(file, timeout=60)) as connection, connection:
+        with closing(sqlite3.connect(file, BUSY_SECONDS)) as connection, connection:
             yield connection
     except sqlite3.DatabaseError as error:
         if is_disk_full(error):

@@ -112,7 +112,7 @@ class Served:
         rows = self._of_images(request, skip) if model.card.backbones else self._of_vectors(request)
         _raise_first(rows, skip)
         columns = ["label", "confidence", "probabilities"]
-        columns += ["guesses"] * bool(model.policy.certificate) + ["error"] * skip
+        columns += ["guesses"] * (model.policy.defer_below is not None) + ["error"] * skip
         answers: list[dict[str, Any]] = [
             {"error": str(r)} for r in rows if isinstance(r, DataError)
         ]

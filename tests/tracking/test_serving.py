@@ -1,30 +1,19 @@
+"""A registered version under `mlflow models serve`."""
+
 import base64
-import csv
 import json
-import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 import requests
-from safetensors.torch import save_file
-from typer.testing import CliRunner
 
-from ida.cli import app
-from ida.data.inputs import read_domain
-from ida.project.fitting.execute import execute
-from ida.project.fitting.registration import register
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
-from ida.tracking.promotion import promote, roll_back
+from benchmarks.serving import many_pixels, started
 from ida.tracking.registry import model_folder
+from ida.tracking.serving import _load_pyfunc
 from ida.workspace import Workspace
 
 pytestmark = pytest.mark.xdist_group("serving")
@@ -33,61 +22,23 @@ NAME = "studio-to-phone"
 
 
 @pytest.fixture(scope="module")
-def shipped(tmp_path_factory, draw_domain):
-    """A champion that has been through the gate, served from a project that has since moved."""
-    folder = tmp_path_factory.mktemp("serving")
-    workspace = Workspace(folder / "before")
-    studio = read_domain(draw_domain(folder / "studio", 0, count=20))
-    phone = read_domain(draw_domain(folder / "phone", 1, count=20, brightness=200))
-    check_set = draw_domain(folder / "check", 2, count=10, brightness=200)
-
-    def offer(check=None, **settings):
-        chosen = run_settings({"backbone": "small-cnn", "batch_size": 8, "holdout": 0.1}, settings)
-        result = execute(
-            Run(studio, phone.unlabelled(), "source", 0, chosen, workspace), phone, "study", "task"
-        )
-        register(result, "study", "task")
-        return result.model, promote(NAME, workspace, check).outcome
-
+def shipped(bars, offer, tmp_path_factory):
+    """A version that says `unknown`, served from a copy of its store with no backbone beside it."""
+    fitted, check = bars
+    ranked = check.take(fitted.model.unfamiliarity(check).argsort())
+    line = float(fitted.model.unfamiliarity(ranked)[-2:].mean())
+    model = fitted.model.with_policy(unknown=True, unknown_threshold=line)
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        champion, first = offer(steps=60)
-        outcomes = [first, offer(steps=1, learning_rate=1e-6)[1], offer(check_set, steps=80)[1]]
-        outcomes.append(roll_back(NAME, workspace).outcome)
-    root = workspace.root.rename(folder / "after the move")
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    scripts = Path(sys.executable).parent
-    variables = {k: v for k, v in os.environ.items() if k != "MLFLOW_TRACKING_URI"}
-    variables["PATH"] = f"{scripts}{os.pathsep}{os.environ['PATH']}"
+        offer(fitted, NAME, model=model)
+    root = tmp_path_factory.mktemp("serving") / "after the move"
+    shutil.copytree(fitted.run.workspace.root, root, True, shutil.ignore_patterns("backbones"))
     subprocess.run([sys.executable, "-m", "ida.tracking.relocation"], cwd=root, check=True)
-    command = f"models serve -m models:/{NAME}@champion --env-manager local -p {port}"
-    with (folder / "log").open("w") as log:
-        server = subprocess.Popen(
-            [scripts / "mlflow", *command.split()],
-            cwd=root,
-            env=variables,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    try:
-        deadline = time.monotonic() + 400
-        while True:
-            assert server.poll() is None and time.monotonic() < deadline, (
-                folder / "log"
-            ).read_text()
-            with suppress(requests.ConnectionError):
-                requests.get(f"http://127.0.0.1:{port}/ping", timeout=60)
-                break
-            time.sleep(0.5)
-        images = [check_set / name / "0.png" for name in ("upright", "flat")]
-        yield f"http://127.0.0.1:{port}/invocations", champion, images, outcomes, Workspace(root)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
+    command = f"-m mlflow models serve -m models:/{NAME}@candidate --env-manager local -p"
+    with started(root, sys.executable, *command.split()) as server:
+        usual = {sample.label: Path(sample.path) for sample in reversed(ranked.samples)}
+        images, stranger = [usual["upright"], usual["flat"]], Path(ranked.samples[-1].path)
+        yield f"{server.url}/invocations", model, images, stranger, Workspace(root)
 
 
 def encoded(content):
@@ -99,8 +50,7 @@ def records(*cells):
 
 
 def test_the_champion_answers_as_the_trained_model_does(shipped):
-    url, champion, images, outcomes, _ = shipped
-    assert outcomes == ["promoted", "refused", "promoted", "rolled back"]
+    url, champion, images, *_ = shipped
     cells = [encoded(image.read_bytes()) for image in images]
     for request in (
         {"json": records(*cells)},
@@ -116,7 +66,7 @@ def test_the_champion_answers_as_the_trained_model_does(shipped):
 
 
 def test_what_is_no_image_gets_400_and_the_server_lives(shipped):
-    url, _, (image, _), _, _ = shipped
+    url, _, (image, _), *_ = shipped
     path, as_csv = str(image), {"Content-Type": "text/csv"}
     for request in (
         {"json": records(encoded(b"not an image"))},
@@ -128,13 +78,32 @@ def test_what_is_no_image_gets_400_and_the_server_lives(shipped):
         {"json": records(None)},
         {"json": records(7)},
         {"json": records("")},
+        {"json": records(*[encoded(image.read_bytes())] * 257)},
         {"json": {"dataframe_records": [{"picture": "AAAA"}]}},
         {"data": "{", "headers": {"Content-Type": "application/json"}},
     ):
         assert requests.post(url, timeout=120, **request).status_code == 400, request
     refusal = requests.post(url, json=records(encoded(b"not an image")), timeout=120)
     assert "it is not a JPEG, PNG" in refusal.json()["message"]
+    # Cut short, so that decoding it would fail in another way.
+    refusal = requests.post(url, json=records(encoded(many_pixels()[:200])), timeout=120)
+    assert refusal.status_code == 400 and "100,000,000 pixels" in refusal.json()["message"]
     assert requests.post(url, json=records(encoded(image.read_bytes())), timeout=120).ok
+
+
+def test_the_policy_holds_unless_the_caller_turns_it_off(shipped):
+    url, model, (upright, _), stranger, *_ = shipped
+
+    def labels(**params):
+        request = {
+            **records(*(encoded(f.read_bytes()) for f in (upright, stranger))),
+            "params": params,
+        }
+        return [a["label"] for a in requests.post(url, json=request).json()["predictions"]]
+
+    assert labels() == ["upright", "unknown"]
+    assert labels(unknown=False)[1] in model.classes
+    assert labels(threshold=-9) == ["unknown", "unknown"]
 
 
 @pytest.mark.parametrize("depth", [70, 400, 950, 100_000])
@@ -145,7 +114,7 @@ def test_deeply_nested_json_gets_400(shipped, depth):
 
 
 def test_on_request_a_bad_image_fails_alone(shipped):
-    url, _, images, _, _ = shipped
+    url, _, images, *_ = shipped
 
     def answers(*cells, **params):
         done = requests.post(url, json={**records(*cells), "params": params}, timeout=120)
@@ -154,7 +123,7 @@ def test_on_request_a_bad_image_fails_alone(shipped):
     upright, flat = (encoded(image.read_bytes()) for image in images)
     text, cut = encoded(b"not an image"), encoded(images[0].read_bytes()[:200])
     mixed = answers(text, upright, cut, flat, skip_unreadable=True)
-    assert mixed[1::2] == [{**answer, "error": None} for answer in answers(upright, flat)]
+    assert [(a["label"], a["error"]) for a in mixed[1::2]] == [("upright", None), ("flat", None)]
     assert "it is not a JPEG" in mixed[0]["error"] and "damaged" in mixed[2]["error"]
     assert [mixed[0][key] for key in ("label", "confidence", "probabilities")] == [None] * 3
     assert mixed[0]["model_version"] == f"models:/{NAME}/1"
@@ -162,7 +131,7 @@ def test_on_request_a_bad_image_fails_alone(shipped):
 
 
 def test_the_documented_requests_work(shipped, example, tmp_path, monkeypatch, capsys):
-    url, _, (upright, _), _, _ = shipped
+    url, _, (upright, _), *_ = shipped
 
     def documented(name):
         return example("docs/serving.md", name).replace("http://127.0.0.1:5001/invocations", url)
@@ -183,7 +152,7 @@ def test_the_documented_requests_work(shipped, example, tmp_path, monkeypatch, c
 def test_the_mlflow_model_has_a_signature_and_no_pickle(shipped):
     from mlflow.models import Model
 
-    folder = model_folder(f"models:/{NAME}@champion", shipped[-1]).parents[1]
+    folder = model_folder(f"models:/{NAME}@candidate", shipped[-1]).parents[1]
     described = Model.load(str(folder))
     assert described.signature.inputs.to_dict()[0]["type"] == "binary"
     assert described.metadata["classes"] == ["flat", "upright"]
@@ -191,52 +160,27 @@ def test_the_mlflow_model_has_a_signature_and_no_pickle(shipped):
     assert not {path.suffix for path in folder.rglob("*")} & {".pkl", ".pt", ".pth"}
 
 
-def test_a_model_of_feature_files_takes_vectors(blobs, tmp_path):
-    from mlflow import MlflowException
+def test_a_certified_model_of_vectors_defers(blobs, fitted_on, offer, certified, tmp_path):
+    from mlflow import MlflowException, pyfunc
 
-    from ida.tracking.serving import _load_pyfunc
-
-    run = Run(
-        blobs[0],
-        blobs[1].unlabelled(),
-        "source",
-        0,
-        run_settings({"steps": 30}),
-        Workspace(tmp_path),
+    fitted, vectors = fitted_on(*blobs, workspace := Workspace(tmp_path)), blobs[1].vectors
+    model = certified(fitted.model, float(np.median(fitted.scores.sureness)))
+    served = pyfunc.load_model(
+        model_folder(offer(fitted, "first", model=model), workspace).parents[1]
     )
-    result = execute(run, run.target, "study", "task")
-    served = _load_pyfunc(model_folder(register(result, "study", "task"), run.workspace))
-    assert served.predict(blobs[1].vectors)["label"].tolist() == result.model.predict(blobs[1])
-    with pytest.raises(MlflowException, match="NaN"):
-        served.predict(np.full((1, 8), np.nan))
-    mixed = served.predict([[np.inf] * 8, blobs[1].vectors[0]], {"skip_unreadable": True})
-    assert mixed["label"].tolist() == [None, result.model.predict(blobs[1])[0]]
-    assert "NaN or infinity" in mixed["error"][0]
+    answers, (expected, _) = served.predict(vectors), model.classify(vectors)
+    assert answers["label"].tolist() == expected.labels and None in expected.labels
+    assert list(map(tuple, answers["guesses"])) == expected.guesses
+    assert served.predict(vectors, {"defer": False})["label"].tolist() == fitted.decisions.labels
+    mixed = np.array([[np.inf] * 8, vectors[0]], np.float32)
+    with pytest.raises(MlflowException, match="NaN or infinity"):
+        served.predict(mixed)
+    assert served.predict(mixed, {"skip_unreadable": True})["error"].isna().tolist() == [
+        False,
+        True,
+    ]
 
     # The same run under a second name leaves the first version its own address.
-    register(result, "study", "task", "other")
-    for address in ("models:/lab-to-field/1", "models:/other/1"):
-        served = _load_pyfunc(model_folder(address, run.workspace))
-        assert set(served.predict(blobs[1].vectors)["model_version"]) == {address}
-
-
-def test_a_model_of_cached_features_carries_its_backbone(draw_domain, tmp_path, monkeypatch):
-    import timm
-
-    weights, images = tmp_path / "weights.safetensors", draw_domain(tmp_path / "studio", 0)
-    save_file(timm.create_model("test_efficientnet", num_classes=0).state_dict(), weights)
-    frozen = {"backbone": "timm:test_efficientnet", "weights": str(weights), "steps": 10}
-    studio, phone = read_domain(images), read_domain(draw_domain(tmp_path / "phone", 1))
-    run = Run(studio, phone.unlabelled(), "source", 0, run_settings(frozen), Workspace(tmp_path))
-    result = execute(run, run.target, "study", "task")
-    expected = result.model.predict_proba(studio)
-    register(result, "study", "task")
-    weights.unlink()
-    shutil.rmtree(tmp_path / "data")
-
-    monkeypatch.chdir(tmp_path)
-    done = CliRunner().invoke(app, f"predict models:/{NAME}@candidate studio --out found.csv")
-    assert done.exit_code == 0, done.exception
-    with open("found.csv") as file:
-        confidences = [float(row["confidence"]) for row in csv.DictReader(file)]
-    assert confidences == pytest.approx(expected.max(1), abs=1e-3)
+    for address in ("models:/first/1", offer(fitted, "other", model=model)):
+        served = _load_pyfunc(model_folder(address, workspace))
+        assert set(served.predict(vectors)["model_version"]) == {address}

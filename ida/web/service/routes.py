@@ -109,7 +109,10 @@ def create_service(current: Current, inbox: Inbox | None = None) -> FastAPI:
         ] = None,
         threshold: Annotated[
             float | None,
-            Query(allow_inf_nan=False, description="The unfamiliarity from which they are."),
+            Query(
+                allow_inf_nan=False,
+                description="The unfamiliarity above which an image is 'unknown'.",
+            ),
         ] = None,
         defer: Annotated[
             bool, Query(description="With false, a certified model labels every image.")
@@ -185,7 +188,7 @@ class _Keeper:
             if self._inbox:
                 ids, self._failing = list(map(self._inbox.keep, contents, deferred)), False
                 return ids
-        except OSError as error:
+        except Exception as error:  # such as a full disk, which must cost no answer
             if not self._failing:
                 log.warning("Images are answered, but the project cannot keep them: %s", error)
             self._failing = True
