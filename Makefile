@@ -7,12 +7,15 @@ BIN := "$(abspath $(VENV))/bin"
 # A virtual environment holds its own path, so it is installed again after the project moves.
 INSTALLED := $(VENV)/installed-$(shell pwd -P | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 
-.PHONY: run install test lint up bench
+.PHONY: demo run install test lint up bench
 
 run: install
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(BIN)/dvc config --local core.no_scm true
 	@study=$$($(BIN)/python -m pipelines.choose_study $${STUDY:+"$$STUDY"}) && $(BIN)/dvc repro && echo && \
 	cat "reports/$$study/summary.md" && echo && echo "Report: reports/$$study/report.html"
+
+demo: install
+	@exec $(BIN)/python -m ida.web.demo
 
 install: $(INSTALLED)
 

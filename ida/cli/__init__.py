@@ -7,6 +7,7 @@ import typer
 from ida.cli import measuring, own_data, studies, using
 from ida.cli.clean import clean
 from ida.cli.explain import explain
+from ida.cli.open import open_app
 from ida.cli.serve import serve
 from ida.cli.shipping import distil, promote
 from ida.console import as_command
@@ -18,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command("open")(open_app)
 for command in (
     *(own_data.adapt, measuring.label, measuring.answers, measuring.evaluate, measuring.certify),
     *(promote, using.predict, serve, using.monitor, own_data.refresh, using.export, distil),

@@ -118,30 +118,35 @@ def check(
 ) -> None:
     """Run the data checks alone, look for wrong labels, and say how far apart the domains are."""
     from ida.data.inputs import describe
+    from ida.encoders.encoder import Encoder
+    from ida.project import source_faults
     from ida.project.distance import describe_distance
-    from ida.project.fitting.features import with_default_precision
-    from ida.project.fitting.run import Run
     from ida.project.fitting.settings import run_settings
-    from ida.project.reading import read_checked
-    from ida.project.source_faults import describe_faults, find_source_faults, write_suspects
+    from ida.project.reading import checked_pair, read_places
     from ida.project.yaml_text import read_assignments
 
-    given = read_assignments(assignments or ())
-    settings = with_default_precision(run_settings({"backbone": backbone}, given), given)
-    sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
+    workspace = Workspace()
+    settings = run_settings({"backbone": backbone}, read_assignments(assignments or ()))
+    sources = read_places([source, *(more_sources or ())], root, "source", workspace)
+    targets = read_places([target, *(more_targets or ())], root, "target", workspace)
     skip = skip_unreadable or settings.skip_unreadable
-    labelled, unlabelled, _, warnings = read_checked(sources, targets, root, skip, Workspace())
+    labelled, unlabelled, warnings = checked_pair(sources, targets, workspace, skip=skip)
     for role, domain in (("Source", labelled), ("Target", unlabelled)):
         print(f"{role} '{domain.name}': {describe(domain)}")
     for warning in warnings:
         print(f"Warning: {warning}")
+
+    def embed(domain: Any) -> Any:
+        encoder = settings.encoder(False) if domain.vectors is None else Encoder()
+        return encoder.embed(domain, workspace)
+
     try:
-        print(describe_distance(labelled, unlabelled, settings, Workspace()))
-        if settings.frozen_to == "fc7":
-            run = Run(labelled, unlabelled.unlabelled(), "source", 0, settings, Workspace())
-            print(describe_faults(faults := find_source_faults(run)))
+        print(describe_distance(labelled, unlabelled, embed))
+        if settings.frozen and len(some := labelled.take(source_faults.judged_rows(labelled))):
+            faults = source_faults.find_source_faults(some, embed(some), workspace)
+            print(source_faults.describe_faults(faults))
             if out:
-                write_suspects(out, faults)
+                source_faults.write_suspects(out, faults)
     except ModelError as error:
         print(f"Distance: not measured. {error}")
     print("The data can be used.")

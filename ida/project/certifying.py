@@ -18,6 +18,9 @@ from ida.project.outputs import save
 from ida.project.project import CERTIFICATE, Project
 from ida.workspace import Workspace
 
+_ATTEMPT = "attempt"
+_MOST_IMAGES = 5000
+
 
 def certify(
     folder: str | Path,
@@ -46,24 +49,49 @@ def prove(project: Project, max_error: float, labelled: Domain | None = None) ->
             f"{max_error:g} % takes at least {count}: ida label {shlex.quote(str(project.folder))} "
             f"--count {min(count, 2000)} --check"
         )
-    model, saved, caches = project.model, project.saved_model, project.material.workspace
-    if not saved or saved.digest != model.digest:
-        save(project, report=False)
+    model, saved = project.model, project.saved_model
+    proof, key = _judged(project, model, labelled, max_error)
+    if proof.charged:
+        project.answers.note_event(_ATTEMPT, key)
+    if proof.certificate:
+        if not saved or saved.digest != model.digest:
+            save(project, report=False)
+        set_certificate(project, model, proof.certificate)
+    return proof
+
+
+def outlook(project: Project, max_error: float) -> tuple[Proof, bool] | None:
+    """What `prove` would find, and whether that try has been counted already.
+
+    If it has not, show only what is `possible`: a look at the outcome would be a free try.
+    """
+    if not (labelled := project.check_set()).classes:
+        return None
+    proof, key = _judged(project, project.model, labelled, max_error)
+    return proof, key in project.answers.events(_ATTEMPT) or not proof.charged
+
+
+def _judged(
+    project: Project, model: Model, labelled: Domain, max_error: float
+) -> tuple[Proof, str]:
+    """Each other model or error rate that was tried on any of these answers is charged for."""
+    first = {answer.digest: answer.time for answer in reversed(project.answers.history())}
+    since = min(first.get(sample.digest, 0.0) for sample in labelled.samples if sample.label)
+    tried = [key for key, moment in project.answers.events(_ATTEMPT).items() if moment >= since]
+    key, caches = f"{model.digest} {max_error:g} {since}", project.material.workspace
     target, measured = project.inputs.target, project.material.measured
-    target = target.take(row for row, s in enumerate(target.samples) if s.digest in measured)
-    # Noted before its outcome is known, so that no try goes uncounted.
-    project.answers.note_event("attempt", key := f"{model.digest} {max_error:g}")
+    # A sample gives the same thresholds, and spares reading a large target for each try.
+    rows = sorted((s.digest, row) for row, s in enumerate(target.samples) if s.digest in measured)
+    target = target.take(row for _, row in rows[:_MOST_IMAGES])
     proof = certificate.certify(
         model,
         labelled,
         max_error,
         target_x=model.encode(target, caches),
-        attempt=list(project.answers.events("attempt")).index(key),
-        vectors=model.encode(labelled, caches),
+        attempt=[*tried, key].index(key),
+        workspace=caches,
     )
-    if proof.certificate:
-        set_certificate(project, model, proof.certificate)
-    return proof
+    return proof, key
 
 
 def set_certificate(project: Project, model: Model, proof: Certificate | None) -> None:
@@ -79,5 +107,5 @@ def set_certificate(project: Project, model: Model, proof: Certificate | None) -
         if stored:
             write_json(project.folder / CERTIFICATE, stored)
     with suppress(IdaError):  # the certificate stands even where the source has gone
-        if project.fitted.model.digest == model.digest:
+        if project.fitted.run.key == model.card.run_key:
             save(project)

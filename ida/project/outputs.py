@@ -165,5 +165,7 @@ def _write_report(draft: Path, findings: Findings) -> None:
         notes=[*filter(None, [fitted.reason]), *findings.warnings],
         next_step=findings.next_step,
         suspects_to=draft / SUSPECTS,
+        model=findings.model,
+        rows=findings.rows,
         hidden=hidden - project.answers.current().keys(),
     )

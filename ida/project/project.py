@@ -281,9 +281,13 @@ class Project:
     @property
     def model(self) -> Model:
         """Of the latest fit, or else the saved one. It keeps a certificate while it is the same."""
-        model = self._fitted.model if self._fitted else self.saved_model or self.fit().model
-        if self._fitted and (proof := self.certificate) and proof["model"] == model.digest:
-            model = model.with_policy(defer_below=proof["threshold"], certificate=proof)
+        saved = self.saved_model
+        if not self._fitted and saved:
+            return with_questions(saved, self.answers)
+        model = self.fitted.model
+        # A refit may differ from the saved model by rounding, and would then have another digest.
+        if saved and saved.card.run_key == model.card.run_key and self.certificate:
+            model = replace(saved, seen=model.seen)
         return with_questions(model, self.answers)
 
     @property
