@@ -4,50 +4,67 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 import typer
-from safetensors.numpy import save_file
+from PIL import Image
+from safetensors.torch import save_file
+from torch import Tensor
 
 from ida.console import as_command, log
 from ida.data.spreadsheet import write_csv
 from ida.files import atomic
 from ida.project.project import Project
 from ida.web.app.opening import run_app
-from ida.web.demo_images import PARTS, draw_part
+from ida.web.demo_images import IN_THE_STUDIO, SHAPES, draw_part
 from ida.workspace import Workspace
 
 STUDIO_IMAGES, BELT_IMAGES = 100, 500
 _SIDE = 320
-_WEIGHTS_SEED = 0
+_DRAWINGS, _STEPS = 700, 300
 
 
 def draw_example(folder: Path, belt_images: int = BELT_IMAGES, side: int = _SIDE) -> None:
     """The project never reads `truth.csv`, which holds the classes of the belt's images."""
-    random, names, truth = np.random.default_rng(0), list(PARTS), []
+    random, truth = np.random.default_rng(0), []
     with atomic(folder) as draft:
         for number in range(STUDIO_IMAGES):
-            name = names[number % len(names)]
-            (draft / "studio" / name).mkdir(parents=True, exist_ok=True)
-            draw_part(name, False, random, side).save(draft / "studio" / name / f"{number}.jpg")
+            own = draft / "studio" / SHAPES[shape := number % IN_THE_STUDIO][0]
+            own.mkdir(parents=True, exist_ok=True)
+            draw_part(shape, False, random, side).save(own / f"{number:03}.jpg", quality=92)
         (draft / "belt").mkdir()
-        for number in range(belt_images):
-            truth.append((path := f"belt/{number:04}.jpg", name := str(random.choice(names))))
-            draw_part(name, True, random, side).save(draft / path, quality=90)
+        for number, shape in enumerate(random.integers(len(SHAPES), size=belt_images).tolist()):
+            truth.append((path := f"belt/{number:04}.jpg", SHAPES[shape][0]))
+            draw_part(shape, True, random, side).save(draft / path, quality=92)
         write_csv(draft / "truth.csv", ("path", "label"), truth)
-        write_weights(draft / "weights.safetensors")
+        save_file(pretrained_weights(random), draft / "weights.safetensors")
 
 
-def write_weights(path: Path, seed: int = _WEIGHTS_SEED) -> None:
-    """Random filters for small-cnn. They tell such plain shapes apart, and need no training."""
-    random, weights = np.random.default_rng(seed), {}
-    for layer, shape in {"0.0": (16, 3, 3, 3), "1.0": (32, 16, 3, 3), "2.1": (128, 512)}.items():
-        weights[f"{layer}.weight"] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
-    # Filters that see brightness alone are not misled by the metal.
-    weights["0.0.weight"] = weights["0.0.weight"][:, :1].repeat(3, axis=1)
-    for layer, width in {"0.2": 16, "1.2": 32}.items():
-        weights |= {f"{layer}.{name}": np.ones(width) for name in ("weight", "running_var")}
-        weights |= {f"{layer}.{name}": np.zeros(width) for name in ("bias", "running_mean")}
-    weights["2.1.bias"] = np.zeros(128)
-    save_file({name: values.astype(np.float32) for name, values in weights.items()}, path)
+def pretrained_weights(random: np.random.Generator) -> dict[str, Tensor]:
+    """In place of a downloaded backbone, small-cnn learns the shapes from other drawings."""
+    shapes = torch.arange(_DRAWINGS) % len(SHAPES)
+    drawn = (draw_part(int(shape), random.random() < 0.5, random, 48) for shape in shapes)
+    small = np.stack([image.resize((16, 16), Image.Resampling.BILINEAR) for image in drawn])
+    pixels = torch.from_numpy(small).permute(0, 3, 1, 2) / 127.5 - 1
+    sizes = (16, 3, 3, 3), (32, 16, 3, 3), (128, 512), (len(SHAPES), 128)
+    starts = (random.normal(0, np.prod(size[1:]) ** -0.5, size) for size in sizes)
+    first, second, dense, head = layers = [torch.tensor(s).float().requires_grad_() for s in starts]
+    optimiser = torch.optim.Adam(layers, 3e-3)
+    for rows in torch.from_numpy(random.integers(_DRAWINGS, size=(_STEPS, 48))):
+        x = pixels[rows]
+        for filters in (first, second):
+            x = F.max_pool2d(F.conv2d(x, filters, padding=1), 2).relu()
+        optimiser.zero_grad()
+        F.cross_entropy((x.flatten(1) @ dense.T).relu() @ head.T, shapes[rows]).backward()
+        optimiser.step()
+    weights = {"0.0.weight": first, "1.0.weight": second, "2.1.weight": dense}
+    # Its batch normalization and its bias do nothing.
+    for layer, width in (("0.2", 16), ("1.2", 32)):
+        weights |= {f"{layer}.{name}": torch.ones(width) for name in ("weight", "running_var")}
+        weights |= {f"{layer}.{name}": torch.zeros(width) for name in ("bias", "running_mean")}
+    return {name: value.detach() for name, value in weights.items()} | {
+        "2.1.bias": torch.zeros(128)
+    }
 
 
 def create_demo(folder: Path, **sizes: int) -> Path:

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 Field = NDArray[np.float32]
 
 _METALS = ((205, 212, 222), (226, 184, 98), (214, 140, 100), (168, 178, 186))
+_MATS = ((52, 68, 98), (62, 64, 70), (46, 72, 74))
 
 
 def _round(x: Field, y: Field, corners: int = 0) -> Field:
@@ -38,14 +39,27 @@ def _gear(x: Field, y: Field) -> Field:
     return np.minimum(rim - _round(x, y), _round(x, y) - 0.17)
 
 
-PARTS: dict[str, Callable[[Field, Field], Field]] = {
-    "gear": _gear,
-    "nut": lambda x, y: np.minimum(0.72 - _round(x, y, 6), _round(x, y) - 0.34),
-    "screw": _screw,
-    "washer": lambda x, y: np.minimum(0.88 - _round(x, y), _round(x, y) - 0.55),
-    "wing nut": _wing_nut,
-}
-"""How far a point lies inside each part."""
+def _ring_gear(x: Field, y: Field) -> Field:
+    rim = 0.88 + np.clip(0.3 * np.cos(10 * np.arctan2(y, x)), -0.12, 0.12)
+    return np.minimum(rim - _round(x, y), _round(x, y) - 0.52)
+
+
+def _wide_washer(x: Field, y: Field) -> Field:
+    return np.minimum(0.9 - _round(x, y), _round(x, y) - 0.24)
+
+
+SHAPES: tuple[tuple[str, Callable[[Field, Field], Field]], ...] = (
+    ("gear", _gear),
+    ("nut", lambda x, y: np.minimum(0.72 - _round(x, y, 6), _round(x, y) - 0.34)),
+    ("screw", _screw),
+    ("washer", lambda x, y: np.minimum(0.88 - _round(x, y), _round(x, y) - 0.55)),
+    ("wing nut", _wing_nut),
+    ("gear", _ring_gear),
+    ("washer", _wide_washer),
+)
+"""Each with its class, and how far a point lies inside it."""
+IN_THE_STUDIO = 5
+"""The later shapes are met only on the belt, which is what a person has to teach."""
 
 
 def _stains(strength: float, random: np.random.Generator, side: int) -> Field:
@@ -54,24 +68,24 @@ def _stains(strength: float, random: np.random.Generator, side: int) -> Field:
     return np.asarray(coarse.resize((side, side), Image.Resampling.BICUBIC))
 
 
-def draw_part(name: str, on_belt: bool, random: np.random.Generator, side: int) -> Image.Image:
+def draw_part(shape: int, on_belt: bool, random: np.random.Generator, side: int) -> Image.Image:
     rows, columns = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j].astype(np.float32)
     turn = random.uniform(0, 2 * np.pi)
-    size = random.uniform(0.64, 0.82) if on_belt else random.uniform(0.72, 0.88)
+    size = random.uniform(0.66, 0.86)
     x, y = (axis - random.uniform(-0.08, 0.08) for axis in (columns, rows))
     cos, sin = float(np.cos(turn) / size), float(np.sin(turn) / size)
-    inside = PARTS[name](cos * x + sin * y, cos * y - sin * x)
+    inside = SHAPES[shape][1](cos * x + sin * y, cos * y - sin * x)
 
     slope_down, slope_right = np.gradient(np.clip(inside, 0, 0.07) * side / 2)
     light = 0.86 + 0.2 * (slope_down + slope_right) + 0.07 * np.sin(3 * (x + y) + turn)
-    metal = _METALS[random.integers(len(_METALS))] if on_belt else _METALS[0]
+    metal = _METALS[random.integers(len(_METALS))]
     if on_belt:
         ribs = 1 + 0.1 * np.sign(np.sin(13 * rows + random.uniform(0, 7)))
         ground = np.multiply.outer(ribs * _stains(0.25, random, side), (50, 76, 66))
         light = light * _stains(0.1, random, side)
     else:
         exposure = random.uniform(0.6, 1.5) * _stains(0.08, random, side)
-        ground = np.multiply.outer(exposure, (52, 68, 98))
+        ground = np.multiply.outer(exposure, _MATS[random.integers(len(_MATS))])
         light = light * random.uniform(0.8, 1.1)
 
     def picture(values: NDArray[np.floating]) -> Image.Image:

@@ -78,7 +78,7 @@ class Session:
         self._samples: dict[str, Sample] = {}
         self._is_new, self._options_time = False, 0
         self._unsaved_since: float | None = None
-        self._answered_here = self._lacks_report = False
+        self._answered_here = self._lacks_report = self._is_closed = False
         self._lock, self._wake = threading.RLock(), threading.Event()
         threading.Thread(target=self._work, name="refit", daemon=True).start()
 
@@ -160,8 +160,12 @@ class Session:
             self._unsaved_since, self._lacks_report = None, not report
             save(self.project, report=report)
 
+    def stop(self) -> None:
+        self._is_closed = True
+
     def close(self) -> None:
         """The command line then finds the model that the app last showed."""
+        self.stop()
         if self.stage == "ready" and not self.error:
             with self.current():
                 if self._unsaved_since is not None or self._lacks_report:
@@ -169,7 +173,7 @@ class Session:
                     self.save(report=True)
 
     def _work(self) -> None:
-        while True:
+        while not self._is_closed:
             try:
                 with self._lock:
                     if self.stage == "reading":
