@@ -3,8 +3,7 @@
 See Evci et al., "Head2Toe", 2022.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -47,25 +46,48 @@ def usual_depths(spec: BackboneSpec) -> tuple[int, ...]:
     return tuple(sorted({int(share * count) for share in _SHARES} - {0}))
 
 
-def normalised(patches: Tensor) -> Tensor:
-    """A few patches are far longer than the rest, and would be all of their mean."""
-    return F.layer_norm(patches.float(), patches.shape[-1:], eps=EPSILON)
+class Reading(NamedTuple):
+    """What follows a backbone's output in a row."""
+
+    blocks: tuple[int, ...] = ()
+    queries: Tensor | None = None
+    """(blocks, heads, width): where to look in each block. Without them, everywhere alike."""
+    unpooled: bool = False
+    """Give the patches themselves, (blocks, patches, width), in place of the row."""
+
+
+def attended(patches: Tensor, queries: Tensor) -> Tensor:
+    """Attention pooling, from (images, blocks, patches, width) to a row for each image. Each head
+    weighs the patches by its query and pools its own slice of the channels."""
+    shares = (queries @ patches.mT).softmax(-1)
+    pooled = (shares @ patches).unflatten(-1, (queries.shape[1], -1))
+    return (pooled * torch.eye(queries.shape[1], device=pooled.device)[..., None]).sum(2).flatten(1)
 
 
 class Tapped(nn.Module):
-    """Canvases to rows: a frozen prefix's output, and then the mean patch at each depth."""
+    """Canvases to rows: a frozen prefix's output, and then the pooled patches of each block."""
 
-    def __init__(self, prefix: nn.Sequential, spec: BackboneSpec, depths: Sequence[int]) -> None:
+    queries: Tensor | None
+
+    def __init__(self, prefix: nn.Sequential, spec: BackboneSpec, reading: Reading) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer for stage in prefix for layer in stage.children())
-        self.crop, self.depths = spec.preprocessing.centre, depths
-        self.first_patch = 0 if is_siglip(spec) else 1
+        self.crop, self.first_patch = spec.preprocessing.centre, 0 if is_siglip(spec) else 1
+        self.blocks, self.unpooled = reading.blocks, reading.unpooled
+        self.register_buffer("queries", reading.queries)
 
     def forward(self, canvases: Tensor) -> Tensor:
-        x, means = self.crop(canvases), []
+        x, kept = self.crop(canvases), []
         # The normalisation and the patch embedding come before block 1.
         for block, layer in enumerate(self.layers, start=-1):
             x = layer(x)
-            if block in self.depths:
-                means.append(normalised(x[:, self.first_patch :]).mean(1))
-        return torch.cat([x.float(), *means], dim=1) if means else x.float()
+            if block in self.blocks:
+                kept.append(x[:, self.first_patch :].float())
+        if not kept:
+            return x.float()
+        # A few patches are far longer than the rest, and would be all of their mean.
+        patches = F.layer_norm(torch.stack(kept, 1), x.shape[-1:], eps=EPSILON)
+        if self.unpooled:
+            return patches
+        pooled = patches.mean(2) if self.queries is None else attended(patches, self.queries)
+        return torch.cat([x.float(), pooled.flatten(1).float()], dim=1)

@@ -22,11 +22,10 @@ class BrokenDownload(ModelError, ConnectionError):
 def hub_file(repository: str, revision: str, name: str) -> Path:
     import huggingface_hub as hub
 
-    # Asking the hub first would stall every offline run.
-    if isinstance(held := hub.try_to_load_from_cache(repository, name, revision=revision), str):
-        return Path(held)
-
     def download() -> Path:
+        # Asking the hub first would stall every offline run.
+        if isinstance(held := hub.try_to_load_from_cache(repository, name, revision=revision), str):
+            return Path(held)
         url = hub.hf_hub_url(repository, name, revision=revision)
         if (size := hub.get_hf_file_metadata(url).size or 0) > 10**7:
             log.warning("Downloading %s of %s, once: %d MB.", name, repository, size // 10**6)

@@ -15,18 +15,22 @@ from ida.data.domain import Domain, Sample
 from ida.data.images import Picture
 from ida.encoders.backbones import Backbone, find_backbones
 from ida.encoders.cache import SHARD_IMAGES, Progress
+from ida.encoders.depths import Reading
 from ida.encoders.devices import find_device
 from ida.encoders.engines import Precision, nearest_precision
 from ida.encoders.extractor import Extractor, chosen_precision, join
+from ida.encoders.frozen_files import require_intact, weights_digest
 from ida.encoders.int8 import int8_graph
 from ida.encoders.names import Cut
 from ida.encoders.text import has_text_tower, phrase_vectors
-from ida.encoders.weights import Weights
+from ida.encoders.weights import Weights, read_weights
 from ida.errors import ModelError, SettingsError
 from ida.files import digest_of
 from ida.workspace import Workspace
 
 _CPU = torch.device("cpu")
+_PATCH_SHARD = 32
+_QUERIES = "queries"
 
 
 class EncoderSpec(BaseModel):
@@ -90,7 +94,23 @@ class Encoder:
             Extractor(backbone, cut, device, nearest_precision(precision, device), depths)
             for backbone, precision, depths in zip_longest(backbones, own, spec.depths)
         )
-        return cls(extractors, bool(spec.depths), device, own)
+        encoder = cls(extractors, bool(spec.depths), device, own)
+        if adapter:
+            require_intact(adapter)
+            encoder = encoder.with_queries(read_weights(adapter).get(_QUERIES))
+        if encoder.spec.adapter != spec.adapter:
+            raise ModelError(f"'{adapter}' is not this model's adapter. Copy the model again.")
+        return encoder
+
+    @property
+    def looker(self) -> Extractor | None:
+        """The extractor that can learn where to look: the first that is read at several depths."""
+        return next((e for e in self.extractors if e.blocks and self.depths), None)
+
+    def with_queries(self, queries: Tensor | None) -> "Encoder":
+        """Another frozen encoder, which pools its depths by attention in place of their mean."""
+        parts = (replace(e, queries=queries) if e is self.looker else e for e in self.extractors)
+        return replace(self, extractors=tuple(parts))
 
     def as_trained(self, precision: str = "auto") -> "Encoder":
         """To adapt a saved model further. Its summary stands for the source, so the target must
@@ -117,12 +137,15 @@ class Encoder:
 
     @property
     def adapter(self) -> Weights | None:
-        return None
+        queries = self.looker.queries if self.looker else None
+        return None if queries is None else {_QUERIES: queries}
 
     @property
     def spec(self) -> EncoderSpec:
-        depths = tuple(extractor.blocks for extractor in self.extractors)
-        return EncoderSpec(depths=depths if self.depths and any(depths) else ())
+        depths = tuple(extractor.blocks for extractor in self.extractors) if self.looker else ()
+        return EncoderSpec(
+            depths=depths, adapter=weights_digest(self.adapter) if self.adapter else None
+        )
 
     @property
     def key(self) -> str:
@@ -154,6 +177,15 @@ class Encoder:
         rows = [e.embed(domain.samples, workspace, progress) for e in self._readers]
         return _joined(self.extractors, rows, self.depths)
 
+    def patches(self, domain: Domain, workspace: Workspace, progress: Progress | None) -> Tensor:
+        """What the looker pools: (images, depths, patches, width), in half precision."""
+        assert self.looker
+        if not domain.samples:
+            return torch.empty(0)
+        cache = (reader := replace(self.looker, queries=None, unpooled=True)).cache_in(workspace)
+        reader.fill(cache, domain.samples, _PATCH_SHARD, progress)
+        return torch.from_numpy(cache.read(domain.samples))
+
     def cache(
         self, samples: Sequence[Sample], workspace: Workspace, at_once: int = SHARD_IMAGES
     ) -> int:
@@ -177,11 +209,11 @@ class Encoder:
         return _Module(self)
 
     def int8_graph(self) -> Any:
-        """The int8 engine as an ONNX model, from one canvas to its vector, if it is the only one."""
+        """The int8 engine as an ONNX model, from one canvas to its vector. None for others."""
         if self.precisions != ("int8",):
             return None
         (extractor,) = self.extractors
-        return int8_graph(extractor.backbone, extractor.blocks if self.depths else ())
+        return int8_graph(extractor.backbone, extractor.reading if self.depths else Reading())
 
     @property
     def reads_names(self) -> bool:

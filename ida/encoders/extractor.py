@@ -18,9 +18,10 @@ from ida.data.images import Picture
 from ida.encoders.backbones import Backbone, BackboneSpec
 from ida.encoders.batch_norm import fold_batch_norm
 from ida.encoders.cache import SHARD_IMAGES, FeatureCache, Progress, counting
-from ida.encoders.depths import Tapped, has_blocks, tower_config, usual_depths
+from ida.encoders.depths import Reading, Tapped, has_blocks, tower_config, usual_depths
 from ida.encoders.devices import explaining_out_of_memory
 from ida.encoders.engines import Precision, cpu_has, has_bfloat16, is_mkl_slow, memory_format
+from ida.encoders.frozen_files import weights_digest
 from ida.encoders.graph import compiled
 from ida.encoders.int8 import has_int8, int8_graph
 from ida.encoders.names import Cut
@@ -60,6 +61,8 @@ class Extractor:
     precision: Precision = "float32"
     depths: tuple[int, ...] | None = None
     """None stands for the usual ones."""
+    queries: Tensor | None = None
+    unpooled: bool = False
 
     @property
     def blocks(self) -> tuple[int, ...]:
@@ -68,9 +71,15 @@ class Extractor:
         return usual_depths(self.backbone.spec) if self.depths is None else self.depths
 
     @property
+    def reading(self) -> Reading:
+        return Reading(self.blocks, self.queries, self.unpooled)
+
+    @property
     def key(self) -> str:
         spec = self.backbone.spec
         frozen = [spec.family, spec.digest, self.cut, self.precision, self.blocks]
+        if self.queries is not None or self.unpooled:
+            frozen.append("patches" if self.queries is None else weights_digest({"": self.queries}))
         way = spec.preprocessing.model_dump()
         return digest_of([FEATURE_VERSION, way, [] if self.cut == "pixels" else frozen])
 
@@ -96,7 +105,7 @@ class Extractor:
 
     @cached_property
     def tapped(self) -> nn.Module:
-        return Tapped(self.prefix, self.backbone.spec, self.blocks)
+        return Tapped(self.prefix, self.backbone.spec, self.reading).to(self.device)
 
     def _new_prefix(self) -> nn.Sequential:
         if self.cut == "pixels":
@@ -109,18 +118,18 @@ class Extractor:
     def _engine(self) -> Callable[[Tensor], Tensor]:
         spec = self.backbone.spec
         if self.precision == "int8":
-            run = compiled(int8_graph(self.backbone, self.blocks))
+            run = compiled(int8_graph(self.backbone, self.reading))
             return lambda canvas: torch.from_numpy(run(canvas.numpy())[0])
         if self.precision == "float32":
             if spec.family == "timm" and self.device.type == "cpu" and is_mkl_slow():
-                return Tapped(with_onednn_pointwise(self._new_prefix()), spec, self.blocks)
+                return Tapped(with_onednn_pointwise(self._new_prefix()), spec, self.reading)
             return self.tapped
         # Autocast would round these weights to the same values again for every batch.
         prefix = self._new_prefix()
         for layer in prefix.modules():
             if isinstance(layer, nn.Linear):
                 layer.bfloat16()
-        return Tapped(prefix, spec, self.blocks)
+        return Tapped(prefix, spec, self.reading).to(self.device)
 
     def cache_in(self, workspace: Workspace) -> FeatureCache:
         return FeatureCache(workspace.features, self.key)
@@ -197,7 +206,8 @@ class Extractor:
             return canvases
         bfloat16 = self.precision == "bfloat16"
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, bfloat16):
-            return self._engine(canvases.to(self.device)).contiguous().cpu()
+            rows = self._engine(canvases.to(self.device)).contiguous().cpu()
+        return rows.half() if self.unpooled else rows
 
 
 def join(outputs: Sequence[Tensor]) -> Tensor:

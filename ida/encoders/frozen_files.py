@@ -35,7 +35,7 @@ def store_frozen(backbone: Backbone, path: Path, verify: bool = False) -> None:
     with explaining_wrong_weights(backbone):
         weights = read_weights(backbone.weights)
     with atomic(path) as draft:
-        save_tensors(weights, draft, {_DIGEST: _digest(weights)})
+        save_tensors(weights, draft, {_DIGEST: weights_digest(weights)})
 
 
 def require_intact(path: Path) -> None:
@@ -55,18 +55,18 @@ def opens(path: Path) -> bool:
 
 
 def _is_intact(path: Path | str) -> bool:
-    """A file of release 0.1.0 holds no digest, and is judged by its length."""
+    """A file that holds no digest is judged by its length."""
     if not opens(Path(path)):
         return False
     with safe_open(path, "pt") as file:
         expected = (file.metadata() or {}).get(_DIGEST)
-    return expected is None or expected == _digest(read_weights(Path(path)))
+    return expected is None or expected == weights_digest(read_weights(Path(path)))
 
 
 is_intact = until_changed(_is_intact, files=16)
 
 
-def _digest(weights: Weights) -> str:
+def weights_digest(weights: Weights) -> str:
     digest = hashlib.sha256()
     for name in sorted(weights):
         digest.update(name.encode())

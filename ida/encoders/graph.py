@@ -42,7 +42,7 @@ class Graph:
         self._constants[name := f"constant_{len(self._constants)}"] = np.asarray(value, order="C")
         return name
 
-    def model(self, outputs: Mapping[str, Sequence[int]]) -> Any:
+    def model(self, outputs: Mapping[str, Sequence[int] | None]) -> Any:
         """As an ONNX model, with these float outputs of these shapes."""
         from onnx import TensorProto, helper, numpy_helper
 

@@ -7,7 +7,7 @@ gets its own scale. No image calibrates it, and none affects another's vector.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ida.encoders.backbones import Backbone, BackboneSpec
-from ida.encoders.depths import EPSILON, is_siglip, tower_config
+from ida.encoders.depths import EPSILON, Reading, is_siglip, tower_config
 from ida.encoders.graph import CONTRIB, Graph
 from ida.encoders.preprocessing import Normalise
 from ida.encoders.weights import explaining_wrong_weights, read_weights
@@ -30,13 +30,13 @@ def has_int8(spec: BackboneSpec) -> bool:
     return is_siglip(spec) and tower_config(spec)["hidden_act"] == "gelu_pytorch_tanh"
 
 
-def int8_graph(backbone: Backbone, depths: Sequence[int] = ()) -> Any:
+def int8_graph(backbone: Backbone, reading: Reading) -> Any:
     """An ONNX model from one canvas of bytes to one row: the output, and then each depth."""
     assert backbone.weights
     with explaining_wrong_weights(backbone):
         stored = read_weights(backbone.weights)
         weights = {name.removeprefix("vision_model."): w.float() for name, w in stored.items()}
-        return _Tower(weights, backbone.spec).model(depths)
+        return _Tower(weights, backbone.spec).model(reading)
 
 
 @cache
@@ -78,16 +78,29 @@ class _Tower:
         self._heads, self._epsilon = config["num_attention_heads"], config["layer_norm_eps"]
         self._depth, self._width = config["num_hidden_layers"], config["hidden_size"]
 
-    def model(self, depths: Sequence[int]) -> Any:
+    def model(self, reading: Reading) -> Any:
         graph, after = self._graph, [self._patches(self._pixels())]
         for number in range(self._depth):
             after.append(self._layer(after[-1], f"encoder.layers.{number}"))
-        groups = [self._head(self._normalised(after[-1], "post_layernorm"))]
-        for block in depths:
-            ones = torch.ones(self._width)
-            patches = graph("LayerNormalization", after[block], ones, epsilon=EPSILON)
-            groups.append(graph("ReduceMean", patches, [0]))
-        return graph.model({graph("Concat", *groups, axis=1): [1, len(groups) * self._width]})
+        ones, width = torch.ones(self._width), self._width
+        kept = [
+            graph("LayerNormalization", after[b], ones, epsilon=EPSILON) for b in reading.blocks
+        ]
+        if reading.unpooled:
+            shape = [1, len(kept), -1, width]
+            return graph.model({graph("Reshape", graph("Concat", *kept, axis=0), shape): None})
+        if reading.queries is None:
+            groups = [graph("ReduceMean", patches, [0]) for patches in kept]
+        else:
+            groups = list(map(self._attended, kept, reading.queries))
+        output = self._head(self._normalised(after[-1], "post_layernorm"))
+        return graph.model({graph("Concat", output, *groups, axis=1): [1, (1 + len(kept)) * width]})
+
+    def _attended(self, patches: str, queries: Tensor) -> str:
+        graph, heads = self._graph, len(queries)
+        shares = graph("Softmax", graph("Gemm", queries, patches, transB=1))
+        own = torch.eye(heads).repeat_interleave(self._width // heads, dim=1)
+        return graph("ReduceSum", graph("Mul", graph("MatMul", shares, patches), own), [0])
 
     def _pixels(self) -> str:
         graph, way, normalise = self._graph, self._way, Normalise(self._way)

@@ -43,6 +43,11 @@ def test_a_named_backbone_comes_from_one_fixed_revision(name, hub):
         assert revision == "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 
 
+def test_a_path_in_place_of_a_name_is_pointed_to_weights():
+    with pytest.raises(ModelError, match="set weights=FOLDER"):
+        find_backbones("hf:/models/of/mine")
+
+
 def test_the_tokenizer_comes_with_the_weights(hub):
     find_backbones("siglip2")
     assert {"tokenizer.json", "model.safetensors"} <= {name for name, _ in hub.asked}

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from ida.data.inputs import read_domain
 from ida.encoders.encoder import Encoder, EncoderSpec
 from ida.encoders.graph import compiled
-from ida.errors import SettingsError
+from ida.errors import ModelError, SettingsError
 from ida.workspace import Workspace
 
 
@@ -55,6 +55,36 @@ def test_the_int8_graph_alone_gives_the_very_vector(depths, tiny_siglip, picture
     encoder = Encoder.open("siglip2", str(tiny_siglip), "fc7", "cpu", "int8", depths)
     (row,) = compiled(encoder.int8_graph())(canvases_of(encoder, pictures[:1])[0].numpy())
     assert np.array_equal(row, encoder.run(pictures[:1])) and row.shape == (1, sum(encoder.groups))
+
+
+@pytest.mark.parametrize(
+    ("precision", "error"), [("float32", 1e-2), ("int8", 1e-2), ("bfloat16", 0.1)]
+)
+def test_a_learned_encoder_pools_the_patches_that_it_learned_on(
+    precision, error, tiny_siglip, draw_domain, tmp_path
+):
+    domain, workspace = read_domain(draw_domain(tmp_path / "bars", 0, count=2)), Workspace(tmp_path)
+    plain = Encoder.open("siglip2", str(tiny_siglip), "fc7", "cpu", precision, depths=True)
+    queries = torch.randn(2, 8, 16, generator=torch.Generator().manual_seed(0))
+    learned, patches = plain.with_queries(queries), plain.patches(domain, workspace, None).float()
+    shares = torch.einsum("nbpc,bhc->nbhp", patches, queries).softmax(3)
+    expected = torch.einsum("nbhp,nbphc->nbhc", shares, patches.unflatten(3, (8, 2))).flatten(1)
+    before, after = plain.embed(domain, workspace), learned.embed(domain, workspace)
+    assert torch.equal(after[:, :16], before[:, :16])
+    assert (after[:, 16:] - expected).norm() < error * (before[:, 16:] - expected).norm()
+    exact = learned.module()(canvases_of(learned, [sample.picture for sample in domain.samples]))
+    assert (exact[:, 16:] - expected).norm() < 0.1 * (before[:, 16:] - expected).norm()
+
+
+def test_a_saved_adapter_comes_back_and_no_other_passes_for_it(tiny_siglip, tmp_path):
+    plain, file = Encoder.open("siglip2", str(tiny_siglip), depths=True), tmp_path / "a.safetensors"
+    learned = plain.with_queries(torch.ones(2, 8, 16))
+    saved = learned.backbones, "fc7", learned.precisions, learned.spec, "cpu", file
+    save_file(learned.adapter, file)
+    assert Encoder.of(*saved).key == learned.key != plain.key
+    save_file(plain.with_queries(torch.zeros(2, 8, 16)).adapter, file)
+    with pytest.raises(ModelError, match="not this model's adapter"):
+        Encoder.of(*saved)
 
 
 def test_joined_backbones_come_first_and_the_depths_after(tiny_siglip, resnet_weights, pictures):
