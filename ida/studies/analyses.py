@@ -14,7 +14,7 @@ from ida.evidence.bound import FEWEST_SAMPLES, MOST_SAMPLES, a_distance, joint_e
 from ida.evidence.embedding import POINTS_A_DOMAIN, Embedding, project
 from ida.evidence.grad_cam import grad_cam
 from ida.files import atomic
-from ida.models.inference import Outputs, outputs
+from ida.models.inference import Outputs, outputs_from_encodings
 from ida.studies.plan import PlannedRun
 from ida.studies.result import Result
 
@@ -104,7 +104,8 @@ def _sample(domain: Domain, count: int) -> Domain:
 
 
 def _outputs(result: Result, domain: Domain) -> Outputs:
-    return outputs(result.model.network, result.run.inputs(domain), result.model.pixels)
+    model = result.model
+    return outputs_from_encodings(model.network, model.encode(domain, result.run.workspace))
 
 
 def _bound(result: Result) -> dict[str, float]:

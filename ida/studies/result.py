@@ -116,5 +116,5 @@ def stored(run: Run, target: Domain, watch: Watch = None) -> Result:
     fitted = fit(run, watch=watch)
     with folder.lock():
         if not folder.record():
-            fitted.keep()
+            fitted.keep(run)
     return Result(run, target, fitted)

@@ -14,6 +14,7 @@ from ida.project.fitting.fitted import fit
 from ida.project.fitting.parent import inherited, parent_source
 from ida.project.fitting.run import Run, held_out
 from ida.project.fitting.settings import run_settings
+from ida.training import looking
 from ida.workspace import Workspace
 
 
@@ -201,3 +202,25 @@ def test_a_named_method_reads_the_usual_output_and_auto_selects_where_a_backbone
     assert selected.model.card.run_key == selected.run.key and selected.history.step == 5
     assert selected.baseline.card.method == "source"
     assert selected.model.predict(target) == selected.decisions.labels
+
+
+def test_what_a_thorough_fit_has_learned_stays_for_the_refits(bars, run_of, monkeypatch):
+    source, target, tiny = bars
+    taught = []
+
+    def always_pays(source, target, *_):
+        taught.append((len(source.labels), target.labels.bincount().tolist()))
+        return torch.randn(2, 8, 16)
+
+    monkeypatch.setattr(looking, "learn_queries", always_pays)
+    monkeypatch.setattr(looking, "FEWEST_ANSWERS", 4)
+    labels = TargetLabels({**answers(target, range(11)).classes, target.samples[11].key: None})
+    run = run_of(source, target, thorough=True, holdout=0.2, **tiny).with_labels(labels)
+    fitted = fit(run)
+    refit = fitted.with_labels(answers(target, [0, 6]))
+    again = fit(replace(refit.run, learned=fitted.model.encoder))
+    assert taught == [(len(run.split.trained), [6, 5])]
+    assert refit.model.card.encoder.adapter and refit.model.digest == again.model.digest
+    assert not fitted.target_x.equal(run.inputs(target))
+    with pytest.raises(SettingsError, match="Leave --thorough out"):
+        run_of(None, target, parent=fitted.model, thorough=True)

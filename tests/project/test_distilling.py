@@ -184,6 +184,6 @@ def test_crops_keep_a_third_of_the_frame_and_are_never_mirrored():
 
 def test_an_images_views_do_not_depend_on_the_others():
     pictures = [Picture(file) for file in files("new")[:3]]
-    extractors = ida.load("teacher").extractors
-    together, alone = (view_vectors(some, 2, extractors, 0) for some in (pictures, pictures[2:]))
+    encoder = ida.load("teacher").encoder
+    together, alone = (view_vectors(some, 2, encoder, 0) for some in (pictures, pictures[2:]))
     assert torch.equal(together[2], alone[0]) and not torch.equal(alone[0, 0], alone[0, 1])

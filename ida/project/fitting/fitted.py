@@ -14,6 +14,7 @@ from ida.adapting import Fit
 from ida.adapting.queries import choose
 from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
+from ida.encoders.encoder import Encoder
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.calibration import temperature_for
 from ida.evidence.diagnosis import warnings_of
@@ -27,8 +28,9 @@ from ida.models.network import Network
 from ida.project.fitting.record import Record, RunFolder
 from ida.project.fitting.run import Run
 from ida.project.fitting.selection import select
-from ida.project.fitting.vectors import Vectors
+from ida.project.fitting.vectors import Vectors, answers_of
 from ida.training.history import History
+from ida.training.looking import FEWEST_ANSWERS, learn_encoder
 
 Progress = Callable[[int, int], None] | None
 Watch = Callable[[History], None] | None
@@ -40,6 +42,8 @@ def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
     if len(run.candidates) > 1:
         return _selected(run, progress)
     inputs = _embedded(run, progress)
+    if run.learns:
+        return fit(replace(run, learned=_learned(run, inputs, progress)), progress)
     if run.is_direct:
         return _direct(run, inputs)
     from ida.project.fitting.trained import trained
@@ -51,6 +55,16 @@ def _embedded(run: Run, progress: Progress) -> Vectors:
     ordered = run.source.take(run.source_order), run.target.take(run.target_order)
     source, target = (run.encoder.embed(domain, run.workspace, progress) for domain in ordered)
     return Vectors(run.with_labels(TargetLabels()), source, target)
+
+
+def _learned(run: Run, vectors: Vectors, progress: Progress) -> Encoder:
+    given, none = answers_of(run)
+    source, target = (
+        run.source.take(run.split.trained),
+        run.target.take(run.target_order[~none.numpy()]),
+    )
+    taught = source, vectors.source[1], target, given[~none], len(run.classes), vectors.names(run)
+    return learn_encoder(run.encoder, *taught, run.workspace, run.seed, progress)
 
 
 def _direct(run: Run, vectors: Vectors) -> "Fitted":
@@ -100,9 +114,8 @@ class Fitted:
         masks = (torch.from_numpy(np.asarray(mask, bool)[order]) for mask in (allowed, asked))
         return order[choose(self.direct, count, *masks, seed, progress)].tolist()
 
-    def keep(self) -> None:
-        """Store the run under its key."""
-        run = self.run
+    def keep(self, run: Run) -> None:
+        """Store it under the key of the run that was asked for."""
         record = Record(
             key=run.key,
             method=run.method,
@@ -242,5 +255,6 @@ class Fitted:
     @property
     def suggests_thorough(self) -> bool:
         run = self.run
-        can_learn = run.is_direct and bool(run.encoder.extractors) and not run.settings.thorough
-        return can_learn and self.direct.suggests_thorough
+        answers = sum(name is not None for name in run.labels.classes.values())
+        can_learn = run.encoder.looker and answers >= FEWEST_ANSWERS and not run.parent
+        return bool(can_learn) and not run.settings.thorough and self.direct.suggests_thorough

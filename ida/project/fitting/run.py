@@ -26,6 +26,7 @@ from ida.files import digest_of
 from ida.models.model import Model
 from ida.project.fitting.selection import SELECTION_VERSION
 from ida.project.fitting.settings import FOR_THE_TRAINER, RunSettings
+from ida.training.looking import LOOKING_VERSION
 from ida.workspace import Workspace
 
 Rows = NDArray[np.intp]
@@ -69,6 +70,11 @@ class Run:
                 "Feature files have no backbone to train. Leave 'cut', 'backbone' and "
                 "--thorough out."
             )
+        if self.learns and self.parent:
+            raise SettingsError(
+                "A saved model's summary would not follow a closer look. Leave --thorough out, or "
+                "adapt from the source's images."
+            )
         if self.unknown:
             refuse_class_named_unknown(self.classes)
 
@@ -82,6 +88,11 @@ class Run:
     def is_direct(self) -> bool:
         """Whether the model is fitted without the trainer."""
         return self.settings.is_direct(self.method)
+
+    @property
+    def learns(self) -> bool:
+        """Whether the encoder has yet to learn where to look."""
+        return self.settings.thorough and self.is_direct and not self.learned
 
     @cached_property
     def candidates(self) -> dict[str, "Run"]:
@@ -205,6 +216,8 @@ class Run:
             "encoder": self.encoder.key,
         }
         versions: list[object] = [LABELLING_VERSION, SCORING_VERSION]
+        if self.learns:
+            versions.append(LOOKING_VERSION)
         if not self.is_direct:
             from ida.methods.registry import find_method, method_version
             from ida.training.trainer import TRAINER_VERSION

@@ -56,7 +56,7 @@ class RunSettings(TrainingSettings):
     unknown_threshold: float | None = None
     """The unfamiliarity above which an image is unknown. Unset: chosen from the data."""
     thorough: bool = False
-    """Also teach the encoder where to look. It takes minutes on a CPU."""
+    """Also teach the encoder where to look, if the answers show that this pays."""
     device: str = "auto"
     """auto, cpu, mps, cuda or cuda:N."""
     skip_unreadable: bool = False

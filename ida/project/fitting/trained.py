@@ -45,7 +45,7 @@ def trained(run: Run, inputs: Vectors, watch: Watch) -> Fitted:
             direct = vectors.fit(run, steers)
         fitted = Fitted(run, vectors, direct, network, run.method, seconds, history)
         if not record:
-            fitted.keep()
+            fitted.keep(run)
     return fitted
 
 
