@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +142,17 @@ def test_augmentation_gives_every_crop_and_its_mirror_and_nothing_else():
     }
     crops = {(0, 1, 3, 4), (1, 2, 4, 5), (3, 4, 6, 7), (4, 5, 7, 8)}
     assert seen == crops | {(b, a, d, c) for a, b, c, d in crops}
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "alexnet", "timm:resnet18.a1_in1k"])
+def test_the_documented_crop_is_the_codes(name, tmp_path):
+    save_file({"w": torch.zeros(1)}, tmp_path / "model.safetensors")
+    way = find_backbones(name, str(tmp_path))[0].spec.preprocessing
+    docs = Path(__file__).parents[2] / "docs"
+    assert "keeps its publisher's crop" not in (docs / "data.md").read_text(encoding="utf-8")
+    if name.startswith("timm:"):
+        assert (way.canvas, way.keep_aspect, way.interpolation) == (235, True, "bicubic")
+    else:
+        lines = (docs / "encoders.md").read_text(encoding="utf-8").splitlines()
+        row = next(line for line in lines if line.startswith("| `") and f"`{name}`" in line)
+        assert not way.keep_aspect and f"squeezed to {way.canvas}, centre {way.size}" in row
