@@ -1,7 +1,7 @@
 """`ida serve` under load: its rate against two other servers, and a soak.
 
 python -m benchmarks serve                  the rates, with eight clients
-python -m benchmarks.serving [BACKBONE]     the soak, of 10,000 requests
+python -m benchmarks.serving [OPTION...]    the soak, of a model adapted with these options
 """
 
 import base64
@@ -210,10 +210,10 @@ def soak(
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
-        backbone = "--backbone", sys.argv[1] if len(sys.argv) > 1 else "siglip2"
-        _adapt(folder := Path(scratch), *backbone)
+        _adapt(folder := Path(scratch), *sys.argv[1:])
         _promote(folder)
-        _adapt(folder, *backbone, "--seed", 1)
+        # Another run with the same answers, which therefore passes the promotion check.
+        _adapt(folder, *sys.argv[1:], "--set", "unknown_threshold=9")
         with started(folder, *IDA, "serve", _CHAMPION, "--project", "adapted", "--port") as server:
             found = soak(server, folder / "adapted", _photos(), 10_000, partial(_promote, folder))
     for name, value in found._asdict().items():

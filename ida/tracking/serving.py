@@ -36,7 +36,7 @@ _PARAMS = {
 }
 """With their defaults. None leaves it to the model's policy."""
 _NEEDED = """filelock imagecodecs mlflow numpy onnx onnxruntime pandas pi-heif pillow pydantic
-    pydicom safetensors scipy tifffile timm torch torchvision tqdm transformers"""
+    pydicom safetensors tifffile timm torch torchvision tqdm transformers"""
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
 
 
