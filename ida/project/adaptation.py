@@ -168,7 +168,7 @@ def adapt_project(
     for warning in findings.warnings:
         log.warning(warning)
     if fitted.suggests_thorough:
-        log.info("A closer look would probably pay: ida adapt %s --thorough", findings.where)
+        log.info("A closer look may help: ida adapt %s --thorough", findings.where)
     if keep:
         save(project, findings)
     # A quick refit with more answers is no new run until it is registered.

@@ -1,5 +1,6 @@
 """A folder with `samples.npz` and `asked.json`, both of format 1, becomes a project."""
 
+import csv
 import json
 import os
 import zipfile
@@ -13,6 +14,7 @@ import numpy as np
 from ida.data.domain import Domain
 from ida.data.tables import written_labels
 from ida.errors import DataError, IdaError
+from ida.files import cached_digest
 from ida.models.model import Model
 from ida.project.answer_tables import TABLES, own_tables
 from ida.project.answers import Answers, Question, Role
@@ -52,6 +54,7 @@ def migrate(folder: Path, workspace: Workspace) -> None:
             settings=_settings(model) if source else {},
             caches=str(start),
             homes=[os.path.abspath(folder)],
+            written=_unedited(folder, samples),
         )
         store_parent(folder, None if source else model, workspace)
         options.write(folder)
@@ -68,6 +71,16 @@ def _read(folder: Path) -> tuple[dict[str, Any], set[str]]:
             f"'{folder / _SAMPLES}' or its {_ASKED} is damaged. Delete both, and run `ida adapt "
             f"SOURCE TARGET --out {folder}`: the answers in its tables are kept."
         ) from error
+
+
+def _unedited(folder: Path, samples: dict[str, Any]) -> dict[str, str]:
+    """The outputs that may be replaced. A table is one only if it says what the model said."""
+    names, table = ["metrics.json", "report.html"], folder / "predictions.csv"
+    said = zip(samples["paths"], samples["classes"][samples["suggestions"][:, 0]], strict=True)
+    with suppress(OSError, ValueError), table.open(encoding="utf-8", newline="") as file:
+        if [(path, label) for path, label, _ in csv.reader(file)][1:] == list(said):
+            names.append(table.name)
+    return {name: cached_digest(folder / name) for name in names if (folder / name).is_file()}
 
 
 def _place(path: str, start: Path) -> Place:

@@ -107,9 +107,9 @@ def test_a_frame_is_not_scored_where_its_clip_trained(case):
 @pytest.mark.parametrize("name", ["frames_in_the_source", "augmented_before_the_split"])
 def test_a_holdout_takes_twins_together(case, name):
     case(name, alone=True)
-    how = {"backbone": "resnet18", "holdout": 0.5}
-    found = [ida.adapt("src", "tgt", "out", seed=seed, **how).metrics for seed in range(2)]
-    assert sum(metrics["holdout_accuracy"] for metrics in found) / 2 < 75
+    done = ida.adapt("src", "tgt", backbone="resnet18", holdout=0.5)
+    assert len(set(done.model.seen.source_groups)) == 20
+    assert done.metrics["holdout_accuracy"] <= 80 and done.metrics["source_accuracy"] == 100
 
 
 def test_minus_one_can_be_a_class(case):

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import shlex
 import shutil
@@ -158,29 +159,41 @@ def test_methods_lists_each_with_its_settings(run):
     assert "ida.margin=9.0" in printed and "steps=600" in printed
 
 
+RELEASED_LOOP = """\
+ida adapt studio street --out before
+ida label before --count 30
+ida adapt studio street --out before --labels before/to-label.csv --register --name animals
+ida label before --count 50 --check
+ida evaluate before before/to-check.csv
+ida promote animals --check-set before/to-check.csv
+ida predict models:/animals@champion street --out before.csv
+"""
+
+
 def test_the_readme_works_as_written(run, home, tmp_path, example, draw_domain, monkeypatch):
     """With the real default backbone, which is downloaded, and fewer images to label."""
-    draw_domain(tmp_path / "studio", seed=4, count=4, classes=("cat", "dog"))
-    draw_domain(tmp_path / "street", seed=5, count=6, classes=("monday", "tuesday"))
+    draw_domain(tmp_path / "studio", seed=4, count=3, classes=("cat", "dog"))
+    draw_domain(tmp_path / "street", seed=5, count=9, classes=("monday", "tuesday"))
     monkeypatch.chdir(tmp_path)
-    for line in example("README.md", "commands").splitlines():
+    for line in [*example("README.md", "commands").splitlines(), *RELEASED_LOOP.splitlines()]:
         run(
-            line.removeprefix("ida ").replace("count 30", "count 2").replace("count 50", "count 10")
+            line.removeprefix("ida ").replace("count 30", "count 2").replace("count 50", "count 12")
         )
         if line.startswith("ida label"):
-            table = Path("adapted") / ("to-check.csv" if "--check" in line else "to-label.csv")
+            table = Path(line.split()[2], "to-check.csv" if "--check" in line else "to-label.csv")
             paths = [row["path"] for row in rows(table)]
             answers = [f"{path},{'cat' if 'monday' in path else 'dog'}" for path in paths]
             table.write_text("\n".join(["path,label", *answers]))
-    assert labels("labels.csv") == labels("adapted/predictions.csv") == ["cat"] * 6 + ["dog"] * 6
+    assert labels("pets.csv") == labels("adapted/predictions.csv") == ["cat"] * 9 + ["dog"] * 9
+    assert labels("before.csv") == labels("pets.csv")
     names = {}
     exec(example("README.md", "python"), names)
-    assert [p.label for p in names["result"].predictions] == labels("labels.csv")
+    assert [p.label for p in names["result"].predictions] == labels("pets.csv")
 
 
 def test_real_alexnet_features_adapt_from_dslr_to_webcam(run, shared_data):
     dslr, webcam = (shared_data / "decaf6" / f"{name}_decaf.mat" for name in ("dslr", "webcam"))
-    run(f"adapt {dslr} {webcam} --out decaf --set steps=100")
+    run(f"adapt {dslr} {webcam} --out decaf")
     assert json.loads(Path("decaf/metrics.json").read_text())["target_accuracy"] >= 95
     run(f"predict decaf/model {webcam} --out decaf.csv")
     assert labels("decaf.csv") == labels("decaf/predictions.csv")
@@ -190,9 +203,11 @@ def test_real_alexnet_features_adapt_from_dslr_to_webcam(run, shared_data):
 
 def test_a_real_office_task(run, shared_data):
     office = shared_data / "office31"
-    run(f"adapt {office}/dslr {office}/webcam --method ida --backbone resnet18 --out office")
+    for domain, kind in itertools.product(("dslr", "webcam"), ("bike", "mouse", "mug", "pen")):
+        shutil.copytree(office / domain / "images" / kind, Path(domain, kind))
+    run("adapt dslr webcam --method ida --backbone resnet18 --out office --set steps=150")
     assert json.loads(Path("office/metrics.json").read_text())["target_accuracy"] > 95
     shutil.rmtree("data/features"), shutil.rmtree("data/backbones")
-    run(f"predict office/model {office}/webcam/images/mug {office}/webcam/images/pen --out o.csv")
+    run("predict office/model webcam/mug webcam/pen --out o.csv")
     adapted = {row["path"]: row["label"] for row in rows("office/predictions.csv")}
     assert labels("o.csv") == [adapted[row["path"]] for row in rows("o.csv")]

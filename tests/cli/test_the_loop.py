@@ -11,13 +11,12 @@ from typer.testing import CliRunner
 
 import ida
 from ida.cli import app
-from ida.errors import DataError, ModelError, SettingsError
-from ida.project.refreshing import refresh
+from ida.errors import DataError, SettingsError
+from ida.project.refreshing import refresh_registered as refresh
 from ida.tracking.registry import find_version
 from ida.workspace import Workspace
 
 pytestmark = pytest.mark.xdist_group("loop")
-QUICK = "--set steps=80"
 
 
 @pytest.fixture(scope="module")
@@ -56,20 +55,25 @@ def fill_in(table, features):
     return paths
 
 
-def test_the_verdict_comes_last_and_the_confidence_follows_it():
-    printed = run(f"adapt lab.npz field.npz --out plain {QUICK}")
+def test_the_verdict_comes_last_and_a_measure_outranks_the_estimate(write_features):
+    printed = run("adapt lab.npz field.npz --out plain")
     metrics = json.loads(Path("plain/metrics.json").read_text())
     assert (metrics["verdict"], metrics["balanced_accuracy"]) == ("likely-good", 100)
     assert printed.endswith("ida label plain --count 50 --check\n")
     assert metrics["reasons"][0] in printed
-    confidence = np.mean([float(row["confidence"]) for row in rows("plain/predictions.csv")])
-    assert 100 * confidence == pytest.approx(metrics["estimated_accuracy"], abs=0.5)
+
+    write_features("renamed.npz", 2, [40] * 4, 0.5, named="bcad")
+    printed = run("adapt lab.npz renamed.npz --out wrong")
+    metrics = json.loads(Path("wrong/metrics.json").read_text())
+    assert metrics["estimated_accuracy"] > 80 and metrics["target_accuracy"] == 25
+    assert metrics["verdict"] == "likely-bad" and "estimated" not in printed
+    assert "likely-good" not in Path("wrong/report.html").read_text(encoding="utf-8")
 
 
 def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
     unlabelled = np.load("swapped.npz")["features"]
     np.savez("blind.npz", features=unlabelled)
-    run(f"adapt lab.npz blind.npz --out few {QUICK}")
+    run("adapt lab.npz blind.npz --out few")
     run("label few --count 15")
     asked = fill_in("few/to-label.csv", "swapped.npz")
     run("label few --count 50 --check")
@@ -81,24 +85,24 @@ def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
 
     Path("few/to-label.csv").write_text(f"path,label\n{more[0]},unknown\n{more[1]},\n")
     labels = ["few/to-label-1.csv", "few/to-label.csv"]
-    done = ida.adapt("lab.npz", "swapped.npz", "few", labels=labels, steps=80)
+    done = ida.adapt("lab.npz", "swapped.npz", "few", labels=labels)
     assert done.model.classes == tuple("abcde") and done.metrics["target_accuracy"] > 97
     run("evaluate few swapped.npz --out all.json")
     found = json.loads(Path("all.json").read_text())
     assert (found["images"], found["left_out"]) == (184, 16)
     assert found["accuracy"] == pytest.approx(done.metrics["target_accuracy"])
     assert ida.evaluate("few", "few/to-check.csv").images == 50
-    with pytest.raises(DataError, match="15 of the 15 labelled samples"):
+    with pytest.raises(DataError, match="trained on"):
         ida.evaluate("few", "few/to-label-1.csv")
 
 
-def test_unknown_images_are_set_apart_only_on_request():
-    run(f"adapt lab.npz open.npz --out open --unknown {QUICK}")
+def test_unknown_images_are_set_apart_unless_the_caller_says_no():
+    run("adapt lab.npz open.npz --out open --unknown")
     metrics = json.loads(Path("open/metrics.json").read_text())
     assert metrics["auroc"] > 99 and metrics["harmonic_mean"] > 95
-    run("predict open open.npz --out plain.csv")
+    run("predict open open.npz --out plain.csv --no-unknown")
     run("predict open open.npz --out all.csv --threshold -9")
-    run("predict open open.npz --out details.csv --unknown --details")
+    run("predict open open.npz --out details.csv --details")
     assert {row["label"] for row in rows("plain.csv")} == set("abcd")
     assert {row["label"] for row in rows("all.csv")} == {"unknown"}
     details, model = rows("details.csv"), ida.load("open")
@@ -116,21 +120,8 @@ def test_a_class_named_unknown_cannot_be_used_with_the_option(write_features):
         ida.adapt("odd.npz", "odd.npz", unknown=True)
 
 
-def test_a_model_without_a_reference_predicts_and_says_how_to_gain_one():
-    done = ida.adapt("lab.npz", "field.npz", "bare", steps=80, reference=False)
-    assert not Path("bare/model/reference.safetensors").exists()
-    run("predict bare field.npz --out bare.csv --details")
-    for use in (
-        lambda: ida.monitor("bare", "today.npz"),
-        lambda: ida.adapt("bare", "night.npz"),
-        lambda: done.model.predict(np.zeros((1, 32)), unknown=True),
-    ):
-        with pytest.raises(ModelError, match="run its `ida adapt` again"):
-            use()
-
-
 def test_monitor_tells_drift_from_another_mix(write_features):
-    run(f"adapt lab.npz field.npz --out plain {QUICK}")
+    run("adapt lab.npz field.npz --out plain")
     assert "class mix has changed" in run("monitor plain today.npz --out seen")
     run("monitor plain night.npz --out seen", code=1)
     assert json.loads(Path("seen/drift.json").read_text())["drift"] is True
@@ -144,22 +135,24 @@ def test_a_refresh_adapts_the_champion_and_promotes_only_with_a_check_set():
     def version(alias):
         return find_version(f"models:/shop@{alias}", Workspace())
 
-    run(f"adapt lab.npz field.npz --out shop --register --name shop {QUICK}")
-    run("promote shop")
-    assert refresh("shop", "today.npz", "day", steps=80).adaptation is None
-    unchecked = refresh("shop", "night.npz", "day", steps=80)
+    run("adapt lab.npz field.npz --out shop --register --name shop")
+    with pytest.raises(ida.IdaError, match="--unmeasured"):
+        run("promote shop")
+    run("promote shop --unmeasured")
+    assert refresh("shop", "today.npz", "day").adaptation is None
+    unchecked = refresh("shop", "night.npz", "day")
     assert unchecked.adaptation.metrics["target_accuracy"] == 100 and unchecked.decision is None
     assert (int(version("champion").version), int(version("candidate").version)) == (1, 2)
     assert version("candidate").tags["parent"] == "models:/shop/1"
-    checked = refresh("shop", "night.npz", "day", check_set="night-check.npz", steps=80)
+    checked = refresh("shop", "night.npz", "day", check_set="night-check.npz")
     assert checked.decision.outcome == "promoted" and int(version("champion").version) == 2
     # The source's images stay out of any check, also a generation later.
-    with pytest.raises(DataError, match="160 of the 160 labelled samples"):
+    with pytest.raises(DataError, match="trained on"):
         ida.evaluate("models:/shop@champion", "lab.npz")
 
 
 def test_an_unrelated_job_of_the_same_folder_names_is_refused(write_features):
-    run(f"adapt lab.npz field.npz --out first --register {QUICK}")
+    run("adapt lab.npz field.npz --out first --register")
     Path("other").mkdir()
     pair = [
         write_features(f"other/{n}.npz", len(n) + 20, [9] * 2, named="xy") for n in ("lab", "field")

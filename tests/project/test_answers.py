@@ -39,7 +39,8 @@ def test_text_stays_text(tmp_path, text):
 def test_processes_that_answer_at_once_lose_nothing(tmp_path):
     script = (
         "import sys, pathlib; from ida.project.answers import Answers\n"
-        "for n in range(40): Answers(pathlib.Path(sys.argv[1])).add(f'{sys.argv[2]}{n}', 'x', 'train')"
+        "answers = Answers(pathlib.Path(sys.argv[1]))\n"
+        "for n in range(40): answers.add(f'{sys.argv[2]}{n}', 'x', 'train')"
     )
     running = [subprocess.Popen([sys.executable, "-c", script, tmp_path, own]) for own in "abc"]
     assert [process.wait() for process in running] == [0, 0, 0]

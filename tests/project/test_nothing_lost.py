@@ -17,7 +17,6 @@ from ida.data.images import UnreadableImage
 from ida.data.inputs import read_domain
 from ida.errors import is_disk_full
 from ida.models.model import Model
-from ida.project.fitting.features import extractors, inputs_of
 from ida.project.fitting.settings import run_settings
 from ida.tracking import registry, store
 from ida.tracking.promotion import promote
@@ -65,19 +64,20 @@ def flip_a_bit(pattern):
 
 
 def contents(folder="out"):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    files = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
+    return {path: path.read_bytes() for path in files}
 
 
 def test_an_image_that_changes_during_a_run_is_not_cached(tiny_siglip):
-    parts = extractors(run_settings({"backbone": "siglip2", "weights": str(tiny_siglip)}))
+    parts = run_settings({"weights": str(tiny_siglip)}).encoder(False)
     domain, file = read_domain("b"), Path("b/flat/0.png")
-    expected, original = inputs_of(domain, parts, Workspace()), file.read_bytes()
+    expected, original = parts.embed(domain, Workspace()), file.read_bytes()
     shutil.rmtree("data/features")
     Image.new("RGB", (32, 32)).save(file)
     with pytest.raises(UnreadableImage, match="has changed since this run began"):
-        inputs_of(domain, parts, Workspace())
+        parts.embed(domain, Workspace())
     file.write_bytes(original)
-    assert np.array_equal(inputs_of(domain, parts, Workspace()), expected)
+    assert np.array_equal(parts.embed(domain, Workspace()), expected)
 
 
 @pytest.mark.parametrize(
@@ -85,8 +85,8 @@ def test_an_image_that_changes_during_a_run_is_not_cached(tiny_siglip):
     [
         (cut_off, "data/backbones/*", 0),
         (flip_a_bit, "data/backbones/*", 0),
-        (cut_off, "data/runs/*/probabilities.npy", 0),
-        (cut_off, "data/runs/*/notes/*.json", 0),
+        (cut_off, "out/seen.npz", 0),
+        (cut_off, "out/model/model.json", 0),
         (cut_off, "data/runs/*/model/network.safetensors", 30),
         (cut_off, "data/runs/*/model/model.json", 30),
         (cut_off, "mlruns/location.json", 0),
@@ -113,8 +113,8 @@ def test_a_damaged_version_does_not_become_the_champion(adapt):
     assert {path.name for path in Path.cwd().parent.iterdir()} == {Path.cwd().name}
     flip_a_bit(f"mlruns/**/registered*/data/model/{'?' * 64}.safetensors")
     with pytest.raises(ida.IdaError, match="cut off or damaged"):
-        promote("a-to-b", Workspace())
-    assert registry.latest_version("a-to-b", Workspace(), registry.CHAMPION) is None
+        promote("a-to-b", Workspace(), unmeasured=True)
+    assert registry.latest_version("a-to-b", Workspace(), "champion") is None
 
 
 def test_versions_beyond_the_first_page_are_found(monkeypatch):
@@ -154,7 +154,7 @@ def test_outputs_stay_whole_if_writing_is_interrupted(adapt, monkeypatch):
         raise KeyboardInterrupt
 
     before = contents()
-    monkeypatch.setattr("ida.project.reporting.write_adaptation_report", interrupt)
+    monkeypatch.setattr("ida.project.reporting.write_report", interrupt)
     with pytest.raises(KeyboardInterrupt):
         adapt(seed=1)
     assert contents() == before
@@ -174,7 +174,7 @@ def test_outputs_never_mix_and_the_rerun_takes_them(moves, adapt, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", counted)
         adapt(seed=1)
-    telling = [Path("out", n) for n in ("metrics.json", "report.html", "samples.npz")]
+    telling = [Path("out", n) for n in ("metrics.json", "report.html", "predictions.csv")]
     assert len({file.read_bytes() == before[file] for file in telling if file.exists()}) == 1
     adapt(seed=1)
     assert contents().keys() == before.keys()

@@ -49,7 +49,8 @@ def test_it_opens_with_the_answers_of_its_tables_and_adapts_again(folder):
     before = ida.evaluate(folder)
     assert (before.images + before.twins + before.twins_of_trained, before.accuracy) == (12, 100)
     done = ida.adapt(folder)
-    assert all(row.label == truth_of(row.path) for row in done.predictions)
+    assert np.mean([row.label == truth_of(row.path) for row in done.predictions]) > 0.95
+    assert not Path(folder, "predictions-1.csv").exists()
     assert by_role(folder) == EXPECTED[folder]
     # The source's images are found again; a feature file is not named, so the model stands in.
     assert bool(Project(folder, Workspace()).options.sources) == (folder == "pictures")

@@ -1,0 +1,234 @@
+"""A project keeps its answers, its options and its check images, on feature files."""
+
+import csv
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ida
+from ida.errors import DataError, SettingsError
+from ida.project.project import Project
+from ida.workspace import Workspace
+from tests.released.write_examples import command
+
+pytestmark = pytest.mark.xdist_group("project")
+SWAPPED = "bacd"
+"""The target's first two classes look like each other's source images."""
+
+
+def truth(path, named=SWAPPED, size=100):
+    return named[int(path.rpartition("#")[2]) // size]
+
+
+def rows(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def fill_in(table, label=truth):
+    given = {row["path"]: label(row["path"]) for row in rows(table)}
+    Path(table).write_text("path,label\n" + "".join(f"{p},{c}\n" for p, c in given.items()))
+    return given
+
+
+def stored(folder="out"):
+    return {answer.path: answer.label for answer in ida.answers(folder)}
+
+
+def accuracy(done):
+    return 100 * np.mean([row.label == truth(row.path) for row in done.predictions])
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory, write_features):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("project"))
+        write_features("lab.npz", 1, [40] * 4)
+        for name, seed, offset in (("field", 2, 0.5), ("today", 3, 0.5), ("night", 4, -1.5)):
+            file = write_features(f"{name}.npz", seed, [100] * 4, offset)
+            np.savez(file, features=np.load(file)["features"])
+        ida.adapt("lab.npz", "field.npz", "out", seed=3)
+        ida.adapt("lab.npz", "field.npz", "right")
+        fill_in(ida.label("right", 150, check=True).table, lambda path: truth(path, "abcd"))
+        assert ida.certify("right", 5).proven
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def home(template, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(template, tmp_path / "home", symlinks=True))
+
+
+def test_following_what_it_prints_leads_from_two_rounds_to_a_champion():
+    line, given, lines = "label out --count 30", {}, []
+    while not line.startswith("predict"):
+        lines.append(line.split()[0])
+        printed = command(line)
+        if line.startswith("label"):
+            given |= fill_in(Path("out", "to-check.csv" if "--check" in line else "to-label.csv"))
+        line = printed.splitlines()[-1].rpartition(" ida ")[2]
+        assert len(lines) < 10
+    assert lines[-4:] == ["label", "evaluate", "adapt", "promote"]
+    command(line)
+    assert all(row["label"] == truth(row["path"]) for row in rows(shlex.split(line)[-1]))
+    assert stored() == given
+
+
+def test_a_second_round_adds_to_the_first_however_it_is_adapted():
+    first = fill_in(ida.label("out", 12).table)
+    second = fill_in(ida.label("out", 1).table)
+    for again in (["out"], ["lab.npz", "field.npz", "out"]):
+        assert accuracy(ida.adapt(*again, labels="out/to-label.csv")) == 100
+    for table in Path("out").glob("to-label*.csv"):
+        table.unlink()
+    assert accuracy(ida.adapt("out")) == 100 and stored() == first | second
+
+
+def test_a_table_does_not_undo_a_later_change_but_its_own_correction_counts():
+    table = ida.label("out", 3).table
+    one, two, _ = fill_in(table)
+    project = Project("out", Workspace())
+    project.take_in()
+    project.answer(next(a.digest for a in ida.answers("out") if a.path == one), "changed")
+    shutil.copy(table, "copy.csv")
+    fill_in(table, lambda path: "corrected" if path == two else truth(path))
+    ida.adapt("out", labels=[table, "copy.csv"])
+    assert (stored()[one], stored()[two]) == ("changed", "corrected")
+
+
+def test_it_remembers_its_options_from_any_folder_and_after_a_move(tmp_path, monkeypatch):
+    given = fill_in(ida.label("out", 12).table)
+    key = ida.adapt("out", unknown=True).model.card.run_key
+    monkeypatch.chdir(tmp_path)
+    assert ida.adapt("home/out").model.card.run_key == key
+    Path("home/out").rename("alone")
+    assert ida.adapt("alone").model.card.run_key == key
+    Path("home").rename("elsewhere")
+    assert ida.adapt("alone").model.card.run_key == key
+    assert sorted(stored("alone").values()) == sorted(given.values())
+    Path("elsewhere/field.npz").unlink()
+    with pytest.raises(DataError, match=r"field\.npz' is gone. The answers are kept"):
+        ida.adapt("alone")
+    assert len(stored("alone")) == 12
+
+
+def test_a_mistake_changes_nothing_that_it_remembers():
+    before = Path("out/project.json").read_text()
+    with pytest.raises(DataError, match="does not exist"):
+        ida.adapt("out", more_targets="nowhere")
+    with pytest.raises(SettingsError, match="Unknown setting"):
+        ida.adapt("lab.npz", "today.npz", "out", colour="red")
+    with pytest.raises(SettingsError, match="is no project"):
+        ida.adapt("lab.npz")
+    assert Path("out/project.json").read_text() == before
+
+
+def test_a_fifth_is_set_aside_and_the_reserve_grows_from_what_is_left():
+    taught = set(ida.label("out", 300).paths)
+    checks = [ida.label("out", 45, check=True).paths for _ in range(2)]
+    assert len(taught | {*checks[0], *checks[1]}) == 390
+    assert len(ida.label("out", 300).paths) == 10
+    assert len(ida.label("right", 400).paths) == 250
+    shutil.rmtree("out")
+    ida.adapt("lab.npz", "field.npz", "out", seed=3)
+    assert ida.label("out", 45, check=True).paths == checks[0]
+    assert len(ida.label("out", 400).paths) == 320
+
+
+def test_a_check_answer_never_trains_even_when_it_is_handed_over():
+    table = ida.label("out", 40, check=True).table
+    fill_in(table)
+    before = ida.load("out").card.run_key
+    done = ida.adapt("out", labels=table)
+    assert done.model.card.run_key == before and done.measure.images == 40
+    assert done.verdict == "likely-bad" and accuracy(done) == 50
+    ida.answers("out", "answers.csv")
+    assert {row["role"] for row in rows("answers.csv")} == {"check"}
+    other = ida.adapt("lab.npz", "field.npz", "other", labels="answers.csv", seed=3)
+    assert other.model.card.run_key == before
+
+
+def test_evaluate_counts_skips_and_replaces_the_estimate_in_the_outputs():
+    table = ida.label("out", 40, check=True).table
+    fill_in(table, lambda path: "" if truth(path) == "d" else truth(path))
+    skips = sum(not row["label"] for row in rows(table))
+    assert json.loads(Path("out/metrics.json").read_text())["verdict"] == "likely-good"
+    found = ida.evaluate("out")
+    assert (found.images, found.skipped) == (40 - skips, skips) and skips
+    metrics = json.loads(Path("out/metrics.json").read_text())
+    assert (metrics["verdict"], metrics["target_accuracy"]) == ("likely-bad", found.accuracy)
+
+
+def test_images_chosen_for_teaching_give_no_interval():
+    fill_in(table := ida.label("out", 20).table)
+    assert ida.evaluate("out", table).interval is None
+
+
+def test_a_target_that_grows_is_not_measured_by_its_old_part_alone():
+    grown = ida.adapt("right", more_targets="night.npz")
+    assert grown.measure.skipped > 100
+    asked = ida.label("right", grown.measure.skipped, check=True)
+    assert all("night" in path for path in fill_in(asked.table, lambda p: truth(p, "abcd")))
+    assert ida.evaluate("right").skipped == 0
+
+
+def test_none_of_these_teaches_the_model_to_say_so():
+    fill_in(ida.label("out", 16).table, lambda p: truth(p, ["a", "b", "c", "unknown"]))
+    ida.adapt("out")
+    said = ida.load("out").predict(np.load("today.npz")["features"])
+    assert said[300:].count("unknown") > 90 and said[:300].count("unknown") < 15
+
+
+@pytest.mark.parametrize("line", ["adapt out", "predict out field.npz --out out/predictions.csv"])
+def test_an_edited_output_is_kept_under_another_name(line, caplog):
+    command(line), command(line)
+    assert not Path("out/predictions-1.csv").exists()
+    edited = Path("out/predictions.csv").read_text().replace(",a,", ",b,", 1)
+    Path("out/predictions.csv").write_text(edited)
+    command(line)
+    assert Path("out/predictions-1.csv").read_text() == edited
+
+
+def test_a_certificate_lasts_as_long_as_its_model():
+    proof = json.loads(Path("right/certificate.json").read_text())
+    assert (proof["max_error"], proof["confidence"], proof["errors"]) == (5, 95, 0)
+    assert proof["model"] == ida.load("right").digest
+    assert "guesses" in rows("right/predictions.csv")[0]
+    assert "check answer" in command("certify right --max-error 0.5", exit_code=1)
+    done = ida.adapt("right", register=True, name="right")
+    assert ida.load(done.registered).policy.certificate == proof
+    assert ida.evaluate("right").error_of_answered == 0
+    fill_in(ida.label("right", 2).table, lambda path: truth(path, "abcd"))
+    assert ida.adapt("right").model.policy.defer_below is None
+    assert not Path("right/certificate.json").exists()
+    with pytest.raises(DataError, match="takes at least"):
+        ida.certify("out", 5)
+
+
+def test_drift_ends_the_certificate_and_the_old_measure():
+    done = ida.refresh("right", "night.npz")
+    assert done.drift.drift and "ida certify right --max-error 5" in done.why[-1]
+    assert ida.load("right").policy.certificate is None
+    assert not Path("right/certificate.json").exists()
+    with pytest.raises(DataError, match="no check answers"):
+        ida.evaluate("right")
+    assert all("night" in path for path in ida.label("right", 20, check=True).paths)
+
+
+def test_a_refresh_keeps_the_better_model_and_every_answer():
+    first = fill_in(ida.label("out", 12).table)
+    checks = fill_in(ida.label("out", 60, check=True).table)
+    ida.adapt("out")
+    right = {f"today.npz#{row}": truth(f"#{row}") for row in (5, 205)}
+    done = ida.refresh("out", "today.npz", labels=right)
+    assert not done.drift.drift and accuracy(done.adaptation) == 100
+    assert "Kept the new model" in done.why[-1] and len(done.adaptation.predictions) == 800
+
+    digest, wrong = ida.load("out").digest, {f"today.npz#{row}": "c" for row in range(300, 400)}
+    done = ida.refresh("out", labels=wrong)
+    assert done.adaptation is None and "Kept the current model" in done.why[-1]
+    assert ida.load("out").digest == digest and stored() == first | checks | right | wrong
