@@ -108,6 +108,8 @@ def test_digits_find_classes_that_are_numbers(open_page, files, tmp_path):
     assert downloaded(few, tmp_path) == ["0", "3"]
     press(many := open_page(files[2:4], [str(n) for n in range(43)]), "12\n", "1\n")
     assert downloaded(many, tmp_path) == ["12", "1"]
+    press(signed := open_page(files[4:6], ["-1", "0", "1", "2"]), "-1\n", "1\n")
+    assert downloaded(signed, tmp_path) == ["-1", "1"]
 
 
 def test_an_older_tab_and_a_later_page_lose_no_answer(open_page, files, tmp_path):

@@ -39,12 +39,14 @@ export class Labeller {
   constructor({ check, store, ending }) {
     [this.#store, this.#ending] = [store, ending];
     this.#picker = new Picker({ mayAdd: !check, pick: (label, event) => this.#answer(label, event) });
+    const hint = (keys, text) => h("span", null, keys.map(key), text);
+    const hints = h("p.hints", { "aria-hidden": "true" }, hint(["↑", "↓"], "choose"), hint(["↵"], "answer"), hint(["+", "−"], "zoom"), hint(["End"], "latest"));
     this.element = h(
       "div.labeller",
       null,
       h("div.stage", null, this.#viewer.element, this.#end, this.#badge),
       this.#caption,
-      h("div.panel", null, this.#fault, h("div.moves", null, this.#back, this.#none, this.#skip), this.#picker.element),
+      h("div.panel", null, this.#fault, h("div.moves", null, this.#back, this.#none, this.#skip), this.#picker.element, hints),
       this.#recent,
     );
     this.element.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
@@ -70,7 +72,7 @@ export class Labeller {
     const move = { ArrowLeft: () => this.#goBack(), ArrowRight: () => this.#goOn(event), End: () => this.#show(this.#next()) }[event.key];
     // A held Enter would click the focused button again and again.
     if (event.repeat && event.key === "Enter") event.preventDefault();
-    else if (event.target !== search && this.#viewer.press(event)) event.preventDefault();
+    else if (!this.#picker.spells(event) && this.#viewer.press(event)) event.preventDefault();
     else if (move && !inText) {
       event.preventDefault();
       if (!this.#storing) move();

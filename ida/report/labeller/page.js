@@ -63,7 +63,8 @@ function report() {
   fill(
     part("saved"),
     unsaved > 0 && `${counted(unsaved, "answer")} not downloaded yet${earlier ? `, ${number(earlier)} from an earlier page` : ""}.`,
-    !unsaved && own.length > 0 && "Downloaded. Drop the table on the app, or send it to whoever asked.",
+    !unsaved && !own.length && "Answers stay in this browser until you download them.",
+    !unsaved && own.length > 0 && "Downloaded. Move the table into the project's folder.",
     unstored.size > 0 && " This browser keeps nothing, so download before you close the page.",
   );
 }

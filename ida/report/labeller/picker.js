@@ -15,7 +15,8 @@ const folded = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu,
 function digitsOf(classes) {
   const given = classes.filter((one) => !one.added).map((one) => one.name);
   // Among classes such as 1 and 12, a digit has to begin a search.
-  if (given.length > FEW && given.some((name) => /^\d./.test(name))) return new Map();
+  const isTyped = given.length > FEW ? /^[-+]?\d.|^[-+]\d/ : /^[-+\d][\d.]+$/;
+  if (given.some((name) => isTyped.test(name))) return new Map();
   const digits = new Map(given.filter((name) => /^\d$/.test(name)).map((name) => [name, name]));
   const free = [..."123456789"].filter((digit) => !digits.has(digit));
   for (const { name } of classes) if (free.length && !digits.has(name)) digits.set(name, free.shift());
@@ -66,6 +67,11 @@ export class Picker {
   get noneKey() {
     if (this.#classes.some(({ name }) => folded(name) === NONE)) return null;
     return this.#digits.size && !this.#digits.has("0") ? "0" : "Delete";
+  }
+
+  /** Whether a key belongs to a name that is being typed, or may begin one, as "-" does "-1". */
+  spells(event) {
+    return event.target === this.search || this.#classes.some(({ name }) => name[0] === event.key);
   }
 
   /** What a person calls a label. */

@@ -158,7 +158,7 @@ def result(session: Session) -> Json:
         measure = project.measure()
     mistakes = measure.mistakes if measure else []
     shown = [
-        _blind(session, one.sample.digest) | {"answer": one.true, "said": one.said}
+        _blind(session, one.sample.digest) | {"answer": one.sample.label, "said": one.said}
         for one in mistakes[:_MISTAKES]
     ]
     return {"measure": measured(measure), "mistakes": shown, "mistaken": len(mistakes)}

@@ -27,7 +27,7 @@ Stage = Literal["set-up", "reading", "fitting", "ready"]
 
 AHEAD = 12
 """Questions at hand, so that nobody waits for a refit."""
-_POLL_SECONDS, _IDLE_SECONDS = 0.5, 4.0
+_POLL_SECONDS, _IDLE_SECONDS, _PARTING_SECONDS = 0.5, 4.0, 10.0
 
 
 class SetUp(BaseModel):
@@ -80,7 +80,8 @@ class Session:
         self._unsaved_since: float | None = None
         self._answered_here = self._lacks_report = self._is_closed = False
         self._lock, self._wake = threading.RLock(), threading.Event()
-        threading.Thread(target=self._work, name="refit", daemon=True).start()
+        self._worker = threading.Thread(target=self._work, name="refit", daemon=True)
+        self._worker.start()
 
     @property
     def project(self) -> Project:
@@ -128,6 +129,8 @@ class Session:
     def answer(self, labels: Mapping[str, str | None], retracted: list[str], origin: str) -> int:
         """They are on disk when this returns the revision."""
         project, digests = self.project, [*labels, *retracted]
+        if not Project.exists(self.folder):
+            raise DataError(f"'{self.folder}' has gone. Run `ida open` on its new place.")
         if not all(map(self.sample, digests)):
             raise DataError("That image is no longer part of this project. Reload the page.")
         # An answer that was given in sight of the model's guess must not measure it.
@@ -161,7 +164,10 @@ class Session:
             save(self.project, report=report)
 
     def stop(self) -> None:
+        """A thread that is still inside torch when Python exits aborts the process."""
         self._is_closed = True
+        self._wake.set()
+        self._worker.join(_PARTING_SECONDS)
 
     def close(self) -> None:
         """The command line then finds the model that the app last showed."""
@@ -241,6 +247,8 @@ class Session:
         self.stage, self.progress = "ready", None
 
     def _note_progress(self, done: int, total: int) -> None:
+        if self._is_closed and not self._view:
+            raise IdaError("Stopped while the images were read.")
         self.progress = done, total
 
     def _read_inbox(self) -> None:

@@ -92,7 +92,9 @@ def test_no_request_names_a_file_but_the_first_set_up(app, demo, tmp_path):
 def test_class_names_alone_and_search_by_words(serve, draw_domain, tiny_siglip, tmp_path):
     target, folder = draw_domain(tmp_path / "field", 0, count=10), tmp_path / "project"
     old = draw_domain(tmp_path / "old", 1)
-    Project.create(folder, old, target, Workspace(tmp_path), backbone=f"hf:{tiny_siglip}")
+    Project.create(
+        folder, old, target, Workspace(tmp_path), backbone="siglip2", weights=tiny_siglip
+    )
     shutil.rmtree(old)
     app = serve(folder)
     assert "is gone" in app.settled()["error"]
@@ -119,3 +121,22 @@ def test_the_original_keeps_every_pixel_and_a_replaced_file_is_not_shown(tmp_pat
     Image.fromarray(255 - pixels).save(file)
     with pytest.raises(UnreadableImage, match="has changed"):
         picture(sample, "screen")
+
+
+def test_a_method_that_trains_does_so_only_on_request(serve, write_features, tmp_path):
+    source, target = (write_features(tmp_path / f"{n}.npz", n, [20, 20]) for n in (0, 1))
+    Project.create(tmp_path / "p", source, target, Workspace(tmp_path), method="dann", steps=2)
+    first = (app := serve(tmp_path / "p")).settled()
+    image = app.get("questions", role="train")["upcoming"][0]["id"]
+    app.give({image: "b"}, "teach").raise_for_status()
+    assert (app.settled()["model"], app.settled()["untrained"]) == (first["model"], True)
+    app.api.post("retry")
+    assert not app.settled()["untrained"]
+    assert app.session.view.fitted.run.labels.classes == {image: "b"}
+
+
+def test_no_answer_is_stored_where_the_project_no_longer_lies(app):
+    image = listed(app)[0]["id"]
+    app.session.stop()
+    app.folder.rename(app.folder.with_name("moved"))
+    assert "has gone" in app.give({image: "nut"}, "teach").text and not app.folder.exists()

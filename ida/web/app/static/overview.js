@@ -26,12 +26,12 @@ function classRow({ name, count, source, target }, total, withSource) {
     { href: `#browse?${new URLSearchParams({ label: name })}` },
     h("div", null, h("b", null, named(name)), h("p.soft", null, `${counted(count, "image")} · ${percent((100 * count) / Math.max(1, total))}`), h("span.meter", { "--share": count / Math.max(1, total) })),
     withSource && strip(source, "No source image"),
-    state.pictures && strip(target, "It gives no image this class"),
+    state.pictures && strip(target, "None to show"),
   );
 }
 
 function draw(data) {
-  const { counts, classes, verdict, notes } = data;
+  const { counts, classes, notes } = data;
   const [screen, title, why] = nextStep(data);
   const total = classes.reduce((sum, { count }) => sum + count, 0);
   const withSource = classes.some(({ source }) => source.length);
@@ -43,7 +43,7 @@ function draw(data) {
     h(
       "div.columns",
       null,
-      card("How often is it right?", accuracy(data), !data.measure && h("details", null, h("summary", null, "Why it thinks so"), h("ul", null, verdict.reasons.map((text) => h("li", null, text))))),
+      card("How often is it right?", accuracy(data)),
       h(
         "section.card.next",
         null,

@@ -71,15 +71,22 @@ export function drawer(element, draw) {
   };
 }
 
+const remarks = (measure) => [
+  `Always naming the commonest class would get ${percent(measure.baseline)}.`,
+  `With every class weighed alike, it gets ${percent(measure.balanced_accuracy)}.`,
+  ...measure.remarks,
+];
+
 /** The measured accuracy with its interval, or else the estimate, marked as one. */
 export function accuracy({ measure, verdict, own_labels }) {
   const value = measure?.accuracy ?? verdict.estimated_accuracy;
   // An interval is rounded outwards.
   const [low, high] = measure?.interval ? [Math.floor(measure.interval[0]), Math.ceil(measure.interval[1])] : [];
-  const tenths = Math.min(Math.round(value / 10), 9);
+  // 85 is not yet "about 9 in 10".
+  const tenths = Math.min(Math.floor(value / 10 + 0.25), 9);
   const words = value === 100 ? "No mistake so far" : value >= 95 ? "Over 9 in 10 right" : `About ${tenths} in 10 right`;
   return [
-    h("p.buttons", null, h("b.figure", null, measure ? percent(value, 1) : `≈\u00a0${percent(value)}`), measure ? h("span.tag.good", null, "Measured") : h("span.tag.warn", null, "Estimate")),
+    h("p.buttons", null, h("b.figure", null, measure ? percent(value, 1) : `≈\u00a0${percent(value)}`), measure ? h("span.tag", null, "Measured") : h("span.tag.warn", null, "Estimate")),
     h(
       "div.scale",
       { "aria-hidden": "true", "--at": value / 100, "--low": (low ?? value) / 100, "--high": (high ?? value) / 100 },
@@ -93,7 +100,13 @@ export function accuracy({ measure, verdict, own_labels }) {
       measure
         ? [`Measured on ${counted(measure.images, own_labels ? "image" : "random image")}${own_labels ? " that came with labels" : ""}`, low === undefined ? "." : `, so between ${low} and ${percent(high)} on others like them (95\u00a0% interval).`]
         : "The model judges this by itself, and can be far off. Only a check tells for sure.",
-      measure?.skipped > 0 && ` ${number(measure.skipped)} more went without an answer; if those are all wrong, it may be as low as ${percent(Math.floor(measure.lowest))}.`,
+      measure?.skipped > 0 && measure.interval !== null && ` ${number(measure.skipped)} more went without an answer; if those are all wrong, it may be as low as ${percent(Math.floor(measure.lowest))}.`,
+    ),
+    h(
+      "details",
+      null,
+      h("summary", null, measure ? "More on this figure" : "Why it thinks so"),
+      h("ul", null, (measure ? remarks(measure) : verdict.reasons).map((text) => h("li", null, text))),
     ),
   ];
 }
@@ -150,7 +163,7 @@ export async function askClass({ title, item, note, mayAdd = true, buttons = [],
   box.onkeydown = (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
     const held = event.repeat && event.key === "Enter";
-    if (held || (event.target !== picker?.search && viewer?.press(event)) || picker?.press(event)) event.preventDefault();
+    if (held || (!picker?.spells(event) && viewer?.press(event)) || picker?.press(event)) event.preventDefault();
   };
   viewer?.show(withPictures(item));
 }

@@ -18,7 +18,7 @@ function recall({ measure }) {
   const row = ([name, value]) => [named(name === "unknown" ? "none of these" : name), h("span.meter", { "--share": value / 100 }), h("span", null, percent(value))];
   return [
     h("div.recall", { tabIndex: 0, role: "group", "aria-label": "Recall by class" }, Object.entries(measure.recall).sort(([, one], [, other]) => one - other).map(row)),
-    h("p.soft", null, `Each rests on a part of the ${counted(measure.images, "image")}, so take it as rough.`, measure.absent.length > 0 && ` ${counted(measure.absent.length, "class", "classes")} had no check image.`),
+    h("p.soft", null, `The weakest come first. Each rests on a part of the ${counted(measure.images, "image")}, so take it as rough.`, measure.absent.length > 0 && ` ${counted(measure.absent.length, "class", "classes")} had no check image.`),
   ];
 }
 

@@ -1,0 +1,184 @@
+"""The app: how long a person waits, and what answers given one at a time are worth.
+
+python -m benchmarks app                    the waits, on 2,000 images and on 100,000 rows
+python -m benchmarks.app SOURCE TARGET      Teach against `ida label`; TARGET needs labels
+"""
+
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from statistics import mean, median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import psutil
+import requests
+
+from benchmarks.processes import IDA
+from benchmarks.timing import Case, time_case
+from ida.console import as_command, log
+from ida.data.inputs import read_domain
+from ida.project.project import Project
+from ida.web.app import screens
+from ida.web.app.session import Session
+from ida.web.demo import create_demo
+from ida.workspace import Workspace
+
+_WIDTH, _CLASSES = 2304, 10
+"""The default encoder's vectors are as wide."""
+_ANSWERS = 7
+_LABELS, _SEEDS = 30, 5
+
+_UNTIL = """async ([done, start]) => {
+  const started = performance.now();
+  eval(start);
+  do await new Promise(requestAnimationFrame); while (!eval(done));
+  return (performance.now() - started) / 1000;
+}"""
+_KEY = """window.before = document.querySelector('.labeller').dataset.shown;
+document.body.dispatchEvent(new KeyboardEvent('keydown', {key: 'Enter', bubbles: true}))"""
+_NEXT = "![undefined, before].includes(document.querySelector('.labeller').dataset.shown)"
+_BROWSE = "document.querySelector('main').textContent = ''; location.hash = 'browse?order={}'"
+_TILES = """document.querySelector('.tile') && [...document.images].every(
+  image => image.complete || image.getBoundingClientRect().top > innerHeight)"""
+
+
+def app() -> Iterator[Case]:
+    if not shutil.which("chromium"):
+        log.warning("The app is not measured: there is no chromium on PATH.")
+        return
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        yield from waits("2000-images", create_demo(folder, belt_images=2000), 1)
+        for rows, aim in ((2000, 1), (100_000, 5)):
+            yield from waits(f"{rows}-rows", of_features(folder / str(rows), rows), aim)
+
+
+def of_features(folder: Path, rows: int) -> Path:
+    random = np.random.default_rng(0)
+    centres = 0.1 * random.standard_normal((_CLASSES, _WIDTH), np.float32)
+    folder.mkdir()
+    for name, count, shift in (("source", 2000, 0), ("target", rows, 0.1)):
+        features = random.standard_normal((count, _WIDTH), np.float32)
+        for number, centre in enumerate(centres):
+            features[number::_CLASSES] += centre + shift * random.standard_normal(_WIDTH)
+        labels: Any = {"labels": np.arange(count) % _CLASSES} if name == "source" else {}
+        np.savez(folder / f"{name}.npz", features=features, **labels)
+    places = folder / "source.npz", folder / "target.npz"
+    return Project.create(folder / "project", *places, Workspace(folder)).folder
+
+
+@contextmanager
+def _opened(project: Path) -> Iterator[tuple[str, psutil.Process, Any]]:
+    from playwright.sync_api import sync_playwright
+
+    command = [*IDA, "open", str(project), "--no-browser", "--port", "0"]
+    with (
+        subprocess.Popen(command, cwd=project.parent, stdout=subprocess.PIPE, text=True) as server,
+        sync_playwright() as playwright,
+    ):
+        try:
+            assert server.stdout
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)
+            page.set_default_timeout(0)
+            yield server.stdout.readline().split()[-1], psutil.Process(server.pid), page
+        finally:
+            server.kill()
+
+
+def _peak_gigabytes(server: psutil.Process) -> float:
+    peak = 0
+    with suppress(psutil.Error):
+        while rss := server.memory_info().rss:
+            peak = max(peak, rss)
+            time.sleep(0.02)
+    return peak / 1e9
+
+
+def waits(name: str, project: Path, aim: float) -> Iterator[Case]:
+    """Medians, each against its aim. The server's own processor time holds on a busy machine."""
+    times: dict[str, list[float]] = {}
+
+    def timed(what: str, work: Callable[[], float]) -> None:
+        before = sum(server.cpu_times()[:2])
+        times.setdefault(what, []).append(work())
+        times.setdefault(f"{what}-cpu", []).append(sum(server.cpu_times()[:2]) - before)
+
+    def settle() -> None:
+        while (state := requests.get(f"{url}/api/state", timeout=600).json())["behind"]:
+            time.sleep(0.1)
+        assert not state["error"], state["error"]
+
+    def answer() -> float:
+        started = time.perf_counter()
+        timed("next-image", partial(page.evaluate, _UNTIL, [_NEXT, _KEY]))
+        settle()
+        return time.perf_counter() - started
+
+    with ThreadPoolExecutor(1) as watcher, _opened(project) as (url, server, page):
+        peak = watcher.submit(_peak_gigabytes, server)
+        settle()
+        page.goto(f"{url}/#teach")
+        page.wait_for_selector(".labeller[data-shown]")
+        for _ in range(_ANSWERS):
+            page.wait_for_timeout(500)
+            timed("caught-up", answer)
+        for order in ("doubt", "sure", "class"):
+            timed("browse", partial(page.evaluate, _UNTIL, [_TILES, _BROWSE.format(order)]))
+    aims = {"next-image": 0.1, "caught-up": aim, "browse": 0.5}
+    for what, each in times.items():
+        waited = max(median(each), 0.001)
+        yield time_case(f"app-{name}-{what}", waited, aims[what.removesuffix("-cpu")], "s")
+    yield time_case(f"app-{name}-memory", peak.result(), 2, "GB")
+
+
+def teach_against_label(source: str, target: str, seed: int, folder: Path) -> tuple[float, float]:
+    """Both accuracies, on the images that neither way asked about."""
+    truth = {sample.digest: sample.label for sample in read_domain(target).samples}
+    at_once, taught = (
+        Project.create(folder / name, source, target, Workspace(), seed=seed) for name in "ab"
+    )
+    at_once.fit()
+    at_once.answer_all(
+        {question.digest: truth[question.digest] for question in at_once.ask(_LABELS)}
+    )
+
+    session, upcoming = Session(taught.folder, Workspace()), list[str]()
+    while session.stage != "ready":
+        assert not session.error, session.error
+        time.sleep(0.1)
+    for _ in range(_LABELS):
+        # As in the browser, an image shows before the model has learned from the last answer.
+        with session.current():
+            queue = [item["id"] for item in screens.questions(session, "train")["upcoming"]]
+        showing = (upcoming or queue)[0]
+        upcoming = [digest for digest in queue if digest != showing]
+        session.answer({showing: truth[showing]}, [], "teach")
+    session.stop()
+    asked = at_once.answers.current().keys() | taught.answers.current().keys()
+
+    def accuracy(project: Project) -> float:
+        fitted = project.fit()
+        pairs = zip(fitted.run.target.samples, fitted.decisions.labels, strict=True)
+        return 100 * mean(truth[s.digest] == label for s, label in pairs if s.digest not in asked)
+
+    with session.current() as project:
+        return accuracy(project), accuracy(at_once)
+
+
+if __name__ == "__main__":
+    with as_command():
+        source, target = sys.argv[1:]
+        print("seed,teach,label")
+        for seed in range(_SEEDS):
+            with TemporaryDirectory() as scratch:
+                both = teach_against_label(source, target, seed, Path(scratch))
+            print(seed, *(f"{accuracy:.1f}" for accuracy in both), sep=",", flush=True)
