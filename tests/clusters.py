@@ -1,11 +1,8 @@
 """Two domains of Gaussian clusters, for the tests of labelling and of what builds on it."""
 
 import torch
-import torch.nn.functional as F
 
-from ida.adapting import label_target
-from ida.evidence.evidence import Evidence
-from ida.models.inference import Outputs
+from ida.adapting import Adapter
 
 
 def clusters(source_sizes, target_sizes, width=48, noise=0.5, offset=0.5, seed=0):
@@ -21,15 +18,5 @@ def clusters(source_sizes, target_sizes, width=48, noise=0.5, offset=0.5, seed=0
     return drawn
 
 
-def evidence_of(source, labels, target, predicted, sureness=10.0):
-    """Of a network whose F is its input, and that predicts as given."""
-    count = int(labels.max()) + 1
-    source_logits, target_logits = (sureness * F.one_hot(y, count) for y in (labels, predicted))
-    return Evidence(
-        source,
-        target,
-        Outputs(source, source_logits),
-        Outputs(target, target_logits),
-        labels,
-        label_target(source, labels, target),
-    )
+def fit_of(source, labels, target, **options):
+    return Adapter(source, labels, target, int(labels.max()) + 1, **options).fit()

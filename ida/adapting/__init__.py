@@ -1,7 +1,6 @@
-"""From vectors to class probabilities for the target, with no network trained."""
+"""From vectors to a linear head for the target, with no network trained."""
 
-from ida.adapting.adapter import Adapter, Fit
-from ida.adapting.labeller import LABELLING_VERSION, PseudoLabels, label_target
-from ida.adapting.sample import Hints
+from ida.adapting.adapter import LABELLING_VERSION, Adapter
+from ida.adapting.fit import Fit
 
-__all__ = ["LABELLING_VERSION", "Adapter", "Fit", "Hints", "PseudoLabels", "label_target"]
+__all__ = ["LABELLING_VERSION", "Adapter", "Fit"]

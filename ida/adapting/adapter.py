@@ -1,30 +1,31 @@
-"""The default: a linear head for the target, from the source, the names and the answers."""
+"""The default from end to end: vectors, names and answers in, a linear head out."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.adapting.labeller import PseudoLabels, label_target
-from ida.adapting.sample import Hints
+from ida.adapting.constants import DEFAULTS, Constants
+from ida.adapting.fit import Fit
+from ida.adapting.geometry import Regression, centred, stratified_rows
+from ida.adapting.given import corrected, with_missed_classes
+from ida.adapting.labeller import label
+from ida.adapting.names import name_classifier, nearest_names
+from ida.adapting.sample import Sample
+from ida.adapting.signs import signs_of, temperature_for
+from ida.adapting.space import Space
 
+LABELLING_VERSION = 2
+"""Raise it when the same vectors come to give another head: it is part of a run's key."""
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    weight: Tensor
-    bias: Tensor
-    probabilities: Tensor
-    name_weight: float
-    pseudo: PseudoLabels
-    source: Tensor
-    labels: Tensor
-    target: Tensor
-    given: Tensor
-    suggests_thorough: bool = False
+SAMPLE_SIZE = 8192
+"""The rows of each domain that a fit works on, which bounds its time and memory."""
 
 
 class Adapter:
+    """Keeps all that answers do not change, so that a fit after one more answer is quick."""
+
     def __init__(
         self,
         source: Tensor,
@@ -33,46 +34,110 @@ class Adapter:
         class_count: int,
         *,
         names: Tensor | None = None,
-        groups: tuple[int, ...] | None = None,
+        groups: Sequence[int] | None = None,
         seed: int = 0,
+        constants: Constants = DEFAULTS,
     ) -> None:
-        self.source, self.labels, self.target = source.float(), labels, target.float()
-        self.class_count, self.names, self.seed = class_count, names, seed
-
-    def source_only(self) -> tuple[Tensor, Tensor]:
-        if not len(self.source):
-            assert self.names is not None
-            names = F.pad(self.names, (0, self.target.shape[1] - self.names.shape[1]))
-            return names, torch.zeros(len(names))
-        fit = Adapter(self.source, self.labels, self.source, self.class_count).fit(self.labels)
-        return fit.weight, fit.bias
+        """`names` has a row for each class, as wide as the first of the column `groups`."""
+        self._target, self._class_count = target.cpu().float(), class_count
+        self._seed, self._constants = seed, constants
+        generator, labels = torch.Generator().manual_seed(seed), labels.cpu()
+        rows = stratified_rows(labels, SAMPLE_SIZE, generator) if len(labels) else labels
+        source = source[rows].cpu().float().reshape(len(rows), target.shape[1])
+        self._order = torch.randperm(len(target), generator=generator)
+        domains = [x for x in (source, self._target[self._order[:SAMPLE_SIZE]]) if len(x)]
+        self._space = Space(domains, groups or [target.shape[1]], constants.dimensions, generator)
+        self._source, self._labels = self._space(source), labels[rows]
+        self._names = None if names is None else names.cpu().float()
+        self._last: Sample | None = None
 
     def fit(
         self,
         given: Tensor | None = None,
         class_count: int | None = None,
-        names: Tensor | None = None,
+        *,
         steers: Tensor | None = None,
     ) -> Fit:
-        count, names = class_count or self.class_count, self.names if names is None else names
-        given = torch.full([len(self.target)], -1) if given is None else given
-        steers = torch.ones(len(given), dtype=torch.bool) if steers is None else steers
-        source, labels, target = self.source, self.labels, self.target[steers]
-        if names is not None:
-            names = F.pad(names, (0, target.shape[1] - names.shape[1], 0, count - len(names)))
-        if not len(source):
-            assert names is not None
-            source, labels = target, (target @ names.T).argmax(1)
-        pseudo = label_target(source, labels, target, self.seed, hints=Hints(names, given[steers]))
-        p = F.pad(pseudo.probabilities, (0, count - pseudo.probabilities.shape[1]))
-        x, y = torch.cat([source, target]), torch.cat([F.one_hot(labels, count), p])
-        mean = x.mean(0)
-        gram = (x - mean).T @ (x - mean)
-        gram += (gram.diag().mean() + 1e-20) * 0.1 * torch.eye(len(gram))
-        weight = 8 * torch.linalg.solve(gram, (x - mean).T @ y).T
-        bias = 8 * y.mean(0) - weight @ mean
-        p = (self.target @ weight.T + bias).softmax(1)
-        pseudo = pseudo._replace(probabilities=p, rows=steers.nonzero()[:, 0][pseudo.rows])
-        return Fit(
-            weight, bias, p, float(pseudo.name_weight), pseudo, source, labels, self.target, given
+        """`given` is each target row's answered class, or -1. `class_count` grows where answers add
+        a class. `steers` is false for rows of no known class, which are left out."""
+        constants, count = self._constants, class_count or self._class_count
+        given = torch.full([len(self._target)], -1) if given is None else given.cpu()
+        sample = self._sample(given, steers)
+        labelling, given = sample.labelling, given[sample.rows]
+        answered = given >= 0
+
+        # The labelling is believed as far as its support lies above chance, and a little at least.
+        classes, own = labelling.classes, labelling.logits
+        excess = len(classes) * labelling.support(classes[own.argmax(1)]) - 1
+        belief = max(excess / max(1, len(classes) - 1), 1 / len(given))
+        logits = torch.zeros(len(given), count)
+        logits[:, classes] = belief * (own - own.mean(1, keepdim=True))
+        if answered.any():
+            logits = with_missed_classes(logits, labelling.graph, given, constants)
+            logits = corrected(logits, belief, labelling.graph, given, constants)
+        logits[:, ~torch.isin(torch.arange(count), torch.cat([classes, given]))] = -torch.inf
+        logits[answered] = F.one_hot(given[answered], count).log()
+        posterior = logits.softmax(1)
+
+        y = torch.cat([F.one_hot(sample.labels, count), (logits / belief).softmax(1)])
+        weight, bias = sample.head.solve(constants.sharpness * y)
+        logits = sample.target @ weight + bias
+        estimate = signs_of(labelling, posterior, given, logits.argmax(1)).accuracy
+        temperature = temperature_for(logits, estimate / 100)
+        weight, bias = self._space.raw_head(weight / temperature, bias / temperature)
+        return Fit(weight, bias, self._target, sample, given, posterior)
+
+    def source_only(self) -> tuple[Tensor, Tensor]:
+        """The head of a plain probe on the source, or of the nearest name where that is empty."""
+        if not len(self._labels):
+            assert self._names is not None
+            weight = F.pad(self._names, (0, self._target.shape[1] - self._names.shape[1]))
+            return weight, torch.zeros(len(weight))
+        y = self._constants.sharpness * F.one_hot(self._labels, self._class_count)
+        return self._space.raw_head(*Regression(self._source, self._constants.ridge).solve(y))
+
+    def _sample(self, given: Tensor, steers: Tensor | None) -> Sample:
+        """Of the rows that steer, with any answered ones beyond it. The last is kept."""
+        order = self._order if steers is None else self._order[steers[self._order]]
+        beyond = order[SAMPLE_SIZE:]
+        rows = torch.cat([order[:SAMPLE_SIZE], beyond[given[beyond] >= 0][:SAMPLE_SIZE]])
+        sample = self._last
+        if sample is None or not sample.rows.equal(rows):
+            sample = self._last = self._labelled(rows)
+        return sample
+
+    def _labelled(self, rows: Tensor) -> Sample:
+        source, labels, names = self._source, self._labels, self._names
+        target, names_alone = self._space(self._target[rows]), not len(labels)
+        if names is not None and self._names_stand_in(names):
+            by_name, clear = nearest_names(self._target[rows], names)
+            old = torch.isin(by_name, labels)
+            shift = source.mean(0) - target[old].mean(0) if old.any() else 0
+            clear = clear[~old[clear]]
+            source, labels = (
+                torch.cat([source, target[clear] + shift]),
+                torch.cat([labels, by_name[clear]]),
+            )
+        # Names that chose every source row must not count a second time.
+        directions = None if names is None or names_alone else self._space.directions(names)
+        generator = torch.Generator().manual_seed(self._seed)
+        labelling = label(source, labels, target, directions, self._constants, generator)
+        if names_alone:
+            # Stand-ins would bear witness to themselves, so the neighbours' nearest names do.
+            others = labelling.graph.neighbours
+            witnesses = by_name[others] if others.numel() else labelling.witnesses
+            labelling = labelling._replace(witnesses=witnesses, name_weight=1.0)
+        return Sample(
+            self._space, source, labels, target, rows, labelling, self._constants, names_alone
         )
+
+    def _names_stand_in(self, names: Tensor) -> bool:
+        """Whether target rows that fit a name go to the source, for classes that have none there.
+
+        Names that do badly on the other classes would let such a class swallow its look-alikes.
+        """
+        classes, labels = self._labels.unique(return_inverse=True)
+        if len(classes) == self._class_count or len(classes) < 2:
+            return len(classes) < self._class_count
+        placed, directions = centred(self._source), self._space.directions(names[classes])
+        return name_classifier(placed, labels, directions)[1] > self._constants.doubtful

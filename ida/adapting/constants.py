@@ -1,33 +1,39 @@
-"""The labeller's constants that bear on accuracy. docs/auto.md says how they were chosen."""
+"""Every number of the default that bears on its accuracy. docs/auto.md gives each one's worth."""
 
 from typing import NamedTuple
 
-Ramp = tuple[float, float]
-"""The values at which a weight leaves 0 and reaches 1."""
-
 
 class Constants(NamedTuple):
-    probe_c: float = 10.0
-    """The inverse of the logistic regression's penalty."""
-    clustered: Ramp = (0.55, 0.75)
-    """Of the kappa between a source image's class and its neighbours'."""
-    recognised: Ramp = (0.45, 0.65)
-    """Of how far the target, as it lies, reaches towards the source's classes."""
+    dimensions: int = 256
+    """The principal components that are kept of the output. Earlier depths share as many."""
+    neighbours: int = 5
+    ridge: float = 1.0
+    """Added to a covariance whose mean eigenvalue is 1, and to a regression on unit vectors."""
+    sharpness: float = 8.0
+    """Turns a cosine, or a regression's output, into a logit."""
+    rounds: int = 8
     prior: float = 3.0
-    """The class prior's weight, times the share of classes that draw few images."""
+    """The weight of the target's class prior, times how uneven its class mix is."""
     vote: float = 4.0
     """What the clusters add to the logit of their class."""
-    rounds: int = 8
-    neighbours: int = 5
-    ridge: float = 0.8
-    sharpness: float = 20.0
-    """Turns cosines into logits."""
-    nearest: float = 0.5
-    """The weight of the cosine to a class's nearest source image, beside those to its means."""
+    doubtful: float = 0.55
+    clear: float = 0.7
+    """Between these two, the source comes to count as clustered, and the target as recognised."""
+    modes: int = 64
+    """Into how many parts coarse classes are split, all together."""
+    coarse: float = 0.25
+    """Classes are coarse when they explain less than this share of the variance between modes."""
+    correction: float = 40.0
+    """The prior variance of what the answers add to the logits."""
+    locality: float = 2.0
+    """How fast the likeness of two images falls with their cosine, for answers and questions."""
+    resistance: float = 30.0
+    """As how many answers the model's own labels count, where all answers narrowly overrule them."""
+    source_weight: float = 0.1
+    """Of a source image in the head, where a target image has 1."""
+
+    def ramp(self, value: float) -> float:
+        return min(1.0, max(0.0, (value - self.doubtful) / (self.clear - self.doubtful)))
 
 
 DEFAULTS = Constants()
-
-
-def ramp(value: float, between: Ramp) -> float:
-    return min(1.0, max(0.0, (value - between[0]) / (between[1] - between[0])))

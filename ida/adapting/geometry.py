@@ -1,12 +1,11 @@
-"""Class means, whitening and dimension reduction."""
+"""Class means, whitening, regression, sampling and dimension reduction."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-DIMENSIONS = 256
-"""The principal components that are kept of a backbone's vectors."""
 _POWER_STEPS = 4
+_LEAST_OF_A_CLASS = 5
 
 
 def centred(x: Tensor) -> Tensor:
@@ -38,6 +37,23 @@ def whitening(scatter: Tensor, ridge: float, floor: float = 1e-12) -> Tensor:
     return torch.linalg.solve_triangular(lower.T, identity, upper=True)
 
 
+class Regression:
+    """Weighted ridge regression with an intercept, factored once for any number of targets."""
+
+    def __init__(self, x: Tensor, ridge: float, weights: Tensor | None = None) -> None:
+        weights = torch.ones(len(x)) if weights is None else weights
+        self._shares = weights / weights.sum()
+        self._mean = self._shares @ x
+        self._weighted = weights[:, None] * (x - self._mean)
+        gram = self._weighted.T @ (x - self._mean)
+        self._lower = torch.linalg.cholesky(gram.double() + ridge * torch.eye(len(gram)))
+
+    def solve(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and the bias for which `x @ weight + bias` is nearest to y."""
+        weight = torch.cholesky_solve((self._weighted.T @ y).double(), self._lower).float()
+        return weight, self._shares @ y - self._mean @ weight
+
+
 def span(means: Tensor) -> Tensor:
     """An orthonormal basis, in columns, of the differences between the rows."""
     return torch.linalg.qr((means - means.mean(0))[:-1].T).Q
@@ -62,10 +78,16 @@ def best_of_each_class(scores: Tensor, labels: Tensor, quotas: Tensor) -> Tensor
     return order[ranks < quotas[labels[order]]]
 
 
+def stratified_rows(labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """About `count` rows in the classes' proportions, with a few of even the rarest."""
+    quotas = (torch.bincount(labels) * count / len(labels)).clamp_min(_LEAST_OF_A_CLASS)
+    return best_of_each_class(torch.rand(len(labels), generator=generator), labels, quotas)
+
+
 def k_means(x: Tensor, centres: Tensor) -> Tensor:
     """Each row's cluster, numbered without gaps."""
     for _ in range(10):
-        clusters = torch.cdist(x, centres).argmin(1)
+        clusters = (x @ centres.T - centres.square().sum(1) / 2).argmax(1)
         means, sizes = class_means(x, clusters, len(centres))
         centres = means[sizes > 0]
     return clusters.unique(return_inverse=True)[1]

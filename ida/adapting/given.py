@@ -1,56 +1,68 @@
-"""Correcting the pseudo-labels with the few target labels that a user has given."""
+"""What a person's answers add to the logits: Gaussian process classification, at its mode.
+
+An answer that the logits expect changes little. One that surprises them is carried to like images.
+"""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.adapting.geometry import centred
-from ida.adapting.probe import fit_probe
+from ida.adapting.clusters import Graph
+from ida.adapting.constants import Constants
+from ida.adapting.geometry import class_means
 
-_HOPELESS = 0.4
-"""Pseudo-labels that miss this share of the given labels give way to the probe altogether."""
-_LENGTH_SCALE, _NOISE = 0.3, 0.1
-"""Of the Gaussian process that carries a correction to similar images, in cosines."""
+_MOST_ANSWERS, _STAND_FOR_THE_REST, _STEPS = 1024, 128, 30
+"""Bounds on the work. The head learns from further answers too."""
+_CURVATURE = 0.25
+"""About the most that a cross-entropy bends. Taken as the Hessian, it needs one inverse in all."""
 
 
-def labelled_probe(
-    source: Tensor, labels: Tensor, target: Tensor, given: Tensor, p: Tensor, c: float
+def with_missed_classes(
+    logits: Tensor, graph: Graph, given: Tensor, constants: Constants
 ) -> Tensor:
-    """The target's logits from a probe in which the given labels weigh as much as the source.
-
-    The source loses its say on classes where they contradict `p`, which is what it taught.
-    """
-    rows = given >= 0
-    count, pairs = int(rows.sum()), torch.stack([given[rows], p[rows].argmax(1)])
-    tried, contradicted = (
-        classes.flatten().bincount(minlength=p.shape[1])
-        for classes in (pairs, pairs[:, pairs[0] != pairs[1]])
+    """An answered class that leads nowhere, as a new one does, takes the cluster around its
+    answers: by k-means against the other classes."""
+    count, predicted, answered = logits.shape[1], logits.argmax(1), given >= 0
+    missed = torch.isin(torch.arange(count), given) & ~torch.isin(torch.arange(count), predicted)
+    if not missed.any():
+        return logits
+    classes, plain = given.where(answered, predicted), F.normalize(graph.smoothed)
+    for _ in range(constants.rounds):
+        means = F.normalize(class_means(plain, classes, count)[0])
+        nearest = (plain @ means.T).argmax(1)
+        classes = given.where(answered, nearest.where(missed[nearest], predicted))
+    rows, logits = missed[classes].nonzero()[:, 0], logits.clone()
+    logits[rows, classes[rows]], logits[rows, predicted[rows]] = (
+        logits[rows, predicted[rows]],
+        logits[rows, classes[rows]],
     )
-    # Six contradictions in six silence a class. Up to half are taken for hard images.
-    excess = (2 * contradicted / tried.clamp_min(1) - 1).relu()
-    say = (-contradicted * excess**2).exp()[labels]
-    weights = torch.cat([say, torch.full([count], max(1, len(source) / count))])
-    classes, numbers = torch.cat([labels, given[rows]]).unique(return_inverse=True)
-    logits = fit_probe(torch.cat([source, target[rows]]), numbers, c, weights)(target)
-    return logits.new_full((len(target), int(classes[-1]) + 1), -1e4).index_copy_(
-        1, classes, logits
-    )
+    return logits
 
 
-def corrected(p: Tensor, probe: Tensor, target: Tensor, given: Tensor) -> Tensor:
-    """`p` knew no target label, so these test it: the more it misses, the less it counts."""
-    rows, count = given >= 0, p.shape[1]
-    truth = F.one_hot(given[rows], count).float()
-    missed = (p[rows].argmax(1) != given[rows]).float()
-    # Class by class too, so that a new class is not lost among many that were right.
-    missed_of_class = missed @ truth / truth.sum(0).clamp_min(1)
-    p = p.lerp(
-        probe, (probe @ missed_of_class).clamp(missed.mean() / _HOPELESS).clamp_max(1)[:, None]
-    )
+def corrected(
+    logits: Tensor, belief: float, graph: Graph, given: Tensor, constants: Constants
+) -> Tensor:
+    """`logits` are the prior's mean, and `belief`, from 0 to 1, is how well they are supported."""
+    rows = (given >= 0).nonzero()[:_MOST_ANSWERS, 0]
+    truth, weights = F.one_hot(given[rows], logits.shape[1]).float(), torch.ones(len(rows))
+    # Answers that nearly all overrule a supported model, and narrowly, are corrections of its
+    # hardest cases. They say nothing of the many images that needed none, so those resist.
+    odds = (logits[rows, given[rows]] - logits[rows].amax(1)).exp()
+    overruled = 2 * float((odds < 1).float().mean()) - 1
+    resistance = constants.resistance * belief**2 * overruled * float(odds.mean())
+    if resistance > 0:
+        rest = (given < 0).nonzero()[:_STAND_FOR_THE_REST, 0]
+        rows, truth = torch.cat([rows, rest]), torch.cat([truth, logits[rest].softmax(1)])
+        weights = torch.cat([weights, resistance * torch.ones(len(rest)) / len(rest)])
 
-    placed = centred(target)
-    kernel = ((placed @ placed[rows].T - 1) / _LENGTH_SCALE).exp()
-    gram = kernel[rows] + _NOISE * torch.eye(len(truth))
-    p = (p + kernel @ torch.linalg.solve(gram, truth - p[rows])).clamp_min(1e-6)
-    p[rows] = truth
-    return p / p.sum(1, keepdim=True)
+    plain = F.normalize(graph.smoothed)
+    nearby = (constants.locality * (graph.whitened @ graph.whitened[rows].T - 1)).exp()
+    kernel = constants.correction * (nearby + plain @ plain[rows].T)
+    among = kernel[rows]
+    inverse = torch.linalg.inv(among + torch.diag(1 / (_CURVATURE * weights)))
+    added = before = torch.zeros_like(truth)
+    for step in range(_STEPS):
+        ahead = added + step / (step + 3) * (added - before)  # Nesterov's momentum
+        pull = inverse @ (ahead + (truth - (logits[rows] + ahead).softmax(1)) / _CURVATURE)
+        before, added = added, among @ pull
+    return logits + kernel @ pull

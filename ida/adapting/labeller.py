@@ -1,4 +1,4 @@
-"""The labelling from end to end: a few candidates that fail in different ways, and their vote."""
+"""The target's logits before any answer: a probe, the classes' names and the target's clusters."""
 
 from typing import NamedTuple
 
@@ -6,121 +6,93 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.adapting.constants import DEFAULTS, Constants, ramp
-from ida.adapting.geometry import centred, whitening, within_scatter
-from ida.adapting.given import corrected, labelled_probe
-from ida.adapting.modes import are_coarse, label_by_modes, without_class_means
-from ida.adapting.neighbours import CHUNK, nearest, neighbour_kappa
-from ida.adapting.probe import fit_names, fit_probe
-from ida.adapting.rounds import self_label
-from ida.adapting.sample import NO_HINTS, Hints, Subsample, draw_subsample
-from ida.adapting.shift import Shift
-
-LABELLING_VERSION = 1
-"""Raise it when the same vectors come to give other pseudo-labels: it is part of a run's key."""
-
-_TRIALS = 3
-_FEW = 0.25
-"""A class draws few images with less than this part of an equal share."""
-_VOTERS = 5
+from ida.adapting.clusters import Graph, cluster, graph_of
+from ida.adapting.constants import Constants
+from ida.adapting.geometry import Regression, class_means, whitening, within_scatter
+from ida.adapting.modes import are_coarse, cluster_modes, without_class_means
+from ida.adapting.names import name_classifier
+from ida.adapting.neighbours import nearest, neighbour_kappa
 
 
-class PseudoLabels(NamedTuple):
-    probabilities: Tensor
-    """A row for each target row."""
-    rows: Tensor
-    """The target rows that the candidates saw."""
-    votes: Tensor
-    """For each of those, the class from the plain probe, the centred probe and the clusters."""
-    reach: Tensor
-    """How far the centred target lies towards the source's classes; the source has 1."""
-    clustered: Tensor
+class Labelling(NamedTuple):
+    classes: Tensor
+    """Those that the source holds."""
+    logits: Tensor
+    """A column for each of them."""
+    graph: Graph
+    witnesses: Tensor
+    """The labels of each target row's nearest source rows."""
+    reach: float
+    """How far the target, less its shift, lies towards the source's classes; the source has 1."""
+    clustered: float
     """From 0 to 1: how far the source's classes form clusters, and so the clusters' weight."""
-    name_weight: Tensor
+    name_weight: float
+
+    def support(self, predicted: Tensor) -> float:
+        """The share of witnesses that agree, but no more than a clustered target's reach.
+
+        Where the source's classes form no clusters, a target may reach far by mere noise.
+        """
+        agreed = float((self.witnesses == predicted[:, None]).float().mean())
+        return agreed - self.clustered * max(0.0, agreed - self.reach)
 
 
-def label_target(
+def label(
     source: Tensor,
     labels: Tensor,
     target: Tensor,
-    seed: int = 0,
-    sample_size: int = 8192,
-    hints: Hints = NO_HINTS,
-    constants: Constants = DEFAULTS,
-) -> PseudoLabels:
-    """About `sample_size` rows of each domain are worked on. Other rows follow the nearest."""
-    generator = torch.Generator().manual_seed(seed)
-    sample = draw_subsample(source, labels, target, sample_size, generator, hints)
-    shift, known = Shift(sample), centred(sample.source)
-    coarse = are_coarse(known, sample.labels, generator)
-    view = without_class_means(known, known, sample.labels) if coarse else known
-    clustered = ramp(neighbour_kappa(view, sample.labels), constants.clustered)
-    names, name_weight = fit_names(shift.source, sample.labels, sample.names)
+    names: Tensor | None,
+    constants: Constants,
+    generator: torch.Generator,
+) -> Labelling:
+    classes, labels = labels.unique(return_inverse=True)
+    count = len(classes)
+    # Between the classes, so that a common class does not shrink to the origin.
+    centre = class_means(source, labels, count)[0].mean(0)
+    source, target = source - centre, target - centre
+    reach, centred_reach, start = _shift(source, labels, target, constants)
+    source, target = F.normalize(source), F.normalize(target - target.mean(0))
+    means, sizes = class_means(source, labels, count)
 
+    coarse = are_coarse(source, labels, constants, generator)
+    view = without_class_means(source, source, labels) if coarse else source
+    kappa = neighbour_kappa(view, labels, 2 * constants.neighbours)
+    clustered = constants.ramp(kappa)
     # Only a target whose classes are recognised as it lies can tell that some are absent.
-    recognised = max(ramp(shift.reach, constants.recognised), shift.mean_is_content)
-    trust = 0.0 if coarse else clustered * recognised
-    # The source's mix is the best guess, but would tilt clusters that cannot correct it.
-    even = torch.full_like(shift.source_mix, 1 / len(sample.classes))
-    assumed = shift.source_mix.lerp(even, clustered - trust)
-    mix = assumed.lerp(shift.plain_mix, trust * shift.mean_is_content)
+    trust = 0.0 if coarse else clustered * constants.ramp(reach)
+    by_name, name_weight = torch.zeros(source.shape[1], count), 0.0
+    if names is not None:
+        by_name, name_weight = name_classifier(source, labels, names[classes])
 
-    def clusters(mix: Tensor, rounds: int, prior_weight: float, start: Tensor | None) -> Tensor:
-        moved, shorter = shift.target(mix), constants._replace(rounds=rounds)
-        return self_label(
-            shift.source, sample.labels, moved, shorter, names(moved), trust * prior_weight, start
-        )
-
-    drawn = even.lerp(shift.plain_mix, shift.mean_is_content)
-    for _ in range(_TRIALS if trust else 0):
-        drawn = clusters(mix, constants.rounds // 2, constants.prior / 2, drawn).mean(0)
-        mix = assumed.lerp(drawn, trust)
-
-    moved, probe = shift.target(mix), fit_probe(shift.source, sample.labels, constants.probe_c)
-    logits = probe(moved) + names(moved)
-    if coarse and clustered:
+    graph, found = graph_of(source, labels, target, constants), torch.zeros(len(target), count)
+    if clustered and coarse:
+        found = cluster_modes(source, labels, target, constants, generator)
+    elif clustered:
+        found = cluster(source, labels, graph, constants, by_name, trust, trust * start)
+    moved = target + (sizes / len(source)).lerp(found.mean(0), trust) @ means
+    weight, bias = Regression(source, constants.ridge).solve(F.one_hot(labels).float())
+    logits = constants.sharpness * (moved @ weight + bias) + moved @ by_name
+    if coarse:
         # The probe would follow a spurious feature, and be too sure of it to be outvoted.
-        found = label_by_modes(known, sample.labels, centred(sample.target), constants, generator)
-        p = logits.softmax(1).lerp(found, clustered)
-    else:
-        scarce = float((drawn < _FEW / len(drawn)).float().mean())
-        found = clusters(mix, constants.rounds, constants.prior * scarce, drawn)
-        p = (logits + clustered * constants.vote * found).softmax(1)
-    plain = probe(F.normalize(sample.target - shift.centre))
-    votes = sample.classes[torch.stack([plain, probe(moved), found], 1).argmax(2)]
-
-    given = (
-        labels.new_full([1], -1).cpu() if hints.given is None else hints.given[sample.target_rows]
-    )
-    count = 1 + int(max(labels.max(), given.max()))
-
-    def widened(values: Tensor) -> Tensor:
-        return values.new_zeros(len(values), count).index_copy_(1, sample.classes, values)
-
-    if (given < 0).all():
-        p = widened(p)
-    else:
-        moved, known_labels = shift.target(p.mean(0)), sample.classes[sample.labels]
-        logits = labelled_probe(
-            shift.source, known_labels, moved, given, widened(p), constants.probe_c
-        )
-        informed = (logits + widened(names(moved))).softmax(1)
-        p = corrected(widened(p), informed, sample.target, given)
-        # The plain probe is the candidate that the labels are there to overrule.
-        votes[:, 0] = informed.argmax(1)
-    signs = map(torch.tensor, (shift.centred_reach, clustered, name_weight))
-    return PseudoLabels(_extended(target, sample, p), sample.target_rows, votes, *signs)
+        logits = (1 - clustered) * logits
+    logits = logits + clustered * constants.vote * found
+    witnesses = classes[labels[nearest(moved, source, constants.neighbours)]]
+    reach = centred_reach + trust * max(0.0, reach - centred_reach)
+    return Labelling(classes, logits, graph, witnesses, reach, clustered, name_weight)
 
 
-def _extended(target: Tensor, sample: Subsample, p: Tensor) -> Tensor:
-    """The probabilities of all rows: those outside the sample take their neighbours' mean."""
-    everywhere = p.new_empty(len(target), p.shape[1])
-    if len(target) > len(p):
-        white = whitening(within_scatter(sample.target, p.argmax(1), p.shape[1]), 1.0)
-        centre = sample.target.mean(0)
-        voters = F.normalize((sample.target - centre) @ white)
-        for rows, out in zip(target.split(CHUNK), everywhere.split(CHUNK), strict=True):
-            placed = F.normalize((sample.projection(rows) - centre) @ white)
-            out[:] = p[nearest(placed, voters, _VOTERS)].mean(1)
-    everywhere[sample.target_rows] = p
-    return everywhere
+def _shift(
+    source: Tensor, labels: Tensor, target: Tensor, constants: Constants
+) -> tuple[float, float, Tensor]:
+    """How far a target row reaches towards its nearest class, as a share of a source row: as it
+    lies, and centred. Then the target's mean if centring would spoil the fit, and else 0."""
+    count, mean = int(labels.max()) + 1, target.mean(0)
+    scatter = within_scatter(source, labels, count)
+    white = whitening(scatter, constants.ridge, 1e-5 * len(source) / len(scatter))
+    prototypes = F.normalize(class_means(source, labels, count)[0] @ white)
+    placed = [x @ white for x in (source, target, target - mean)]
+    full, plain, centred = (float((x @ prototypes.T).amax(1).mean()) for x in placed)
+    fits = [(F.normalize(x) @ prototypes.T).amax(1).mean() for x in placed[1:]]
+    # In the unit of the centred target's rows, once those have length 1.
+    start = (fits[0] > fits[1]) * mean / (target - mean).norm(dim=1).mean().clamp_min(1e-3)
+    return plain / max(full, 1e-12), centred / max(full, 1e-12), start

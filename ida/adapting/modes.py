@@ -1,23 +1,19 @@
-"""Coarse classes, such as "animal", have no one prototype: they are labelled mode by mode."""
+"""Coarse classes, such as "animal", have no one mean: they are clustered mode by mode."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ida.adapting.clusters import cluster, graph_of
 from ida.adapting.constants import Constants
 from ida.adapting.geometry import class_means, k_means, span
-from ida.adapting.rounds import self_label
-
-_MODES = 64
-_ROWS_A_MODE = 5
-_COARSE = 0.25
-"""Classes are coarse when they explain less than this share of the variance between modes."""
-_SPLITS = 8
 
 
-def are_coarse(source: Tensor, labels: Tensor, generator: torch.Generator) -> bool:
-    modes, _ = _split(source, labels, _MODES // 2, generator)
-    return _explained(source, labels) < _COARSE * _explained(source, modes)
+def are_coarse(
+    source: Tensor, labels: Tensor, constants: Constants, generator: torch.Generator
+) -> bool:
+    modes, _ = _split(source, labels, constants._replace(modes=constants.modes // 2), generator)
+    return _explained(source, labels) < constants.coarse * _explained(source, modes)
 
 
 def without_class_means(x: Tensor, source: Tensor, labels: Tensor) -> Tensor:
@@ -27,16 +23,17 @@ def without_class_means(x: Tensor, source: Tensor, labels: Tensor) -> Tensor:
     return F.normalize(x - x @ shared @ shared.T)
 
 
-def label_by_modes(
+def cluster_modes(
     source: Tensor, labels: Tensor, target: Tensor, constants: Constants, generator: torch.Generator
 ) -> Tensor:
-    """The target's class probabilities, averaged over several splits into modes."""
+    """The target's class probabilities, averaged over as many splits into modes as rounds."""
     source, target = [without_class_means(x, source, labels) for x in (source, target)]
     p = torch.zeros(len(target), int(labels.max()) + 1)
-    for _ in range(_SPLITS):
-        modes, owners = _split(source, labels, _MODES, generator)
-        p.index_add_(1, owners, self_label(source, modes, target, constants))
-    return p / _SPLITS
+    for _ in range(constants.rounds):
+        modes, owners = _split(source, labels, constants, generator)
+        graph = graph_of(source, modes, target, constants)
+        p.index_add_(1, owners, cluster(source, modes, graph, constants))
+    return p / constants.rounds
 
 
 def _explained(x: Tensor, groups: Tensor) -> float:
@@ -45,16 +42,17 @@ def _explained(x: Tensor, groups: Tensor) -> float:
 
 
 def _split(
-    x: Tensor, labels: Tensor, total: int, generator: torch.Generator
+    x: Tensor, labels: Tensor, constants: Constants, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Each row's mode, of about `total`, and each mode's class."""
+    """Each row's mode, and each mode's class. A mode has as many rows as a row has neighbours."""
     count, modes = int(labels.max()) + 1, torch.empty_like(labels)
     owners: list[int] = []
     for label in range(count):
-        rows = labels == label
-        wanted = min(max(2, round(total / count)), max(1, int(rows.sum()) // _ROWS_A_MODE))
-        seeds = x[rows][torch.randperm(int(rows.sum()), generator=generator)[:wanted]]
-        found = k_means(x[rows], seeds)
-        modes[rows] = found + len(owners)
+        own = x[labels == label]
+        wanted = min(
+            max(2, round(constants.modes / count)), max(1, len(own) // constants.neighbours)
+        )
+        found = k_means(own, own[torch.randperm(len(own), generator=generator)[:wanted]])
+        modes[labels == label] = found + len(owners)
         owners += [label] * (int(found.max()) + 1)
     return modes, torch.tensor(owners)

@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 CHUNK = 1024
-_SMOOTHING = 0.6
 
 
 def nearest(queries: Tensor, rows: Tensor, count: int) -> Tensor:
@@ -19,14 +18,15 @@ def nearest_others(x: Tensor, count: int) -> Tensor:
     return nearest(x, x, count + 1)[:, min(1, len(x) - 1) :]
 
 
-def neighbour_kappa(x: Tensor, labels: Tensor, most: int = 10) -> float:
+def neighbour_kappa(x: Tensor, labels: Tensor, most: int) -> float:
     """Cohen's kappa between a row's class and its neighbours'. A small class asks fewer."""
     sizes = torch.bincount(labels)
-    near = nearest_others(x, most)
-    asked = torch.arange(near.shape[1]) < sizes[labels, None] // 2
+    step = 1 + len(x) // CHUNK
+    near, own = nearest(x[::step], x, most + 1)[:, 1:], labels[::step, None]
+    asked = torch.arange(near.shape[1]) < sizes[own] // 2
     if not asked.any() or len(sizes) == 1:
         return 1.0
-    agreed = ((labels[near] == labels[:, None]) & asked).sum() / asked.sum()
+    agreed = ((labels[near] == own) & asked).sum() / asked.sum()
     chance = (sizes / len(labels)).square().sum()
     return float((agreed - chance) / (1 - chance))
 
@@ -43,14 +43,15 @@ def class_similarities(queries: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
 
 
 def smooth(x: Tensor, neighbours: Tensor) -> Tensor:
-    """Move each row towards those of its neighbours that have it as a neighbour too.
+    """Twice, draw each row up to halfway towards the neighbours that have it as a neighbour too.
 
     One-sided neighbours would drag a rare class into the large one next to it.
     """
+    if not neighbours.shape[1]:
+        return x
     mutual = (neighbours[neighbours] == torch.arange(len(x))[:, None, None]).any(2)
-    weights = mutual * (_SMOOTHING / neighbours.shape[1])
-    total, smoothed = 1 - _SMOOTHING + weights.sum(1, keepdim=True), x
+    weights, smoothed = mutual / neighbours.shape[1], x
     for _ in range(2):
         pulled = F.embedding_bag(neighbours, smoothed, per_sample_weights=weights, mode="sum")
-        smoothed = ((1 - _SMOOTHING) * x + pulled) / total
+        smoothed = (x + pulled) / (1 + weights.sum(1, keepdim=True))
     return smoothed

@@ -9,8 +9,6 @@ from torch import Tensor
 from ida.adapting import Fit
 from ida.adapting.geometry import centred, class_means, span
 from ida.adapting.neighbours import nearest_others
-from ida.adapting.sample import Subsample, draw_subsample
-from ida.evidence.evidence import Evidence, evidence_of
 
 _SAMPLE = 1024
 _NAMED = 8
@@ -19,11 +17,10 @@ _UNFAMILIAR, _MANY_UNKNOWN = 0.6, 0.15
 _ENOUGH_IMAGES = 30
 
 
-def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
-    domains = evidence.source_x, evidence.source_labels, evidence.target_x
-    warnings = []
-    # Not the network's own predictions: most methods force every class on the target.
-    found = set(evidence.pseudo_labels.probabilities.argmax(1).tolist())
+def warnings_of(fit: Fit, classes: Sequence[str]) -> list[str]:
+    sample, warnings = fit.sample, []
+    # Not a trained network's own predictions: most methods force every class on the target.
+    found = set(fit.logits.argmax(1).tolist())
     if absent := [name for number, name in enumerate(classes) if number not in found]:
         rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
         warnings.append(
@@ -31,10 +28,12 @@ def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
             f"{', '.join(absent[:_NAMED])}{rest}. If it does hold them, add target images of them."
         )
 
-    subsample = draw_subsample(*domains, _SAMPLE, torch.Generator().manual_seed(0))
-    target = F.normalize(subsample.target - subsample.source.mean(0))
-    to_source = (target @ centred(subsample.source).T).amax(1)
-    is_near = _offset(subsample) < _FAR_OFFSET or to_source.median() > _FAR_COSINE
+    # Earlier depths see a new camera as strongly as a new class. An added class is no longer new.
+    source, target = (sample.space.output(x) for x in (sample.source, sample.target))
+    target = target[torch.isin(fit.posterior.argmax(1), sample.labels)][:_SAMPLE]
+    offset, target = _offset(source, sample.labels, target), F.normalize(target - source.mean(0))
+    to_source = (target @ centred(source).T).amax(1)
+    is_near = offset < _FAR_OFFSET or to_source.median() > _FAR_COSINE
     # In a far target every group is unlike the source, and the verdict speaks of that.
     share = _unknown_share(target, to_source) if is_near and len(target) >= _ENOUGH_IMAGES else 0
     if share > _MANY_UNKNOWN:
@@ -46,15 +45,15 @@ def diagnose(evidence: Evidence, classes: Sequence[str]) -> list[str]:
     return warnings
 
 
-def _offset(subsample: Subsample) -> float:
+def _offset(source: Tensor, labels: Tensor, target: Tensor) -> float:
     """The squared distance between the domains' means, as a share of the source's variance.
 
     The part that other class proportions could explain is left out.
     """
-    between = span(class_means(subsample.source, subsample.labels, len(subsample.classes))[0])
-    shift = subsample.target.mean(0) - subsample.source.mean(0)
+    between = span(class_means(source, labels, int(labels.max()) + 1)[0][labels.unique()])
+    shift = target.mean(0) - source.mean(0)
     shift = shift - shift @ between @ between.T
-    return float(shift.square().sum() / subsample.source.var(0).sum().clamp_min(1e-12))
+    return float(shift.square().sum() / source.var(0).sum().clamp_min(1e-12))
 
 
 def _unknown_share(target: Tensor, to_source: Tensor) -> float:
@@ -67,7 +66,3 @@ def _unknown_share(target: Tensor, to_source: Tensor) -> float:
     outer, inner = (x + x[neighbours].sum(1) for x in (to_source, to_target))
     familiarity = outer / inner.clamp_min(1e-6)
     return float((familiarity < _UNFAMILIAR * familiarity.quantile(0.9)).float().mean())
-
-
-def warnings_of(fit: Fit, classes: Sequence[str]) -> list[str]:
-    return diagnose(evidence_of(fit), classes)

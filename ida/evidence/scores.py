@@ -1,49 +1,47 @@
-"""Label-free scores of a trained network. Higher is better for each."""
+"""Label-free scores of a model. Higher is better for each."""
 
 import torch
 from torch import Tensor
 
 from ida.adapting import Fit
 from ida.adapting.geometry import class_means, k_means
-from ida.evidence.evidence import Evidence, evidence_of
-from ida.evidence.neighbourhood import Neighbourhood, neighbourhood
-from ida.methods.parts import entropy
 
-SCORING_VERSION = 4
+SCORING_VERSION = 5
 """Raise it when a score or the temperature changes: finished runs are then scored again."""
 
 SCORES = ("entropy", "information_maximisation", "bnm", "class_ami", "neighbour_agreement")
 SELECTION_SCORE = "neighbour_agreement"
-"""The score that `auto` and the promotion gate go by."""
-
-_SAMPLE = 8192
+"""The score that a choice among trained candidates goes by."""
 
 
-def label_free_scores(evidence: Evidence, near: Neighbourhood) -> dict[str, float]:
-    generator = torch.Generator().manual_seed(0)
-    rows = torch.randperm(len(evidence.target_x), generator=generator)[:_SAMPLE]
-    logits = evidence.target.logits[rows]
-    uncertainty, p = entropy(logits).mean().item(), logits.softmax(1)
+def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
+    """Of the fit's own head, or of a trained network's `logits`, on the fit's sample."""
+    sample = fit.sample
+    logits = (fit.logits if logits is None else logits)[sample.rows]
+    p, predicted = logits.softmax(1), logits.argmax(1)
+    uncertainty = torch.special.entr(p).sum(1).mean().item()
     values = (
         -uncertainty,
         torch.special.entr(p.mean(0)).sum().item() - uncertainty,
         torch.linalg.svdvals(p).sum().item() / len(p),
-        _class_ami(evidence.target.features[rows], logits),
-        neighbour_agreement(near),
+        _class_ami(sample.target, logits),
+        neighbour_agreement(
+            predicted, sample.labelling.graph.neighbours, sample.labelling.witnesses
+        ),
     )
     return dict(zip(SCORES, values, strict=True))
 
 
-def neighbour_agreement(near: Neighbourhood) -> float:
+def neighbour_agreement(predicted: Tensor, neighbours: Tensor, source_classes: Tensor) -> float:
     """Cohen's kappa between an image's class and its neighbours': two parts target, one source.
 
     The target's part rewards classes that follow its clusters, however unequal. The source's
     part notices clusters under the wrong name, which no score of the target alone can.
     """
-    in_source = _kappa(near.predicted, near.source_classes)
-    if not near.target_classes.numel():
+    in_source = _kappa(predicted[:, None], source_classes)
+    if not neighbours.numel():
         return in_source
-    return (2 * _kappa(near.predicted, near.target_classes) + in_source) / 3
+    return (2 * _kappa(predicted[:, None], predicted[neighbours]) + in_source) / 3
 
 
 def _kappa(own: Tensor, others: Tensor) -> float:
@@ -54,7 +52,7 @@ def _kappa(own: Tensor, others: Tensor) -> float:
 
 
 def _class_ami(features: Tensor, logits: Tensor) -> float:
-    """Between the predicted classes and the k-means clusters of F that start at their means."""
+    """Between the predicted classes and the k-means clusters that start at their means."""
     from sklearn.metrics import adjusted_mutual_info_score
 
     predicted = logits.argmax(1)
@@ -63,8 +61,3 @@ def _class_ami(features: Tensor, logits: Tensor) -> float:
     means, sizes = class_means(features, predicted, logits.shape[1])
     clusters = k_means(features, means[sizes > 0])
     return float(adjusted_mutual_info_score(predicted.numpy(), clusters.numpy()))
-
-
-def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
-    evidence = evidence_of(fit, logits)
-    return label_free_scores(evidence, neighbourhood(evidence))

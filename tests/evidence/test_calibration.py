@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from ida.evidence.calibration import (
-    calibration_error,
-    temperature_for,
-)
+from ida.adapting.signs import temperature_for
+from ida.evidence.calibration import calibration_error
 
 
 def test_the_error_is_the_weighted_gap_of_each_bin():

@@ -1,13 +1,12 @@
 import pytest
-import torch
 
-from ida.evidence.diagnosis import diagnose
-from tests.clusters import clusters, evidence_of
+from ida.evidence.diagnosis import warnings_of
+from tests.clusters import clusters, fit_of
 
 
 def warnings(target_sizes, **options):
-    source, labels, target, truth = clusters([30] * 6, target_sizes, **options)
-    return diagnose(evidence_of(source, labels, target, torch.zeros_like(truth)), "abcdef")
+    source, labels, target, _ = clusters([30] * 6, target_sizes, **options)
+    return warnings_of(fit_of(source, labels, target), "abcdef")
 
 
 @pytest.mark.parametrize("sizes", [[30] * 6, [60, 40, 20, 10, 5, 3], [2] * 6], ids=str)

@@ -3,13 +3,13 @@ import math
 import pytest
 import torch
 
-from ida.evidence.neighbourhood import Neighbourhood, neighbourhood
-from ida.evidence.scores import SELECTION_SCORE, label_free_scores, neighbour_agreement
-from tests.clusters import clusters, evidence_of
+from ida.evidence.scores import SELECTION_SCORE, label_free, neighbour_agreement
+from tests.clusters import clusters, fit_of
 
 
-def scores_of(evidence):
-    return label_free_scores(evidence, neighbourhood(evidence))
+def scores_of(source, labels, target, predicted, sureness=10.0):
+    fit = fit_of(source, labels, target)
+    return label_free(fit, sureness * torch.eye(len(fit.bias))[predicted])
 
 
 @pytest.mark.parametrize(
@@ -22,18 +22,17 @@ def scores_of(evidence):
 )
 def test_the_scores_of_two_rows(predicted, sureness, expected):
     source, labels, target, _ = clusters([3, 3], [1, 1])
-    evidence = evidence_of(source, labels, target, torch.tensor(predicted), sureness)
-    scores = scores_of(evidence)
+    scores = scores_of(source, labels, target, torch.tensor(predicted), sureness)
     found = [scores[name] for name in ("entropy", "information_maximisation", "bnm")]
     assert found == pytest.approx(expected, abs=1e-6)
 
 
 def test_neighbour_agreement_weighs_two_kappas():
     # Chance is 1/2 in both. The target's neighbours agree 4 times in 4, the source's 3 in 4.
-    own = torch.tensor([[0], [0], [1], [1]])
-    near = Neighbourhood(torch.eye(2)[own[:, 0]], own, torch.tensor([[0], [0], [1], [0]]))
-    assert neighbour_agreement(near) == pytest.approx((2 * 1 + 0.5) / 3)
-    assert neighbour_agreement(near._replace(target_classes=own[:, :0])) == pytest.approx(0.5)
+    own, in_source = torch.tensor([0, 0, 1, 1]), torch.tensor([[0], [0], [1], [0]])
+    neighbours = torch.tensor([[1], [0], [3], [2]])
+    assert neighbour_agreement(own, neighbours, in_source) == pytest.approx((2 * 1 + 0.5) / 3)
+    assert neighbour_agreement(own, neighbours[:, :0], in_source) == pytest.approx(0.5)
 
 
 def test_the_selection_score_sees_what_the_others_miss():
@@ -41,11 +40,11 @@ def test_the_selection_score_sees_what_the_others_miss():
     forced = truth.clone()
     forced[:20] = 3
     right, swapped, filled, collapsed = (
-        scores_of(evidence_of(source, labels, target, predicted))
+        scores_of(source, labels, target, predicted)
         for predicted in (truth, (truth + 1) % 3, forced, 0 * truth)
     )
     assert right["class_ami"] == swapped["class_ami"] == pytest.approx(1)
     assert filled["information_maximisation"] > right["information_maximisation"]
-    assert right[SELECTION_SCORE] == pytest.approx(1)
+    assert right[SELECTION_SCORE] == pytest.approx(1, abs=0.01)
     assert max(swapped[SELECTION_SCORE], filled[SELECTION_SCORE]) < 0.8
     assert collapsed[SELECTION_SCORE] == collapsed["class_ami"] == pytest.approx(0)

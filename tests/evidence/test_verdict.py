@@ -1,35 +1,35 @@
 import pytest
 import torch
+import torch.nn.functional as F
 
-from ida.evidence.neighbourhood import neighbourhood
-from ida.evidence.verdict import HIGHEST, LINE, judge, misfit
-from tests.clusters import clusters, evidence_of
+from ida.adapting import Adapter
+from ida.adapting.signs import HIGHEST, LINE
+from ida.evidence.verdict import judge_fit, misfit
+from tests.clusters import clusters, fit_of
 
 
 def verdict_of(source, labels, target, predicted, source_accuracy=100):
-    evidence = evidence_of(source, labels, target, predicted)
-    return judge(evidence, neighbourhood(evidence), source_accuracy)
+    fit = fit_of(source, labels, target)
+    return judge_fit(fit, F.one_hot(predicted, len(fit.bias)).float(), source_accuracy)
 
 
 def test_right_labels_on_a_near_target_are_likely_good():
     verdict = verdict_of(*clusters([40] * 5, [40] * 5))
-    assert (verdict.name, verdict.estimated_accuracy) == ("likely-good", HIGHEST)
+    assert verdict.name == "likely-good" and 95 < verdict.estimated_accuracy <= HIGHEST
 
 
 def test_the_estimate_is_a_line_in_the_two_signs():
     source, labels, target, truth = clusters([40] * 5, [40] * 5)
-    verdict = verdict_of(source, labels, target, torch.where(truth == 0, 1, truth))
-    assert list(verdict.signs.values()) == pytest.approx([0.8, 0.8], abs=0.01)
-    expected = LINE["intercept"] + 0.8 * (LINE["agreement"] + LINE["support"])
+    verdict = verdict_of(source, labels, target, torch.where(truth < 2, 2, truth))
+    assert list(verdict.signs.values()) == pytest.approx([0.6, 0.6], abs=0.01)
+    expected = LINE["intercept"] + 0.6 * (LINE["agreement"] + LINE["support"])
     assert verdict.estimated_accuracy == pytest.approx(expected, abs=1)
-    assert verdict.name == "unsure"
+    assert verdict.name != "likely-good"
 
 
 def test_clear_clusters_that_hardly_resemble_the_classes_are_likely_bad():
     source, labels, _, _ = clusters([40] * 3, [40] * 3)
-    _, _, other, _ = clusters([40] * 3, [40] * 3, seed=1)
-    evidence = evidence_of(source, labels, other, torch.zeros(120, dtype=torch.int64))
-    verdict = verdict_of(source, labels, other, evidence.pseudo_labels.probabilities.argmax(1))
+    verdict = judge_fit(fit_of(source, labels, clusters([40] * 3, [40] * 3, seed=1)[2]))
     assert verdict.name == "likely-bad" and "wrong names" in verdict.reasons[-1]
 
 
@@ -41,3 +41,19 @@ def test_a_model_that_does_not_fit_its_source_is_likely_bad():
 
 def test_a_handful_of_images_is_never_likely_good():
     assert verdict_of(*clusters([40] * 5, [2] * 5)).name == "unsure"
+
+
+@pytest.mark.parametrize("absent", [1, 4])
+def test_one_class_for_everything_is_never_likely_good(absent):
+    source, labels, target, _ = clusters([40] * (1 + absent), [40] + [0] * absent, offset=0)
+    verdict = judge_fit(fit_of(source, labels, target))
+    assert verdict.name != "likely-good" and "one class for every image" in verdict.reasons[0]
+
+
+def test_names_alone_are_likely_good_only_once_answers_bear_them_out():
+    names, labels, target, truth = clusters([1] * 3, [40] * 3)
+    adapter = Adapter(names[:0], labels[:0], target, 3, names=F.normalize(names))
+    assert judge_fit(adapter.fit()).name == "unsure"
+    assert (
+        judge_fit(adapter.fit(truth.where(torch.arange(120) % 20 == 0, -1))).name == "likely-good"
+    )

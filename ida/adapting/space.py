@@ -1,0 +1,61 @@
+"""The few dimensions in which the default works, free of the features' unit and origin."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ida.adapting.geometry import principal_components
+
+_TINY = 1e-30
+
+
+class Space:
+    """A linear map, so that a head that is fitted here is a head on the raw vectors too."""
+
+    def __init__(
+        self,
+        domains: Sequence[Tensor],
+        groups: Sequence[int],
+        dimensions: int,
+        generator: torch.Generator,
+    ) -> None:
+        """The output counts as much as all earlier depths together."""
+        self._origin, self._groups = torch.cat(list(domains)).mean(0), list(groups)
+        spread = torch.cat([x - x.mean(0) for x in domains])
+        # Domains that hardly vary within have only the way between them to give the unit.
+        if len(spread) <= len(domains) + 1 or not spread.any():
+            spread = torch.cat(list(domains)) - self._origin
+        self._maps = []
+        for depth, x in enumerate(spread.split(self._groups, 1)):
+            share = 1 / (len(groups) - 1) if depth else 1.0
+            # A few features of a block's tokens are far louder than all others.
+            scale = torch.ones(x.shape[1])
+            if depth:
+                variance = x.square().mean(0)
+                scale = (variance + 1e-6 * variance.mean() + _TINY).rsqrt()
+            x = x * scale
+            unit = float(x.norm(dim=1).mean()) or 1.0
+            count = max(1, round(share * dimensions))
+            basis = principal_components(F.normalize(x / unit), count, generator)
+            self._maps.append(scale[:, None] * basis * (share / min(2, len(groups))) ** 0.5 / unit)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        parts = (x - self._origin).split(self._groups, 1)
+        return torch.cat([part @ own for part, own in zip(parts, self._maps, strict=True)], 1)
+
+    def output(self, placed: Tensor) -> Tensor:
+        """The columns that come from the encoder's output, without its earlier depths."""
+        return placed[:, : self._maps[0].shape[1]]
+
+    def directions(self, names: Tensor) -> Tensor:
+        """Unit vectors among the output's features, as directions here."""
+        placed = names @ F.normalize(self._maps[0], dim=0, eps=_TINY)
+        return F.pad(placed, (0, sum(own.shape[1] for own in self._maps[1:])))
+
+    def raw_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """The head (K, D) and (K) that gives raw vectors the logits `self(x) @ weight + bias`."""
+        parts = weight.split([own.shape[1] for own in self._maps])
+        raw = torch.cat([own @ part for own, part in zip(self._maps, parts, strict=True)]).T
+        return raw.contiguous(), bias - (raw.double() @ self._origin.double()).float()
