@@ -83,10 +83,10 @@ def adapt(
         folder = (
             Path(scratch) if out is None else claim(Path(out).expanduser(), OUTPUTS, "ida adapt")
         )
-        if is_earlier_folder(folder):
-            migrate(folder, workspace)
         targets = [*listed(target), *listed(more_targets)]
         options = new_options(folder, source, targets, workspace, root=root, **chosen, **settings)
+        if is_earlier_folder(folder):
+            migrate(folder, workspace, options[0])
         project = Project(folder, workspace, *options)
         project.learns_encoder = True
         return adapt_project(project, **how, keep=out is not None)

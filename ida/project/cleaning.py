@@ -17,8 +17,7 @@ from ida.workspace import Workspace
 # A file is removed only if it has the name that ida gives it, in the place where ida puts it.
 _FEATURE_FOLDER = r"v\d+-[0-9a-f]{24}"
 _FEATURES = _FEATURE_FOLDER + r"/[0-9a-f]{24}\.npy"
-_PSEUDO_LABELS = r"[0-9a-f]{24}\.safetensors"
-_CHECKS = r"(images|suites|colours)-v\d+/[0-9a-f]{32}\.json"
+_CHECKS = r"([a-z]+-v\d+|suspects)/(pair-)?[0-9a-f]{32}\.(json|npy)"
 _COLOURED = r"[^/]+-P[\d.]+-seed\d+-[0-9a-f]{8}/(manifest\.csv|contact-sheet\.png)"
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 _REGISTERED = r"(downloads|.+/artifacts/registered[^/]*)/.+"
@@ -70,7 +69,7 @@ def clean(dry_run: bool = False) -> Cleaning:
 
 
 def _parts(workspace: Workspace) -> list[_Part]:
-    cache, labels = workspace.features, workspace.runs / "pseudo-labels"
+    cache = workspace.features
     features = [file for folder in _feature_folders(workspace) for file in _files(folder)]
     runs, backbones = _files(workspace.runs), _files(workspace.backbones)
     raw, checks, mlruns = _files(workspace.raw), _files(workspace.checks), _files(workspace.mlruns)
@@ -80,10 +79,8 @@ def _parts(workspace: Workspace) -> list[_Part]:
     own = any(cache.resolve().is_relative_to(home) for home in homes)
     shared = "" if own else f"other projects may be reading '{cache}'"
     drafts = _abandoned([*(features if own else ()), *runs, *backbones, *raw, *checks])
-    pseudo_labels = _named(runs, labels, _PSEUDO_LABELS)
     return [
         _Part("feature cache", _named(features, cache, _FEATURES), shared),
-        _Part("pseudo-labels", pseudo_labels),
         _Part("data checks", _named(checks, workspace.checks, _CHECKS)),
         _Part("coloured tasks", _named(coloured, workspace.colored, _COLOURED)),
         _Part("unfinished writes", drafts),

@@ -32,22 +32,29 @@ def is_earlier_folder(folder: Path) -> bool:
     return (folder / _SAMPLES).is_file() and not (folder / OPTIONS).exists()
 
 
-def migrate(folder: Path, workspace: Workspace) -> None:
-    """Its tables are then taken in like any others. No file of it is changed."""
+def migrate(folder: Path, workspace: Workspace, options: Options | None = None) -> None:
+    """Its tables are then taken in like any others. No file of it is changed.
+
+    Where the user has given `options` again, they need not be guessed.
+    """
     with locked(folder):
         samples, asked = _read(folder)
-        paths, model = samples["paths"].tolist(), open_model(folder, workspace)
-        starts = [Path(str(samples["folder"])), *folder.absolute().parents, workspace.root]
+        paths = samples["paths"].tolist()
         file = paths[0].rpartition("#")[0] or paths[0]
         # The nearest first: a copy of the project has its own copy of the images.
-        start = next((s for s in [*starts[1:], starts[0]] if (s / file).exists()), starts[0])
+        starts = [*folder.absolute().parents, workspace.root, Path(str(samples["folder"]))]
+        start = next((start for start in starts if (start / file).exists()), starts[-1])
         targets = _target(paths, start, bool(samples["has_images"]), workspace)
         tabled = _note_questions(folder, samples, asked, targets, workspace)
-        trained = set(samples["digests"][samples["trained"]].tolist())
-        source = (
-            _source(samples["examples"], start, model, workspace) if trained <= tabled else None
-        )
-        options = Options(
+        if options:
+            options.written = _unedited(folder, samples)
+            return
+        model, source = open_model(folder, workspace), None
+        # Answers that stand in no table live on only in the model.
+        if set(samples["digests"][samples["trained"]].tolist()) <= tabled:
+            source = _source(samples["examples"], start, model, workspace)
+        store_parent(folder, None if source else model, workspace)
+        Options(
             sources=[source] if source else [],
             targets=targets,
             parent=None if source else str(folder),
@@ -55,9 +62,7 @@ def migrate(folder: Path, workspace: Workspace) -> None:
             caches=str(start),
             homes=[os.path.abspath(folder)],
             written=_unedited(folder, samples),
-        )
-        store_parent(folder, None if source else model, workspace)
-        options.write(folder)
+        ).write(folder)
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], set[str]]:

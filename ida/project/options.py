@@ -66,6 +66,8 @@ class Options(BaseModel):
     """Where the saved model that stands in for the source came from."""
     method: str = "auto"
     seed: int = 0
+    draw: int = 0
+    """The seed of the check images' order: the one that the project started with."""
     settings: dict[str, Any] = {}
     name: str | None = None
     """In the registry."""
@@ -88,8 +90,8 @@ class Options(BaseModel):
             options = None if is_newer else cls.model_validate(stored)
         except (ValueError, KeyError, TypeError) as error:
             raise DataError(
-                f"'{folder / OPTIONS}' is damaged. Delete it, and run `ida adapt SOURCE TARGET "
-                "--out` on this folder again: the answers are kept."
+                f"'{folder / OPTIONS}' is damaged, or is not ida's. Move it away, and run "
+                f"`ida adapt SOURCE TARGET --out {folder}`: any answers are kept."
             ) from error
         if options is None:
             raise DataError(f"A newer release wrote '{folder / OPTIONS}'. Upgrade ida.")

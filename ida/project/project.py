@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +17,13 @@ from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample, pool
 from ida.data.target_labels import UNKNOWN, TargetLabels, is_unknown
 from ida.data.wording import counted
-from ida.errors import DataError
+from ida.errors import DataError, ModelError
 from ida.evidence.scoring import Evaluation, NothingToScore, score
 from ida.files import cached_digest
 from ida.models.model import Model
 from ida.project import answer_tables
 from ida.project.answers import Answer, Answers, Question, Role
-from ida.project.destination import locked
+from ida.project.destination import locked, reading
 from ida.project.earlier_folder import is_earlier_folder, migrate
 from ida.project.fitting.fitted import Fitted, Progress, fit
 from ida.project.fitting.parent import inherited
@@ -268,25 +269,24 @@ class Project:
 
     @property
     def saved_model(self) -> Model | None:
-        """Read again when another process has replaced it."""
-        if not is_model(self.folder):
-            return None
-        with locked(self.folder):
+        """None where it is missing or damaged. Read again when another process has replaced it."""
+        with suppress(FileNotFoundError, ModelError), reading(self.folder):
             stat = (self.folder / "model" / "model.json").stat()
             if not self._saved or self._saved[0] != (stat.st_ino, stat.st_mtime_ns):
                 model = open_model(self.folder, self.material.workspace, self.settings.device)
                 self._saved = (stat.st_ino, stat.st_mtime_ns), model
-        return self._saved[1]
+            return self._saved[1]
+        return None
 
     @property
     def model(self) -> Model:
         """Of the latest fit, or else the saved one. It keeps a certificate while it is the same."""
-        saved = self.saved_model
-        if not self._fitted and saved:
+        saved = self.saved_model if self.certificate or not self._fitted else None
+        if saved and not self._fitted:
             return with_questions(saved, self.answers)
         model = self.fitted.model
         # A refit may differ from the saved model by rounding, and would then have another digest.
-        if saved and saved.card.run_key == model.card.run_key and self.certificate:
+        if saved and saved.card.run_key == model.card.run_key:
             model = replace(saved, seen=model.seen)
         return with_questions(model, self.answers)
 
@@ -302,12 +302,12 @@ class Project:
     @property
     def reserve(self) -> Reserve:
         fitted = self._fitted
-        seen = fitted.vectors.seen if fitted else (saved := self._saved) and saved[1].seen
+        seen = fitted.vectors.seen if fitted else (saved := self.saved_model) and saved.seen
         if not self._reserve or self._reserve[0] is not seen:
             digests, numbers = (seen.digests.astype(str), seen.groups) if seen else ([], [])
             groups = dict(zip(*(np.asarray(x).tolist() for x in (digests, numbers)), strict=True))
             images = self.material.measured & {s.digest for s in self.inputs.target.samples}
-            self._reserve = seen, Reserve(self.answers, images, groups, self.options.seed)
+            self._reserve = seen, Reserve(self.answers, images, groups, self.options.draw)
         return self._reserve[1]
 
     def questions(
@@ -383,4 +383,6 @@ class Project:
     @property
     def fitted(self) -> Fitted:
         """The latest fit, or else the one behind the saved model: that trains nothing anew."""
-        return self._fitted or self.fit(revision=self.options.learned if self.saved_model else None)
+        return self._fitted or self.fit(
+            revision=self.options.learned if is_model(self.folder) else None
+        )

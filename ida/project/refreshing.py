@@ -146,14 +146,15 @@ def refresh_registered(
     then `out` gets the folder `drift` and, on drift or with corrections, the project `adapted`."""
     from ida.tracking.history import CHAMPION
     from ida.tracking.promotion import require_floor
-    from ida.tracking.registry import address_of_version, find_version
+    from ida.tracking.registry import address_of_version, find_version, latest_version
 
     workspace, skip = Workspace(), bool(settings.get("skip_unreadable"))
     for key in settings.keys() & {"source", "target", "register"}:
         raise SettingsError(f"'{key}' is not a setting of a refresh. Leave it out.")
     # Mistakes show on the first day, and not only on the one that drift comes.
     check = require_labels(read_labelled(check_set, None)) if check_set else None
-    if Project.exists(name):
+    # A folder and a registered model may share a name. ./NAME then means the folder.
+    if Project.exists(name) and ("/" in name or not latest_version(name, workspace)):
         project = Project(name, workspace)
         project.options.settings |= settings
         done = _refresh(project, images, labels, None, skip)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ida.errors import SettingsError
+from ida.errors import DataError, SettingsError
 from ida.files import atomic, digest_of, write_text
 from ida.models.model import Model
 from ida.models.saved import read_card, write_model
@@ -40,13 +40,15 @@ def new_options(
         parent=models[0] if models else None,
         method=method,
         seed=seed,
+        draw=seed,
         settings=remembered(merged(settings)),
         caches=str(workspace.root),
         homes=[os.path.abspath(folder)],
     )
     if (folder / OPTIONS).is_file():
         before = Options.read(folder)
-        options.homes, options.written, options.name = before.homes, before.written, before.name
+        for kept in ("draw", "homes", "name", "written"):
+            setattr(options, kept, getattr(before, kept))
     return options, open_model(models[0], workspace) if models else None
 
 
@@ -67,6 +69,8 @@ def store_parent(folder: Path, parent: Model | None, workspace: Workspace) -> No
     held = folder / PARENT / "model"
     if parent is None or (held.exists() and read_card(held).run_key == parent.card.run_key):
         return
+    if (folder / PARENT).exists() and not is_model(held):
+        raise DataError(f"'{folder / PARENT}' would be replaced, and is not ida's. Move it away.")
     with atomic(folder / PARENT) as draft:
         draft.mkdir()
         write_model(parent, draft / "model", workspace.backbones)

@@ -1,4 +1,4 @@
-"""On the project that release 0.1.0 left: caches, runs, a checkpoint, outputs and a registry."""
+"""On a stored project: caches, runs, a checkpoint, outputs and a registry."""
 
 import os
 import tarfile
@@ -11,7 +11,7 @@ import ida
 from tests.released.write_examples import RUNS, command, counting_steps
 
 ARCHIVE = Path(__file__).resolve().parents[1] / "released/0.1.0/project.tar.xz"
-CACHES = ("data/features/", "data/checks/", "data/runs/pseudo-labels/")
+CACHES = ("data/features/", "data/checks/")
 
 
 @pytest.fixture

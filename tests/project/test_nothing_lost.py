@@ -118,14 +118,17 @@ def test_a_damaged_version_does_not_become_the_champion(adapt):
 
 
 def test_versions_beyond_the_first_page_are_found(monkeypatch):
+    from mlflow import MlflowClient
+
     client = store.client(Workspace())
     for name in ("x", "y", "z"):
         client.create_registered_model(name)
-        client.create_model_version("x", "somewhere")
+        for model in {"x", name}:
+            client.create_model_version(model, "somewhere")
     for name in ("search_model_versions", "search_registered_models"):
-        search = getattr(client, name)
+        search = getattr(MlflowClient, name)
         monkeypatch.setattr(
-            client, name, lambda *a, search=search, **k: search(*a, **k | {"max_results": 1})
+            MlflowClient, name, lambda *a, search=search, **k: search(*a, **k | {"max_results": 1})
         )
     assert len(registry.registered_models(Workspace())) == 3
     for number in (1, 2, 3):
@@ -150,7 +153,7 @@ def test_an_older_schema_names_the_upgrade(adapt):
 
 
 def test_outputs_stay_whole_if_writing_is_interrupted(adapt, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     before = contents()

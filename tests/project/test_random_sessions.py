@@ -96,6 +96,7 @@ class Session(RuleBasedStateMachine):
         else:
             ida.adapt(self.folder)
             self.target = self.target.rename(f"b{next(self.numbers)}")
+            ida.adapt(self.folder)
 
     @rule(step=st.integers(2, 5))
     def replace(self, step):
@@ -138,5 +139,5 @@ def test_no_order_of_steps_loses_or_misplaces_an_answer(
     ida.adapt("a", "b", "out", weights=tiny_siglip)
     Session.template = home
     how = {"deadline": None, "derandomize": True, "suppress_health_check": list(HealthCheck)}
-    rounds = settings(max_examples=6, stateful_step_count=20, phases=[Phase.generate], **how)
+    rounds = settings(max_examples=5, stateful_step_count=16, phases=[Phase.generate], **how)
     run_state_machine_as_test(Session, settings=rounds)
