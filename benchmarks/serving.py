@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -132,7 +133,7 @@ def serve() -> list[Case]:
 
 class Soak(NamedTuple):
     statuses: Counter[tuple[str, int]]
-    """By the kind of request. 0 stands for no answer before the kill."""
+    """By the kind of request. One that got no answer before the kill is "dropped"."""
     versions: Counter[str]
     mebibytes: list[int]
     """The server's resident memory after each tenth of the requests."""
@@ -156,7 +157,11 @@ def soak(
     """Of 20 requests, one each is broken, cut short, too large, of too many pixels and stalled,
     and two are corrected. The server is killed while the clients are still sending."""
     statuses: list[tuple[str, int]] = []
-    versions, mebibytes, corrections, stalled, bomb = [], [], {}, [], many_pixels()
+    versions: list[str] = []
+    mebibytes: list[int] = []
+    corrections: dict[str, str] = {}
+    stalled: list[socket.socket] = []
+    killed, bomb = threading.Event(), many_pixels()
     classes = requests.get(f"{server.url}/health").json()["classes"]
 
     def send(number: int) -> tuple[str, int]:
@@ -188,15 +193,14 @@ def soak(
         if 0 < number <= count and number % (count // 10) == 0:
             mebibytes.append(psutil.Process(server.process.pid).memory_info().rss // 2**20)
         if number == count + 2 * CLIENTS:
-            killed.append(True)
+            killed.set()
             server.process.kill()
         try:
             statuses.append(send(number))
         except (OSError, IndexError):
-            if not killed:
+            if not killed.is_set():
                 statuses.append(("dropped", 0))
 
-    killed: list[bool] = []
     with ThreadPoolExecutor(CLIENTS) as clients:
         # In two parts, so that the promotion has ended before the last requests and the kill.
         for part in (range(count * 3 // 4), range(count * 3 // 4, count + 4 * CLIENTS)):

@@ -1,6 +1,5 @@
 """A run's entry in MLflow. A tag finds it again, so a resumed run carries on in the same entry."""
 
-import json
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -46,7 +45,7 @@ class Entry:
         close_abandoned(self.workspace)
         store, experiment = client(self.workspace), experiment_id(self.workspace, self.experiment)
         marker, steps = _markers(self.workspace) / f"{self.key}.json", [0]
-        write_json(marker, {"format": 1, "experiment": experiment})
+        write_json(marker, {"format": 1})
         if earlier := self.find():
             store.update_run(run_id := earlier.run_id, "RUNNING")
             if "error" in earlier.tags:
@@ -146,10 +145,7 @@ def close_abandoned(workspace: Workspace) -> None:
         lock = FileLock(workspace.mlruns / _LOCKS / f"{marker.stem}.lock", blocking=False)
         with suppress(Timeout, FileNotFoundError), lock:
             store = client(workspace)
-            try:
-                experiments = [json.loads(marker.read_bytes())["experiment"]]
-            except ValueError:
-                experiments = [e.experiment_id for e in every_page(store.search_experiments)]
+            experiments = [e.experiment_id for e in every_page(store.search_experiments)]
             left = f"tags.{_TAG} = '{marker.stem}' AND attributes.status = 'RUNNING'"
             for run in store.search_runs(experiments, left):
                 store.set_tag(run.info.run_id, "error", "Its process died. Start it again.")

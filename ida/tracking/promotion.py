@@ -46,9 +46,10 @@ def promote(
         floors = [*(decision.min_accuracy for decision in decisions_of(model)), min_accuracy]
         floor = next((floor for floor in reversed(floors) if floor is not None), None)
         verify_bundle(version_folder(candidate, workspace))
+        tags: dict[str, str] = {}
         if check is None:
             _allow_unmeasured(name, unmeasured, floor)
-            checks, tags = label_free_checks(candidate.tags, champion and champion.tags), {}
+            checks = label_free_checks(candidate.tags, champion and champion.tags)
         else:
             check = drop_or_refuse_unreadable(check, workspace, skip=False)
             new = model_of(candidate, workspace)

@@ -157,7 +157,7 @@ def create_service(current: Current, inbox: Inbox | None = None) -> FastAPI:
         counts = {name: getattr(batcher, name) for name in ("waiting", "images", "batches")}
         return Health(model_version=version, classes=model.classes, feedback=bool(inbox), **counts)
 
-    pages = Environment(loader=PackageLoader(__package__, "pages"), autoescape=True)
+    pages = Environment(loader=PackageLoader("ida.web.service", "pages"), autoescape=True)
 
     @app.get("/", include_in_schema=False)
     async def try_it() -> HTMLResponse:
