@@ -74,17 +74,17 @@ def adapt(
     workspace = Workspace()
     if name is not None and not register:
         raise SettingsError("--name chooses the registered model. Add --register, or leave it out.")
-    chosen = {k: v for k, v in {"method": method, "seed": seed}.items() if v is not None}
+    settings |= {k: v for k, v in {"method": method, "seed": seed}.items() if v is not None}
     how: dict[str, Any] = {"root": root, "labels": labels, "register": register, "name": name}
     if target is None:
-        project = again(source, out, workspace, more_targets, root, **chosen, **settings)
+        project = again(source, out, workspace, more_targets, root, **settings)
         return adapt_project(project, **how)
     with TemporaryDirectory() as scratch:
         folder = (
             Path(scratch) if out is None else claim(Path(out).expanduser(), OUTPUTS, "ida adapt")
         )
         targets = [*listed(target), *listed(more_targets)]
-        options = new_options(folder, source, targets, workspace, root=root, **chosen, **settings)
+        options = new_options(folder, source, targets, workspace, root=root, **settings)
         if is_earlier_folder(folder):
             migrate(folder, workspace, options[0])
         project = Project(folder, workspace, *options)
@@ -149,7 +149,9 @@ def adapt_project(
     )
     for role, domain in (("Source", inputs.source), ("Target", inputs.target)):
         log.info("%s '%s': %s", role, domain.name, describe(domain))
-    given = [answer.role for answer in project.answers.current().values() if answer.label]
+    given: list[str] = [
+        answer.role for answer in project.answers.current().values() if answer.label
+    ]
     if given:
         log.info(
             "Answers: %d to learn from, %d to check with.", *map(given.count, ("train", "check"))

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,8 +15,9 @@ import numpy as np
 from ida.console import log
 from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample, pool
-from ida.data.target_labels import UNKNOWN, TargetLabels, is_unknown
+from ida.data.target_labels import UNKNOWN, is_unknown
 from ida.data.wording import counted
+from ida.encoders.encoder import Encoder
 from ida.errors import DataError, ModelError
 from ida.evidence.scoring import Evaluation, NothingToScore, score
 from ida.files import cached_digest
@@ -36,6 +37,7 @@ from ida.project.options import OPTIONS, Options
 from ida.project.reading import Inputs, Labels, checked_pair, label_places, require_labels
 from ida.project.reserve import Reserve
 from ida.project.starting import new_options, store_parent
+from ida.project.teaching import most_useful, training_labels, with_answered_images
 from ida.workspace import Workspace
 
 CERTIFICATE = "certificate.json"
@@ -154,7 +156,8 @@ class Project:
             if any(place is one for one in given):
                 self._hand_over(rows)
         self._pending = found
-        _ = self.inputs if given else None  # refuses bad data before anything is stored
+        if given:
+            _ = self.inputs  # refuses bad data before anything is stored
         self.answers.extend(found)
         for place in places:
             answer_tables.note_table(place, self.answers)
@@ -213,59 +216,41 @@ class Project:
             self.use(self._stored_options())
             self._stored = self._meaning()
         self.learned = self.answers.revision if revision is None else revision
-        given = [a for a in self.answers.current(self.learned).values() if a.role == "train"]
-        taught = [answer for answer in given if answer.label]
-        target = self._target_with(taught)
+        given, source = self.answers.current(self.learned).values(), self.inputs.source
+        taught = [answer for answer in given if answer.label and answer.role == "train"]
+        material, options, classes = self.material, self.options, (*self.classes, *source.classes)
+        target = with_answered_images(
+            self._unlabelled, taught, material, source.classes, options.joined
+        )
         fitted = self._fitted
         if not fitted or fitted.run.target.samples != target.samples:
-            options, labels = self.options, self._labels(taught, target)
-            how = options.method, options.seed, self.settings, self.material.workspace
-            run = Run(self.inputs.source, target, *how, labels, self.material.parent, self._encoder)
+            labels = training_labels(given, target, classes, self.reserve)
+            how = options.method, options.seed, self.settings, material.workspace
+            run = Run(source, target, *how, labels, material.parent, self._encoder)
             self._fitted = fitted = fit(run, progress)
             self.reserve.fill()
         # Twins are known only from the first fit on.
-        if (labels := self._labels(taught, target)).classes != fitted.run.labels.classes:
+        labels = training_labels(given, target, classes, self.reserve)
+        if labels.classes != fitted.run.labels.classes:
             self._fitted = fitted = fitted.with_labels(labels)
         return fitted
+
+    @property
+    def fitted(self) -> Fitted:
+        """The latest fit, or else the one behind the saved model: that trains nothing anew."""
+        if self._fitted:
+            return self._fitted
+        return self.fit(revision=self.options.learned if is_model(self.folder) else None)
 
     @cached_property
     def _unlabelled(self) -> Domain:
         return self.inputs.target.unlabelled()
 
-    def _target_with(self, taught: list[Answer]) -> Domain:
-        """Images outside it join it, unless their answers are left from another job."""
-        target = self._unlabelled
-        inside = [answer.label for answer in taught if self.material.holds(answer.digest)]
-        known = {class_key(name or "") for name in (*self.inputs.source.classes, *inside, UNKNOWN)}
-        outside = [
-            answer
-            for answer in taught
-            if not self.material.holds(answer.digest)
-            and (answer.digest in self.options.joined or class_key(answer.label or "") in known)
-        ]
-        if not len(more := self.material.images_of(outside).unlabelled()):
-            return target
-        scaled = (s._replace(scale=s.scale and (target.scale or s.scale)) for s in more.samples)
-        return replace(pool([target, replace(more, samples=tuple(scaled))]), name=target.name)
-
-    def _labels(self, taught: Iterable[Answer], target: Domain) -> TargetLabels:
-        """A check answer's twin does not train."""
-        checks = [a.digest for a in self.answers.current().values() if a.role == "check"]
-        measuring, held = set(map(self.reserve.group, checks)), {s.digest for s in target.samples}
-        classes = (*self.classes, *self.inputs.source.classes)
-        spelling: dict[str, str | None] = {UNKNOWN: None} | {class_key(n): n for n in classes}
-        return TargetLabels(
-            {
-                a.digest: spelling.get(class_key(a.label or ""), a.label)
-                for a in taught
-                if a.digest in held and self.reserve.group(a.digest) not in measuring
-            }
-        )
-
     @property
-    def _encoder(self) -> Any:
-        is_kept = self.settings.thorough and not self.learns_encoder and (saved := self.saved_model)
-        return saved.encoder if is_kept and saved and saved.encoder.adapter else None
+    def _encoder(self) -> Encoder | None:
+        """What an earlier thorough fit has learned."""
+        saved = self.saved_model if self.settings.thorough and not self.learns_encoder else None
+        return saved.encoder if saved and saved.encoder.adapter else None
 
     @property
     def saved_model(self) -> Model | None:
@@ -327,22 +312,8 @@ class Project:
         """
         if check:
             return self.reserve.next(count, pending)
-        fitted = self.fitted
-        digests, group = [s.digest for s in fitted.run.target.samples], self.reserve.group
         done = {*showing, *(self.answers.current() if pending else self.answers.roles())}
-        hidden = self.reserve.hidden(digests)
-        asked = np.array([digest in done and digest not in hidden for digest in digests])
-        # A twin would get the same answer, and so comes only when nothing else is left.
-        taken, allowed = set(map(group, done)), np.zeros((2, len(digests)), bool)
-        for digest, row in sorted({d: row for row, d in enumerate(digests)}.items()):
-            if digest not in hidden and digest not in done:
-                allowed[int(group(digest) in taken), row] = True
-                taken.add(group(digest))
-        rows = fitted.questions(count, allowed[0], asked, seed, progress)
-        if len(rows) < count and allowed[1].any():
-            asked[rows] = True
-            rows += fitted.questions(count - len(rows), allowed[1], asked, seed)
-        return [digests[row] for row in rows]
+        return most_useful(self.fitted, self.reserve, done, count, seed, progress)
 
     def ask(self, count: int, check: bool = False, **how: Any) -> list[Question]:
         """Note them as asked, so that no image is asked about twice."""
@@ -379,10 +350,3 @@ class Project:
             return score(model, labelled, workspace=self.material.workspace, others=True)
         except NothingToScore:
             return None
-
-    @property
-    def fitted(self) -> Fitted:
-        """The latest fit, or else the one behind the saved model: that trains nothing anew."""
-        return self._fitted or self.fit(
-            revision=self.options.learned if is_model(self.folder) else None
-        )

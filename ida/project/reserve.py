@@ -14,7 +14,7 @@ class Reserve:
     def __init__(
         self, answers: Answers, images: Iterable[str], groups: Mapping[str, object], seed: int
     ) -> None:
-        self._answers, self._groups, first = answers, groups, {}
+        self._answers, self._groups, first = answers, groups, dict[object, str]()
         for digest in sorted(set(images), key=lambda d: sha256(f"{seed}{d}".encode()).digest()):
             first.setdefault(self.group(digest), digest)
         self._order = list(first.values())

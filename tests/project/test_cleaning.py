@@ -29,7 +29,9 @@ def project(interrupted):
 
 
 def files():
-    found = (p for p in Path().rglob("*") if p.is_file() and not p.name.endswith(".lock"))
+    found = (
+        p for p in Path().rglob("*") if p.is_file() and not p.name.endswith((".lock", ".journal"))
+    )
     return {path.as_posix(): path.read_bytes() for path in found}
 
 
