@@ -66,7 +66,7 @@ def planted(domain: Domain, each: int, folder: Path, seed: int = 0) -> tuple[Dom
 
 
 def errors(embed: Callable[[Domain], torch.Tensor], each: int, seed: int = 0) -> None:
-    found, workspace = [], Workspace()
+    found: list[tuple[str | None, bool]] = []
     for name in DOMAINS:
         domain = read_domain(Path(os.environ["IDA_DATA_MIRROR"], "shifts", name))
         distinct = {sample.digest: row for row, sample in enumerate(domain.samples)}
@@ -74,7 +74,7 @@ def errors(embed: Callable[[Domain], torch.Tensor], each: int, seed: int = 0) ->
         with tempfile.TemporaryDirectory() as folder:
             copies, rows = planted(domain, each, Path(folder), seed)
             vectors = torch.cat([embed(domain), embed(copies)])
-            groups = twin_groups(pool([domain, copies]), vectors, workspace)
+            groups = twin_groups(pool([domain, copies]), vectors, Workspace())
         own, theirs = np.split(groups, [len(domain)])
         found += zip([s.label for s in copies.samples], theirs == own[rows], strict=True)
         joined = (np.bincount(own)[own] > 1).sum()

@@ -29,7 +29,8 @@ def fingerprints(domain: Domain, workspace: Workspace | None) -> NDArray[np.uint
     """All 0 for a row of a feature file, and for an image that cannot be read."""
     if domain.vectors is not None:
         return np.zeros((len(domain), *SHAPE), np.uint8)
-    keys, known = [sample.digest[:32].encode() for sample in domain.samples], {}
+    keys = [sample.digest[:32].encode() for sample in domain.samples]
+    known: dict[bytes, NDArray[np.uint8]] = {}
     for file in (workspace.checks / _FOLDER).glob("*.npy") if workspace else ():
         # A damaged record only means that its images are decoded again.
         with suppress(ValueError, EOFError):

@@ -26,8 +26,8 @@ _PAIRS_AT_ONCE = 512
 
 _TWINS = torch.tensor(
     [
-        # The most that detail, mark, hue and vector may differ; the first and last, of the usual.
-        [0.16, 2.0, 0.08, 1.5],  # a copy that was cropped, turned or brightened
+        # The most that detail, mark, hue and vector may differ. All but hue are parts of the usual.
+        [0.16, 2.1, 0.08, 1.5],  # a copy that was cropped, turned or brightened
         [0.025, 0.5, 0.3, 2.0],  # a copy in slightly other colours
         [0.35, np.inf, 0.08, 0.2],  # the next frame, in which something has moved
     ]
@@ -118,7 +118,7 @@ def _are_twins(one: Signs, other: Signs) -> NDArray[np.bool_]:
     if not usual[:, 0].any():
         return (comparable & (apart < _NEAR_FEATURES)).numpy()
     gaps = differences(*map(torch.from_numpy, (one.prints, other.prints)))
-    gaps[..., 0] /= usual[:, :1]
+    gaps[..., :2] /= usual[:, :1, None]
     pixels_agree = (gaps[:, :, None] <= _TWINS[:, :3]).all(3).any(1)
     return (pixels_agree & (apart.where(comparable, 1)[:, None] <= _TWINS[:, 3])).any(1).numpy()
 

@@ -36,7 +36,7 @@ def e_values(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArr
     """For each threshold on its own, the evidence that its error is below the limit."""
     gain, loss = np.log((1 - _BETS * limit) / (1 - limit)), np.log(_BETS)
     logs = (answered - wrong)[..., None] * gain + wrong[..., None] * loss
-    return np.exp(np.minimum(logs, 100)) @ _STAKES  # type: ignore[no-any-return]
+    return np.exp(np.minimum(logs, 100)) @ _STAKES
 
 
 def evidence(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArray[np.float64]:
@@ -51,7 +51,7 @@ def evidence(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArr
 
 def widest(passes: NDArray[np.bool_]) -> NDArray[np.intp]:
     """The last threshold that passes, or -1."""
-    return np.where(passes, np.arange(len(SHARES)), -1).max(-1)  # type: ignore[no-any-return]
+    return np.where(passes, np.arange(len(SHARES)), -1).max(-1)
 
 
 def proven(

@@ -43,7 +43,9 @@ def find_source_faults(
         return SourceFaults([], [])
     rows = judged_rows(source)
     x, labels = vectors[rows].cpu(), torch.from_numpy(source.class_numbers(source.classes)[rows])
-    key = digest_of([hashlib.sha256(x.numpy()).hexdigest(), labels.tolist(), LABELLING_VERSION])
+    key = digest_of(
+        [hashlib.sha256(x.numpy().data).hexdigest(), labels.tolist(), LABELLING_VERSION]
+    )
     found = remembered_json(
         workspace.checks / "suspects" / f"{key[:32]}.json", lambda: suspect_labels(x, labels)
     )
