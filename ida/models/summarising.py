@@ -19,6 +19,7 @@ _LENIENT, _STRICT, _MANY_IN_DOUBT = 0.57, 0.43, (0.2, 0.35)
 _TAIL, _SCATTER = 0.05, 3
 _STEP = 0.1
 """How far one answer can raise the threshold."""
+_TYPICAL = 0.9
 _BAR = 0.25
 """Of a refused image's own lead, what another image needs to be refused with it."""
 
@@ -231,10 +232,18 @@ def _with_refusals(
     z, answered = rows.z, rows.answered
     own = summary.refusals(z[seeds], similarities[:, seeds]).diagonal()
     bars, refused = _BAR * own, summary.refused
+    for number in rows.classes[seeds].unique():
+        members, to_class = rows.in_target & (rows.classes == number), similarities[1, :, number]
+        strays = members & rows.none
+        is_typical = to_class[strays].mean() >= _TYPICAL * to_class[members].mean()
+        # Twice "none of these" for its typical images, and never its name, overrules a class.
+        if strays.sum() > 1 and is_typical and not summary.taught[number]:
+            leads = summary.refusals(z[members], similarities[:, members]).quantile(_TAIL, dim=0)
+            bars = torch.where(rows.classes[seeds] == number, leads.minimum(bars), bars)
     if parent is not None:
         inherited = (summary.placed(parent.vectors(parent.refused)) + shift).half()
         refused, bars = torch.cat([refused, inherited]), torch.cat([bars, parent.bars])
-        own = torch.cat([own, parent.bars / _BAR])
+        own = torch.cat([own, parent.bars + parent.bars.abs() / _BAR])
     leads = replace(summary, refused=refused).refusals(z[answered], similarities[:, answered])
     bars = torch.cat([bars[None], leads + 1e-3]).amax(0)
     kept = (own > bars).nonzero()[:MOST_REFUSED, 0]

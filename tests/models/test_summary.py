@@ -99,6 +99,13 @@ def test_one_answer_of_none_of_these_teaches_its_kind_and_a_later_model_keeps_it
         assert not (summary.unfamiliarity(known) > threshold).any()
 
 
+@pytest.mark.parametrize(("answered", "none", "share"), [([], [61, 62], 1), ([63], [61], 0)])
+def test_answers_overrule_a_class_and_a_stray_one_does_not(answered, none, share):
+    summary, threshold, _ = summary_of([30] * 3, [30] * 3, answered, none)
+    unknown = (summary.unfamiliarity(draw([50] * 3, 3, 0.5)[0]) > threshold).float()
+    assert not unknown[:100].any() and unknown[100:].mean() == pytest.approx(share, abs=0.1)
+
+
 def test_classes_that_form_no_clusters_do_not_make_their_own_images_unknown():
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(900, 256, generator=generator) * torch.logspace(0, -2, 256)
