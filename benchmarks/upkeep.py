@@ -6,7 +6,7 @@ it in its set as the source. docs/upkeep.md has the figures.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -55,7 +55,7 @@ class Task(NamedTuple):
     ) -> Adapted:
         source = source or self.source
         fit = Adapter(*source, x, len(self.names), names=self.names, groups=self.groups).fit(given)
-        about = {"given": given, "names": self.names, "groups": self.groups}
+        about: dict[str, Any] = {"given": given, "names": self.names, "groups": self.groups}
         return Adapted(fit.weight, fit.bias, summarise(*source, x, fit.probabilities, **about)[0])
 
     def parts(self, count: int) -> list[Rows]:
@@ -146,6 +146,7 @@ def tasks(workspace: Workspace) -> Iterator[tuple[str, Task]]:
     for own in sets.values():
         classes = catalog_domain(own[0], workspace).classes
         names = encoder.name_vectors(phrases(classes, {}, None), workspace)
+        assert names is not None
 
         def rows(name: str, classes: tuple[str, ...] = classes) -> Rows:
             domain = catalog_domain(name, workspace)
@@ -157,7 +158,7 @@ def tasks(workspace: Workspace) -> Iterator[tuple[str, Task]]:
 
 
 def report(
-    named: Iterator[tuple[str, Task]], measures: tuple = (unknown_images, drift, onward)
+    named: Iterator[tuple[str, Task]], measures: tuple[Any, ...] = (unknown_images, drift, onward)
 ) -> None:
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name, task in named:

@@ -10,10 +10,11 @@ from pydantic import BaseModel
 from scipy.special import bdtrc, chdtrc
 from torch import Tensor
 
+from ida.models.model import Model
 from ida.models.summary import CORE, SOURCE, Summary
 
 DRIFT_FORMAT = 1
-FEWEST_IMAGES = 20
+FEWEST_IMAGES, MOST_IMAGES = 20, 1000
 
 _LEVEL = 0.01
 _DRAWS = 499
@@ -88,6 +89,15 @@ def measure_drift(
     )
     telling = moved if vectors.changed else unfamiliarity
     return drift, telling.argsort(descending=True, stable=True).tolist()
+
+
+def has_drifted(model: Model, x: Tensor) -> bool:
+    """False also where the images are too few to tell."""
+    x, summary = x[:: 1 + len(x) // MOST_IMAGES], model.require_summary("look for drift")
+    if min(len(x), int(summary.counts.sum())) < FEWEST_IMAGES:
+        return False
+    classes = torch.from_numpy(model.scores(x).probabilities).argmax(1)
+    return measure_drift(summary, x, classes, model.classes)[0].drift
 
 
 def _finding(effect: float, p_value: float, least: float) -> Finding:

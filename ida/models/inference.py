@@ -30,7 +30,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 def _batches(network: Network, inputs: Tensor, pixels: Preprocessing | None) -> Iterator[Tensor]:
     device = network.classifier.weight.device
-    for batch in inputs.split(max(16, min(4096, 2**22 // inputs[0].numel()))):
+    for batch in inputs.split(max(16, min(4096, 2**22 // inputs.shape[1:].numel()))):
         yield pixels.centre(batch.to(device)) if pixels else batch.to(device)
 
 
@@ -40,15 +40,12 @@ def outputs(network: Network, inputs: Tensor, pixels: Preprocessing | None = Non
 
 
 def outputs_from_encodings(network: Network, x: Tensor) -> Outputs:
-    features = torch.empty(len(x), network.feature_dim)
-    logits, start = torch.empty(len(x), network.class_count), 0
+    """With no bottleneck, the features are `x` itself and not a copy."""
     with evaluating(network):
-        for batch in _batches(network, x, None):
-            rows = slice(start, start + len(batch))
-            features[rows] = mapped = network.bottleneck(batch)
-            logits[rows] = network.classifier(mapped)
-            start = rows.stop
-    return Outputs(features, logits)
+        if not len(network.bottleneck):
+            return Outputs(x, network.classifier(x.to(network.classifier.weight.device)).cpu())
+        features = torch.cat([network.bottleneck(batch) for batch in _batches(network, x, None)])
+        return Outputs(features.cpu(), network.classifier(features).cpu())
 
 
 def encodings(network: Network, inputs: Tensor, pixels: Preprocessing | None = None) -> Tensor:

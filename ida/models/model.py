@@ -33,7 +33,7 @@ from ida.models.card import Card as Card
 from ida.models.card import Policy as Policy
 from ida.models.inference import encodings, outputs_from_encodings
 from ida.models.network import Network
-from ida.models.summary import Summary
+from ida.models.summary import BATCH, Summary
 from ida.workspace import Workspace
 
 PREDICTION_BATCH = 128
@@ -201,19 +201,17 @@ class Model:
         return encodings(self.network, inputs, self.pixels).cpu()
 
     def scores(self, x: Tensor) -> Scores:
-        logits = (
-            outputs_from_encodings(self.network, x).logits
-            if len(x)
-            else x.new_empty(0, len(self.classes))
-        )
-        return Scores(*(part.numpy() for part in self.scored(x, logits)))
+        parts = [
+            self.scored(b, outputs_from_encodings(self.network, b).logits) for b in x.split(BATCH)
+        ]
+        return Scores(*(torch.cat(part).numpy() for part in zip(*parts, strict=True)))
 
     def scored(self, x: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The fields of `Scores`, in operations that ONNX can hold."""
         p = (logits / self.card.temperature).softmax(1)
         best = p.topk(min(2, len(self.classes))).values
         # With no summary, only the confidence can tell.
-        unfamiliarity = self.summary.unfamiliarity(x) if self.summary else 1 - best[:, 0]
+        unfamiliarity = self.summary.batch_unfamiliarity(x) if self.summary else 1 - best[:, 0]
         return p, unfamiliarity, best[:, 0] - best[:, -1]
 
     def require_summary(self, purpose: str) -> Summary:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ida.models.cells import FEWEST, FREE, MOST_REFUSED, Rows, cell_means, copies, partition
 from ida.models.summary import CORE, SOURCE, Summary
 
-_MOST_ROWS, _MOST_AXES = 1024, 64
+_SAMPLE, _MOST_ROWS, _MOST_AXES = 8192, 1024, 64
 _TARGETS_SAY = 0.5
 """Of a class's target mean in the score, where its source mean has 1."""
 _CLEAR = 0.75
@@ -47,9 +47,23 @@ def summarise(
     """
     generator, count = torch.Generator().manual_seed(seed), probabilities.shape[1]
     predicted = torch.as_tensor(probabilities).argmax(1).cpu()
+    labels = labels.cpu()
     given = torch.full_like(predicted, -1) if given is None else given.cpu()
     none = torch.zeros_like(predicted, dtype=torch.bool) if none is None else none.cpu()
-    classes = torch.cat([labels.cpu(), predicted.where(given < 0, given)])
+    if len(target) > _SAMPLE:
+        kept = (
+            (torch.rand(len(target), generator=generator) + ((given >= 0) | none))
+            .topk(_SAMPLE)
+            .indices
+        )
+        target, predicted, given, none = target[kept], predicted[kept], given[kept], none[kept]
+    if len(source) > _SAMPLE:
+        # A rare class keeps all its rows.
+        kept = torch.rand(len(labels), generator=generator) * labels.bincount()[labels] < max(
+            _SAMPLE / count, 4 * FEWEST
+        )
+        source, labels = source[kept], labels[kept]
+    classes = torch.cat([labels, predicted.where(given < 0, given)])
     x = torch.cat([source.cpu().float().reshape(-1, target.shape[1]), target.cpu().float()])
     in_target = torch.arange(len(x)) >= len(source)
     answered, none = F.pad(given >= 0, (len(source), 0)), F.pad(none, (len(source), 0))
@@ -236,10 +250,14 @@ def _with_refusals(
         members, to_class = rows.in_target & (rows.classes == number), similarities[1, :, number]
         strays = members & rows.none
         is_typical = to_class[strays].mean() >= _TYPICAL * to_class[members].mean()
-        # Twice "none of these" for its typical images, and never its name, overrules a class.
-        if strays.sum() > 1 and is_typical and not summary.taught[number]:
+        # For its typical images, "none of these" overrules a class if it was said twice and the
+        # class never was. Against answers of the class, it holds for that image alone.
+        of_class = (rows.classes[seeds] == number) & is_typical
+        if summary.taught[number]:
+            bars = bars.where(~of_class, _TYPICAL * own)
+        elif strays.sum() > 1:
             leads = summary.refusals(z[members], similarities[:, members]).quantile(_TAIL, dim=0)
-            bars = torch.where(rows.classes[seeds] == number, leads.minimum(bars), bars)
+            bars = bars.where(~of_class, leads.minimum(bars))
     if parent is not None:
         inherited = (summary.placed(parent.vectors(parent.refused)) + shift).half()
         refused, bars = torch.cat([refused, inherited]), torch.cat([bars, parent.bars])

@@ -15,6 +15,7 @@ SOURCE, CORE, FRINGE = range(3)
 """A class's three means: of its source images, moved onto the target; of the clearer half of its
 target images; and of the other half."""
 
+BATCH = 4096
 _STAND_INS, _LEAST_STAND_INS = 2048, 10
 
 
@@ -93,6 +94,9 @@ class Summary:
 
     def unfamiliarity(self, x: Tensor) -> Tensor:
         """For each vector on its own: about 0 for a clear image, and 1 for a stranger."""
+        return torch.cat([self.batch_unfamiliarity(batch) for batch in x.split(BATCH)])
+
+    def batch_unfamiliarity(self, x: Tensor) -> Tensor:
         similarities = self.similarities(placed := self.placed(x))
         found = 1 - self.class_scores(similarities).amax(1)
         if not len(self.refused):

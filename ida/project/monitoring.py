@@ -15,7 +15,7 @@ from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.inputs import read_images
 from ida.data.wording import counted
 from ida.errors import DataError
-from ida.evidence.drift import FEWEST_IMAGES, Drift, measure_drift
+from ida.evidence.drift import FEWEST_IMAGES, MOST_IMAGES, Drift, measure_drift
 from ida.files import write_json
 from ida.models.model import Model
 from ida.project.destination import writable
@@ -23,7 +23,6 @@ from ida.project.loading import loaded
 from ida.project.reading import Places, listed
 from ida.workspace import Workspace
 
-_MOST_IMAGES = 1000
 _OUTPUTS = {"report.html": b": drift report</title>", "drift.json": b'"reference_images"'}
 """Each with a mark that tells it from a user's own file."""
 
@@ -46,9 +45,9 @@ def monitor(
         images = read_images(places, root=root, workspace=(workspace := Workspace(Path(scratch))))
         # By content: copies of one image are no more evidence than the image.
         distinct = np.unique([sample.key for sample in images.samples], return_index=True)[1]
-        if len(distinct) > _MOST_IMAGES:
-            log.info("A sample of %d of the %d images is tested.", _MOST_IMAGES, len(distinct))
-        images = images.take(distinct[:_MOST_IMAGES])
+        if len(distinct) > MOST_IMAGES:
+            log.info("A sample of %d of the %d images is tested.", MOST_IMAGES, len(distinct))
+        images = images.take(distinct[:MOST_IMAGES])
         images = drop_or_refuse_unreadable(images, workspace, skip=skip_unreadable)
         drift, labels, moved_first = drift_of(opened, opened.encode(images))
         if not isinstance(model, Model):
@@ -76,7 +75,7 @@ def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[str], list[int]
             f"adapted to are too few to judge: each side needs {FEWEST_IMAGES}. {fix} more images."
         )
     classes = torch.from_numpy(model.decide(model.scores(x), False, defer=False).classes)
-    rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:_MOST_IMAGES]
+    rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:MOST_IMAGES]
     drift, order = measure_drift(summary, x[rows], classes[rows], model.classes)
     drift.model = f"the model with the digest {model.digest[:12]}"
     drift.time = datetime.now(UTC).isoformat(timespec="seconds")

@@ -70,7 +70,7 @@ def test_copies_of_an_image_do_not_hide_it():
 
 
 def test_its_size_does_not_grow_with_the_images():
-    few, many = (summary_of([n] * 3, [n] * 3)[0].tensors().values() for n in (20, 2000))
+    few, many = (summary_of([n] * 3, [n] * 3)[0].tensors().values() for n in (20, 3000))
     assert sum(t.nbytes for t in many) <= sum(t.nbytes for t in few) + 64 * 256 * 2
 
 
