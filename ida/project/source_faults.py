@@ -60,13 +60,9 @@ def find_source_faults(
     )
 
 
-def require_only_suspects(path: Path) -> None:
+def write_suspects(path: Path, faults: SourceFaults) -> None:
     if path.is_file() and not path.read_bytes().startswith(",".join(_COLUMNS).encode()):
         raise DataError(f"'{path}' holds something else than suspect labels. Move it away.")
-
-
-def write_suspects(path: Path, faults: SourceFaults) -> None:
-    require_only_suspects(path)
     rows = ((s.path, s.label, likelier, round(lead, 3)) for s, likelier, lead in faults.suspects)
     write_csv(path, _COLUMNS, rows)
 
