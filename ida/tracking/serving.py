@@ -142,7 +142,7 @@ class Served:
 
     def _of_vectors(self, request: Any) -> list[Scores | DataError]:
         vectors = np.asarray(request, np.float32)
-        finite = np.isfinite(vectors).all(1)
+        finite = np.asarray(np.isfinite(vectors).all(1))
         scores = self.model.classify(np.where(finite[:, None], vectors, 0))[1]
         fault = DataError("The features hold NaN or infinity. Send finite numbers.")
         return [
