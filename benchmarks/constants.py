@@ -1,77 +1,124 @@
-"""What each of the labeller's constants is worth, and the accuracy when they are chosen with one
-data set left out. It scores the pseudo-labels themselves, at one seed, and trains no network."""
+"""The default's accuracy on vectors, what each of its constants is worth, and its accuracy when
+they are chosen with one data set left out: `python -m benchmarks.constants`."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
+import torch
+from torch import Tensor
 
-from ida.adapting import label_target
-from ida.adapting.constants import DEFAULTS
-from ida.project.fitting.training_set import whole_set
+from ida.adapting import Adapter, Fit
+from ida.adapting.constants import DEFAULTS, Constants
+from ida.adapting.queries import choose
+from ida.project.fitting.fitted import fit
 from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
-from ida.studies.plan import PlannedRun, plan_study
+from ida.studies.plan import plan_study
 
-_ALWAYS, _NEVER = (-2.0, -1.0), (8.0, 9.0)
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
-    "probe_c=3": {"probe_c": 3.0},
-    "vote=2": {"vote": 2.0},
-    "always clustered": {"clustered": _ALWAYS},
-    "always recognised": {"recognised": _ALWAYS},
-    "never recognised": {"recognised": _NEVER},
-    "prior=0": {"prior": 0.0},
-    "neighbours=0": {"neighbours": 0},
-    "nearest=0": {"nearest": 0.0},
-    "rounds=2": {"rounds": 2},
+    "no clusters": {"vote": 0.0},
+    "no class prior": {"prior": 0.0},
+    "always clustered and recognised": {"doubtful": -2.0, "clear": -1.0},
+    "never coarse": {"coarse": 0.0},
+    "two rounds": {"rounds": 2},
+    "sharpness 5": {"sharpness": 5.0},
+    "ridge 0.5": {"ridge": 0.5},
+    "locality 3": {"locality": 3.0},
 }
 
 
-def _tasks() -> Iterator[tuple[str, PlannedRun]]:
-    def runs(study: str, **overrides: Any) -> tuple[PlannedRun, ...]:
-        return plan_study(study, {"methods": "auto", "seeds": [0], **overrides}).runs
+class Task(NamedTuple):
+    data: str
+    name: str
+    source: Tensor
+    labels: Tensor
+    target: Tensor
+    truth: Tensor
+    names: Tensor | None
+    groups: Sequence[int] | None
 
-    for backbone in ("siglip2", "dinov2-small"):
-        for planned in runs("real-shifts", experiments="real-shifts", backbone=backbone):
-            yield SET_OF_DOMAIN[planned.task.name.partition("->")[0]], planned
-    office = ["amazon->webcam", "dslr->amazon"]
-    yield from (("office", p) for p in runs("office", experiments="one-to-one", tasks=office))
-    yield from (("office", p) for p in runs("label-shift", tasks=[f"{t} cut" for t in office]))
-    for planned in runs("real-shifts", experiments="wide-gaps", backbone="resnet18"):
-        if not planned.task.shift:
-            yield "wide gaps", planned
+    def adapter(self, seed: int = 0, constants: Constants = DEFAULTS) -> Adapter:
+        count = int(self.labels.max()) + 1 if self.names is None else len(self.names)
+        options: dict[str, Any] = {"names": self.names, "groups": self.groups, "seed": seed}
+        return Adapter(self.source, self.labels, self.target, count, **options, constants=constants)
+
+    def answered(self, adapter: Adapter, count: int, seed: int = 0, at_once: int = 100) -> Tensor:
+        """What a person gives who answers the questions. A fifth is set aside, as in a project."""
+        generator, given = torch.Generator().manual_seed(seed), torch.full_like(self.truth, -1)
+        allowed, count = (
+            torch.rand(len(given), generator=generator) > 0.2,
+            min(count, len(given) // 2),
+        )
+        for done in range(0, count, at_once):
+            rows = choose(adapter.fit(given), min(at_once, count - done), allowed, given >= 0, seed)
+            given[rows] = self.truth[rows]
+        return given
+
+    def accuracy(self, found: Fit, given: Tensor) -> float:
+        """Of the head, on the images that were not answered."""
+        return 100 * float((found.logits.argmax(1) == self.truth)[given < 0].float().mean())
 
 
-def left_out(table: pd.DataFrame) -> pd.DataFrame:
-    """For each row, the column that is best on the other rows, and its value on this one."""
-    chosen = [table.drop(name).mean().idxmax() for name in table.index]
-    values = [table.loc[name, best] for name, best in zip(table.index, chosen, strict=True)]
-    return pd.DataFrame({"chosen": chosen, "accuracy": values}, table.index)
+def tasks() -> Iterator[Task]:
+    for data, study, overrides in [
+        ("", "real-shifts", {"experiments": "real-shifts"}),
+        ("office", "office", {"experiments": "one-to-one"}),
+        ("cut", "label-shift", {"tasks": ["amazon->webcam cut", "dslr->amazon cut"]}),
+        ("wide", "real-shifts", {"experiments": "wide-gaps", "backbone": "resnet18"}),
+    ]:
+        for planned in plan_study(study, {"methods": "auto", "seeds": [0], **overrides}).runs:
+            run, name = planned.run, planned.task.name
+            x = fit(run).vectors
+            truth = torch.from_numpy(planned.target.class_numbers(run.classes)[run.target_order])
+            own = data or SET_OF_DOMAIN[name.partition("->")[0]]
+            yield Task(own, name, *x.source, x.target, truth, x.names(run), x.groups)
+
+
+def figures(task: Task, seed: int) -> dict[str, float]:
+    adapter, nothing = task.adapter(seed), torch.full_like(task.truth, -1)
+    drawn = torch.randperm(len(nothing), generator=torch.Generator().manual_seed(seed))
+    answers = {str(count): task.answered(adapter, count, seed) for count in (0, 10, 30, 100)}
+    answers["30 singly"] = task.answered(adapter, 30, seed, at_once=1)
+    for count in (30, 60):
+        answers[f"{count} at random"] = task.truth.where(drawn < min(count, len(drawn) // 2), -1)
+    found = {name: task.accuracy(adapter.fit(given), given) for name, given in answers.items()}
+    found["least gain"] = min(
+        found[n] - task.accuracy(adapter.fit(), answers[n]) for n in ("10", "30", "100")
+    )
+    weight, bias = adapter.source_only()
+    right = (task.target @ weight.T + bias).argmax(1) == task.truth
+    found["source only"] = 100 * float(right.float().mean())
+    if task.names is not None:
+        alone = task._replace(source=task.source[:0], labels=task.labels[:0])
+        found["names alone"] = task.accuracy(alone.adapter(seed).fit(), nothing)
+    return found
+
+
+def ablation(task: Task) -> Iterator[tuple[str, str, int, float]]:
+    for variant, changes in VARIANTS.items():
+        adapter = task.adapter(constants=DEFAULTS._replace(**changes))
+        for count in (0, 30):
+            given = task.answered(adapter, count)
+            yield task.data, variant, count, task.accuracy(adapter.fit(given), given)
+
+
+def with_left_out(rows: Sequence[tuple[str, str, int, float]]) -> pd.DataFrame:
+    """A last row gives each set's accuracy under the variant that is best on the other sets."""
+    frame = pd.DataFrame(rows, columns=["data", "variant", "labels", "accuracy"])
+    table = frame.pivot_table("accuracy", "variant", ["labels", "data"], sort=False).sort_index(
+        axis=1
+    )
+    best = {data: table.drop(columns=data, level=1).mean(axis=1).idxmax() for data in frame.data}
+    table.loc["left out"] = [table.loc[best[column[1]], column] for column in table.columns]
+    return table
 
 
 def main() -> None:
-    rows = []
-    for name, planned in _tasks():
-        run, data = planned.run, whole_set(planned.run)
-        truth = planned.target.class_numbers(run.classes)[run.target_order]
-        for variant, changes in VARIANTS.items():
-            domains, constants = (
-                (data.source, data.source_labels, data.target),
-                DEFAULTS._replace(**changes),
-            )
-            found = label_target(*domains, hints=data.hints, constants=constants).probabilities
-            accuracy = 100 * (found.argmax(1).numpy() == truth).mean()
-            rows.append((name, run.settings.backbone, variant, accuracy))
-    frame = pd.DataFrame(rows, columns=["set", "backbone", "variant", "accuracy"])
-    table = frame.pivot_table("accuracy", ["set", "backbone"], "variant", sort=False)
-    chosen = left_out(table.groupby("set", sort=False).mean())
-    table["left out"] = [table.loc[row, chosen.chosen[row[0]]] for row in table.index]
-    print(
-        table.T.round(1).to_string(),
-        chosen.round(1),
-        table.groupby("backbone").mean().T.round(1),
-        sep="\n\n",
-    )
+    every = list(tasks())
+    rows = [{"data": t.data, **figures(t, seed)} for t in every for seed in range(3)]
+    print(pd.DataFrame(rows).groupby("data", sort=False).mean().T.round(1).to_string())
+    print(with_left_out([row for task in every for row in ablation(task)]).round(1).to_string())
 
 
 if __name__ == "__main__":

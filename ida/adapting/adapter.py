@@ -9,7 +9,7 @@ from torch import Tensor
 from ida.adapting.constants import DEFAULTS, Constants
 from ida.adapting.fit import Fit
 from ida.adapting.geometry import Regression, centred, stratified_rows
-from ida.adapting.given import corrected, with_missed_classes
+from ida.adapting.given import corrected, with_new_classes
 from ida.adapting.labeller import label
 from ida.adapting.names import name_classifier, nearest_names
 from ida.adapting.sample import Sample
@@ -47,8 +47,11 @@ class Adapter:
         self._order = torch.randperm(len(target), generator=generator)
         domains = [x for x in (source, self._target[self._order[:SAMPLE_SIZE]]) if len(x)]
         self._space = Space(domains, groups or [target.shape[1]], constants.dimensions, generator)
-        self._source, self._labels = self._space(source), labels[rows]
-        self._names = None if names is None else names.cpu().float()
+        self._labels, self._names = labels[rows], None if names is None else names.cpu().float()
+        self._name_weight = self._weigh_names(self._space(source))
+        # Earlier depths hold what no caption says, so they count as far as the names fail.
+        self._space.weigh_depths(1 - (self._name_weight or 0))
+        self._source = self._space(source)
         self._last: Sample | None = None
 
     def fit(
@@ -73,7 +76,7 @@ class Adapter:
         logits = torch.zeros(len(given), count)
         logits[:, classes] = belief * (own - own.mean(1, keepdim=True))
         if answered.any():
-            logits = with_missed_classes(logits, labelling.graph, given, constants)
+            logits = with_new_classes(logits, labelling, given, constants)
             logits = corrected(logits, belief, labelling.graph, given, constants)
         logits[:, ~torch.isin(torch.arange(count), torch.cat([classes, given]))] = -torch.inf
         logits[answered] = F.one_hot(given[answered], count).log()
@@ -109,7 +112,10 @@ class Adapter:
     def _labelled(self, rows: Tensor) -> Sample:
         source, labels, names = self._source, self._labels, self._names
         target, names_alone = self._space(self._target[rows]), not len(labels)
-        if names is not None and self._names_stand_in(names):
+        # Target rows that fit its name stand in for a class without images. Names that do badly
+        # on the other classes would let it swallow its look-alikes.
+        reliable = self._name_weight is None or self._name_weight > self._constants.doubtful
+        if names is not None and reliable and len(labels.unique()) < self._class_count:
             by_name, clear = nearest_names(self._target[rows], names)
             old = torch.isin(by_name, labels)
             shift = source.mean(0) - target[old].mean(0) if old.any() else 0
@@ -121,7 +127,9 @@ class Adapter:
         # Names that chose every source row must not count a second time.
         directions = None if names is None or names_alone else self._space.directions(names)
         generator = torch.Generator().manual_seed(self._seed)
-        labelling = label(source, labels, target, directions, self._constants, generator)
+        labelling = label(
+            source, labels, target, directions, self._space.output, self._constants, generator
+        )
         if names_alone:
             # Stand-ins would bear witness to themselves, so the neighbours' nearest names do.
             others = labelling.graph.neighbours
@@ -131,13 +139,10 @@ class Adapter:
             self._space, source, labels, target, rows, labelling, self._constants, names_alone
         )
 
-    def _names_stand_in(self, names: Tensor) -> bool:
-        """Whether target rows that fit a name go to the source, for classes that have none there.
-
-        Names that do badly on the other classes would let such a class swallow its look-alikes.
-        """
+    def _weigh_names(self, source: Tensor) -> float | None:
+        """None where there are no names, or too few classes with images to try them on."""
         classes, labels = self._labels.unique(return_inverse=True)
-        if len(classes) == self._class_count or len(classes) < 2:
-            return len(classes) < self._class_count
-        placed, directions = centred(self._source), self._space.directions(names[classes])
-        return name_classifier(placed, labels, directions)[1] > self._constants.doubtful
+        if self._names is None or len(classes) < 2:
+            return None
+        directions = self._space.directions(self._names[classes])
+        return name_classifier(centred(source), labels, directions)[1]

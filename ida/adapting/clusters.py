@@ -81,9 +81,10 @@ def cluster(
         if done == constants.rounds:
             break
         # Classes that draw few rows draw fewer still, and the more so the more such there are.
+        # Half an even share is added, so that rare classes survive beside a look-alike.
         mix = p.mean(0)
         uneven = 1 - torch.special.entr(mix).sum().exp() / count
-        prior = trust * constants.prior * uneven * (mix + 1 / size).log()
+        prior = trust * constants.prior * uneven * (mix + 1 / (2 * count)).log()
         target = graph.smoothed + trust * mix @ means
         best = p.argmax(1)
         quotas = torch.bincount(best, minlength=count) * (done + 1) / constants.rounds

@@ -12,7 +12,7 @@ class Constants(NamedTuple):
     sharpness: float = 8.0
     """Turns a cosine, or a regression's output, into a logit."""
     rounds: int = 8
-    prior: float = 3.0
+    prior: float = 5.0
     """The weight of the target's class prior, times how uneven its class mix is."""
     vote: float = 4.0
     """What the clusters add to the logit of their class."""
@@ -28,7 +28,7 @@ class Constants(NamedTuple):
     locality: float = 2.0
     """How fast the likeness of two images falls with their cosine, for answers and questions."""
     resistance: float = 30.0
-    """As how many answers the model's own labels count, where all answers narrowly overrule them."""
+    """As how many answers the model's labels count, where all answers narrowly overrule them."""
     source_weight: float = 0.1
     """Of a source image in the head, where a target image has 1."""
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from ida.adapting.clusters import Graph
 from ida.adapting.constants import Constants
 from ida.adapting.geometry import class_means
+from ida.adapting.labeller import Labelling
 
 _MOST_ANSWERS, _STAND_FOR_THE_REST, _STEPS = 1024, 128, 30
 """Bounds on the work. The head learns from further answers too."""
@@ -17,26 +18,21 @@ _CURVATURE = 0.25
 """About the most that a cross-entropy bends. Taken as the Hessian, it needs one inverse in all."""
 
 
-def with_missed_classes(
-    logits: Tensor, graph: Graph, given: Tensor, constants: Constants
+def with_new_classes(
+    logits: Tensor, labelling: Labelling, given: Tensor, constants: Constants
 ) -> Tensor:
-    """An answered class that leads nowhere, as a new one does, takes the cluster around its
-    answers: by k-means against the other classes."""
+    """A class that only answers know takes the cluster that k-means grows around them."""
     count, predicted, answered = logits.shape[1], logits.argmax(1), given >= 0
-    missed = torch.isin(torch.arange(count), given) & ~torch.isin(torch.arange(count), predicted)
-    if not missed.any():
+    new = torch.isin(torch.arange(count), given).index_fill(0, labelling.classes, False)
+    if not new.any():
         return logits
-    classes, plain = given.where(answered, predicted), F.normalize(graph.smoothed)
+    classes, plain = given.where(answered, predicted), F.normalize(labelling.graph.smoothed)
     for _ in range(constants.rounds):
-        means = F.normalize(class_means(plain, classes, count)[0])
-        nearest = (plain @ means.T).argmax(1)
-        classes = given.where(answered, nearest.where(missed[nearest], predicted))
-    rows, logits = missed[classes].nonzero()[:, 0], logits.clone()
-    logits[rows, classes[rows]], logits[rows, predicted[rows]] = (
-        logits[rows, predicted[rows]],
-        logits[rows, classes[rows]],
-    )
-    return logits
+        nearest = (plain @ F.normalize(class_means(plain, classes, count)[0]).T).argmax(1)
+        classes = given.where(answered, nearest.where(new[nearest], predicted))
+    # There it changes places with the class that led.
+    pairs = torch.stack([predicted, classes.where(new[classes], predicted)], 1)
+    return logits.scatter(1, pairs, logits.gather(1, pairs.flip(1)))
 
 
 def corrected(
@@ -50,6 +46,7 @@ def corrected(
     odds = (logits[rows, given[rows]] - logits[rows].amax(1)).exp()
     overruled = 2 * float((odds < 1).float().mean()) - 1
     resistance = constants.resistance * belief**2 * overruled * float(odds.mean())
+    logits = _doubted(logits, rows, given[rows])
     if resistance > 0:
         rest = (given < 0).nonzero()[:_STAND_FOR_THE_REST, 0]
         rows, truth = torch.cat([rows, rest]), torch.cat([truth, logits[rest].softmax(1)])
@@ -66,3 +63,14 @@ def corrected(
         pull = inverse @ (ahead + (truth - (logits[rows] + ahead).softmax(1)) / _CURVATURE)
         before, added = added, among @ pull
     return logits + kernel @ pull
+
+
+def _doubted(logits: Tensor, rows: Tensor, answers: Tensor) -> Tensor:
+    """A predicted class loses its lead as far as answers overrule it in its typical images."""
+    count, (top, predicted) = logits.shape[1], logits.max(1)
+    usual = class_means(top[:, None], predicted, count)[0][predicted[rows], 0]
+    surprise = ((top[rows] - logits[rows, answers]) / usual.clamp_min(1e-9)).clamp_max(1)
+    lost = predicted[rows].bincount(surprise**2, count) / (
+        predicted[rows].bincount(None, count) + 1
+    )
+    return logits * (1 - lost[predicted, None])

@@ -42,16 +42,22 @@ def label(
     labels: Tensor,
     target: Tensor,
     names: Tensor | None,
+    output: int,
     constants: Constants,
     generator: torch.Generator,
 ) -> Labelling:
+    """The first `output` columns come from the encoder's output, and the rest from its depths."""
     classes, labels = labels.unique(return_inverse=True)
     count = len(classes)
     # Between the classes, so that a common class does not shrink to the origin.
     centre = class_means(source, labels, count)[0].mean(0)
     source, target = source - centre, target - centre
-    reach, centred_reach, start = _shift(source, labels, target, constants)
-    source, target = F.normalize(source), F.normalize(target - target.mean(0))
+    reach, centred_reach, uncentred = _shift(
+        source[:, :output], labels, target[:, :output], constants
+    )
+    mean = target.mean(0)
+    start = uncentred * mean / (target - mean).norm(dim=1).mean().clamp_min(1e-3)
+    source, target = F.normalize(source), F.normalize(target - mean)
     means, sizes = class_means(source, labels, count)
 
     coarse = are_coarse(source, labels, constants, generator)
@@ -83,9 +89,9 @@ def label(
 
 def _shift(
     source: Tensor, labels: Tensor, target: Tensor, constants: Constants
-) -> tuple[float, float, Tensor]:
+) -> tuple[float, float, bool]:
     """How far a target row reaches towards its nearest class, as a share of a source row: as it
-    lies, and centred. Then the target's mean if centring would spoil the fit, and else 0."""
+    lies, and centred. Then whether centring spoils the fit, as it does for very few classes."""
     count, mean = int(labels.max()) + 1, target.mean(0)
     scatter = within_scatter(source, labels, count)
     white = whitening(scatter, constants.ridge, 1e-5 * len(source) / len(scatter))
@@ -93,6 +99,4 @@ def _shift(
     placed = [x @ white for x in (source, target, target - mean)]
     full, plain, centred = (float((x @ prototypes.T).amax(1).mean()) for x in placed)
     fits = [(F.normalize(x) @ prototypes.T).amax(1).mean() for x in placed[1:]]
-    # In the unit of the centred target's rows, once those have length 1.
-    start = (fits[0] > fits[1]) * mean / (target - mean).norm(dim=1).mean().clamp_min(1e-3)
-    return plain / max(full, 1e-12), centred / max(full, 1e-12), start
+    return plain / max(full, 1e-12), centred / max(full, 1e-12), bool(fits[0] > fits[1])

@@ -41,6 +41,8 @@ def _herd(fit: Fit, free: Tensor, asked: Tensor) -> Iterator[int]:
     likeness = fit.sample.likeness
     best = fit.posterior[: len(likeness)].topk(min(2, fit.posterior.shape[1])).values
     doubt = 1 - best[:, 0] + best[:, -1]
+    # A model's worst mistakes are sure ones, so every image counts a little.
+    doubt += doubt.mean()
     covered = likeness[asked].amax(0) if asked.any() else torch.zeros(len(likeness))
     gains = torch.cat([(rows - covered).relu_() @ doubt for rows in likeness.split(CHUNK)])
     queue = sorted(zip((-gains[free]).tolist(), free.nonzero()[:, 0].tolist(), strict=True))

@@ -45,9 +45,13 @@ class Space:
         parts = (x - self._origin).split(self._groups, 1)
         return torch.cat([part @ own for part, own in zip(parts, self._maps, strict=True)], 1)
 
-    def output(self, placed: Tensor) -> Tensor:
-        """The columns that come from the encoder's output, without its earlier depths."""
-        return placed[:, : self._maps[0].shape[1]]
+    @property
+    def output(self) -> int:
+        """How many of the first columns come from the encoder's output, and not from its depths."""
+        return self._maps[0].shape[1]
+
+    def weigh_depths(self, weight: float) -> None:
+        self._maps[1:] = [weight**0.5 * own for own in self._maps[1:]]
 
     def directions(self, names: Tensor) -> Tensor:
         """Unit vectors among the output's features, as directions here."""

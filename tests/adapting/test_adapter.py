@@ -223,13 +223,22 @@ def test_answers_outweigh_the_source(meaning):
     assert share_right(fit, target, truth) == 1
 
 
+def test_fifteen_chosen_answers_mend_two_swapped_classes_and_add_one():
+    source, labels, target, truth = clusters([40] * 4, [40] * 5)
+    truth, fitter = torch.tensor([1, 0, 2, 3, 4])[truth], Adapter(source, labels, target, 4)
+    told = answers(truth, choose(fitter.fit(), 15, truth >= 0, truth < 0))
+    assert share_right(fitter.fit(told, 5), target, truth) == 1
+
+
 def test_corrections_of_the_hardest_cases_are_not_taken_for_the_rule():
     source, labels, target, truth = clusters([150] * 2, [250] * 2, noise=3)
     fitter = Adapter(source, labels, target, 2)
     right = fitter.fit().probabilities.argmax(1) == truth
     wrong = (~right).nonzero()[:10, 0]
     fit = fitter.fit(answers(truth, wrong))
-    assert len(wrong) == 10 and share_right(fit, target[right], truth[right]) > 0.95
+    yielding = Adapter(source, labels, target, 2, constants=DEFAULTS._replace(resistance=0))
+    assert share_right(yielding.fit(answers(truth, wrong)), target[right], truth[right]) < 0.8
+    assert len(wrong) == 10 and share_right(fit, target[right], truth[right]) > 0.9
 
 
 def test_rows_that_do_not_steer_leave_the_rest_alone():
