@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import commands, features, gpu, refit, scale, steps, studies
+from benchmarks import app, commands, features, gpu, refit, scale, serving, steps, studies
 from benchmarks.timing import Case
 from ida.console import as_command
 from ida.data.spreadsheet import write_csv
@@ -21,6 +21,8 @@ CASES = {
     "finetune-step": steps.finetune_step,
     "overhead": studies.overhead,
     "scale": scale.scale,
+    "app": app.app,
+    "serve": serving.serve,
     "gpu": gpu.gpu,
 }
 _ON_REQUEST = ("scale",)

@@ -81,16 +81,16 @@ def test_the_command_gives_an_ordinary_model_that_is_measured_and_can_ship(tiny_
     distil, promotion = example("docs/serving.md", "distil").replace("\\\n", "").splitlines()
     small = ["--backbone", "siglip2", "--set", f"weights={tiny_siglip}", "--set", "steps=60"]
     done = CliRunner().invoke(app, [*shlex.split(distil)[1:], *small], catch_exceptions=False)
-    assert "Agreement: 100.0 % of 8 images kept aside\n95 % interval: 63.1 to 100.0" in done.stdout
+    assert "Agreement: 100.0 % of 9 images kept aside\n95 % interval: 66.4 to 100.0" in done.stdout
 
     figures = json.loads(Path("small/distillation.json").read_text())
-    assert (figures["format"], figures["trained_images"], figures["accuracy"]) == (1, 32, 100)
+    assert (figures["format"], figures["trained_images"], figures["accuracy"]) == (1, 31, 100)
     on_disk = sum(file.stat().st_size for file in Path("small/model").glob("*.safetensors"))
     assert figures["megabytes"] == pytest.approx(on_disk / 1e6, abs=0.02)
     assert ida.load("small").predict(files("new")) == [file.parent.name for file in files("new")]
     # The images that it learned would show the teacher's accuracy.
     scored = ida.evaluate("small", "street")
-    assert (scored.images, scored.left_out) == (28, 32)
+    assert (scored.images, scored.left_out) == (20, 40)
     with pytest.raises(DataError, match="Nothing is left to score"):
         ida.evaluate("small", "lab")
 

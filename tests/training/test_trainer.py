@@ -34,7 +34,8 @@ def trainer_for(method_type, device=CPU, **changes):
     source, target = (torch.eye(8)[labels] * 3 + torch.randn(40, 8) + shift for shift in (0, 0.5))
     method = method_type(method_type.settings_type(), Network(nn.Sequential(), 8, 4))
     options = TrainingSettings(**{"steps": 10, "batch_size": 8, **changes})
-    return Trainer(method, TrainingSet(source, labels, target), options, 0, device)
+    data = TrainingSet(source, labels, target, pseudo_labels=torch.eye(4)[labels])
+    return Trainer(method, data, options, 0, device)
 
 
 PINNED = json.loads(Path(__file__).with_name("pinned_losses.json").read_text())

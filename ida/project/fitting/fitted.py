@@ -12,11 +12,11 @@ from torch import Tensor
 
 from ida.adapting import Fit
 from ida.adapting.queries import choose
+from ida.adapting.signs import temperature_for
 from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
 from ida.encoders.encoder import Encoder
 from ida.evidence.accuracy import Evaluation
-from ida.evidence.calibration import temperature_for
 from ida.evidence.diagnosis import warnings_of
 from ida.evidence.scores import SELECTION_SCORE, label_free
 from ida.evidence.scoring import score_holdout
@@ -111,8 +111,8 @@ class Fitted:
     ) -> list[int]:
         """The target's rows to ask about, the most useful first. Masks are in its own order."""
         order = self.run.target_order
-        masks = (torch.from_numpy(np.asarray(mask, bool)[order]) for mask in (allowed, asked))
-        return order[choose(self.direct, count, *masks, seed, progress)].tolist()
+        may, has = (torch.from_numpy(np.asarray(mask, bool)[order]) for mask in (allowed, asked))
+        return order[choose(self.direct, count, may, has, seed, progress)].tolist()
 
     def keep(self, run: Run) -> None:
         """Store it under the key of the run that was asked for."""

@@ -40,8 +40,10 @@ def trained(run: Run, inputs: Vectors, watch: Watch) -> Fitted:
             network, history, seconds = train(run, data, folder.checkpoint, watch)
         vectors = inputs
         if direct is None:
-            x = (encodings(network, x, _pixels(run)) for x in (inputs.whole_source, inputs.target))
-            vectors = Vectors(inputs.run, *(part.cpu() for part in x))
+            source, target = (
+                encodings(network, x, _pixels(run)) for x in (inputs.whole_source, inputs.target)
+            )
+            vectors = Vectors(inputs.run, source.cpu(), target.cpu())
             direct = vectors.fit(run, steers)
         fitted = Fitted(run, vectors, direct, network, run.method, seconds, history)
         if not record:

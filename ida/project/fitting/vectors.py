@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ida.adapting import Adapter, Fit
 from ida.data.seen import Seen
+from ida.data.target_labels import TargetLabels
 from ida.errors import DataError
 from ida.models.summarising import summarise
 from ida.models.summary import Summary
@@ -18,8 +19,8 @@ from ida.project.fitting.run import Run
 
 def answers_of(run: Run) -> tuple[Tensor, Tensor]:
     """By content: each target row's answered class or -1, and whether it is "none of these"."""
-    numbers = {None: -2, **{name: number for number, name in enumerate(run.classes)}}
-    answered = {key: numbers[name] for key, name in run.labels.classes.items()}
+    numbers = {name: number for number, name in enumerate(run.classes)}
+    answered = {k: -2 if name is None else numbers[name] for k, name in run.labels.classes.items()}
     given = torch.tensor([answered.get(sample.key, -1) for sample in run.target.samples])
     given = given[run.target_order]
     return given.clamp_min(-1), given == -2
@@ -32,7 +33,8 @@ class Vectors:
     whole_source: Tensor
     target: Tensor
     """Rows are ordered by content here and below, but for `source_x` and `target_x`."""
-    _names: dict[tuple[str, ...], Tensor | None] = field(default_factory=dict)
+    _names: dict[tuple[str, ...], Tensor | None] = field(default_factory=dict, init=False)
+    _familiar: dict[frozenset[object], Tensor] = field(default_factory=dict, init=False)
 
     @cached_property
     def source(self) -> tuple[Tensor, Tensor]:
@@ -92,7 +94,7 @@ class Vectors:
     def fit(self, run: Run, steers: Tensor | None) -> Fit:
         if not run.labels and steers is None:
             return self.unanswered
-        return self.adapter.fit(answers_of(run)[0], len(run.classes), self.names(run), steers)
+        return self.adapter.fit(answers_of(run)[0], len(run.classes), steers=steers)
 
     def summary(self, run: Run, probabilities: Tensor) -> tuple[Summary, float]:
         """With the unfamiliarity above which an image is unknown."""
@@ -116,8 +118,13 @@ class Vectors:
         if not run.unknown:
             return None
         given, none = answers_of(run)
-        summary, threshold = self.summary(run, self.unanswered.probabilities)
-        steers = ((summary.unfamiliarity(self.target) <= threshold) | (given >= 0)) & ~none
+        # Only answers beyond the source's classes count, so that the others leave a refit quick.
+        beyond = {k: name for k, name in run.labels.classes.items() if name not in self.run.classes}
+        if (key := frozenset(beyond.items())) not in self._familiar:
+            narrowed = run.with_labels(TargetLabels(beyond))
+            summary, threshold = self.summary(narrowed, self.unanswered.probabilities)
+            self._familiar[key] = summary.unfamiliarity(self.target) <= threshold
+        steers = (self._familiar[key] | (given >= 0)) & ~none
         if not steers.any() and run.settings.unknown_threshold is not None:
             raise DataError(
                 f"Every image of '{run.target.name}' counts as unknown, so there is nothing to "
