@@ -101,6 +101,7 @@ def test_results_and_questions_follow_the_rows_and_not_their_order(clusters, run
     np.testing.assert_allclose(
         first.scores.probabilities[order], second.scores.probabilities, atol=1e-6
     )
+    np.testing.assert_allclose(second.probabilities, second.scores.probabilities, atol=1e-6)
     asked = first.questions(6, allowed, ~allowed, 0)
     assert len(set(asked)) == 6 and allowed[asked].all()
     assert order[second.questions(6, allowed[order], ~allowed[order], 0)].tolist() == asked
@@ -139,6 +140,18 @@ def test_a_line_of_models_forgets_no_class_and_no_policy(clusters, run_of, tmp_p
     assert (model.predict(later.vectors, unknown=False) == labels_of(later)).mean() > 0.95
     with pytest.raises(DataError, match="takes vectors of 32 values"):
         parent_source(model, from_arrays("narrow", later.vectors[:, :8]))
+
+
+def test_a_taught_head_is_kept_until_answers_or_drift_call_for_another(clusters, run_of):
+    first = clusters(2, [40] * 3, 0.3)
+    taught = (
+        fit(run_of(clusters(1, [20] * 3), first)).with_labels(answers(first, [0, 40, 80])).model
+    )
+    alike = clusters(3, [40] * 3, 0.3)
+    kept = fit(run_of(None, alike, parent=taught))
+    assert kept.network is taught.network
+    assert kept.with_labels(answers(alike, [0])).network is not taught.network
+    assert fit(run_of(None, clusters(4, [40] * 3, 2), parent=taught)).network is not taught.network
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from ida.data.target_labels import TargetLabels
 from ida.encoders.encoder import Encoder
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.diagnosis import warnings_of
+from ida.evidence.drift import has_drifted
 from ida.evidence.scores import SELECTION_SCORE, label_free
 from ida.evidence.scoring import score_holdout
 from ida.evidence.verdict import Verdict, judge_fit, misfit
@@ -70,8 +71,17 @@ def _learned(run: Run, vectors: Vectors, progress: Progress) -> Encoder:
 def _direct(run: Run, vectors: Vectors) -> "Fitted":
     started = time.process_time()
     found = vectors.fit(run, vectors.steering(run))
-    network = Network.linear(found.weight, found.bias).to(run.device)
+    network = _still_right(run, vectors) or Network.linear(found.weight, found.bias).to(run.device)
     return Fitted(run, vectors, found, network, run.method, time.process_time() - started)
+
+
+def _still_right(run: Run, vectors: Vectors) -> Network | None:
+    """A taught parent's head, unless answers or drift call for another: a new one would forget."""
+    parent = run.parent
+    if not (parent and parent.summary) or run.labels or parent.card.bottleneck != "none":
+        return None
+    is_taught = parent.summary.taught.any()
+    return parent.network if is_taught and not has_drifted(parent, vectors.target) else None
 
 
 def _selected(run: Run, progress: Progress) -> "Fitted":
@@ -202,6 +212,13 @@ class Fitted:
         network = Network.linear(*self.vectors.adapter.source_only()).to(self.run.device)
         card = self._card(network, "source")
         return Model(card, network, self.run.encoder, None, self.seen)
+
+    @cached_property
+    def probabilities(self) -> NDArray[np.float32]:
+        """Those of `scores`, without the cost of the summary."""
+        return (
+            (self._logits / self._temperature).softmax(1).numpy()[np.argsort(self.run.target_order)]
+        )
 
     @cached_property
     def scores(self) -> Scores:

@@ -54,6 +54,8 @@ class Vectors:
 
     @cached_property
     def target_x(self) -> Tensor:
+        if self.run.target.vectors is not None:
+            return torch.from_numpy(self.run.target.vectors)
         return self.target[np.argsort(self.run.target_order)]
 
     @property
