@@ -95,6 +95,21 @@ def figures(task: Task, seed: int) -> dict[str, float]:
     return found
 
 
+def lead_of_seen(task: Task, count: int) -> float:
+    """The accuracy on images that were adapted to, unanswered, less that on others. Each half of
+    the target takes each part in turn."""
+    order = torch.randperm(len(task.truth), generator=torch.Generator().manual_seed(0))
+    lead = 0.0
+    for seen, unseen in [(order[::2], order[1::2]), (order[1::2], order[::2])]:
+        half = task._replace(target=task.target[seen], truth=task.truth[seen])
+        # At random, so that both parts stay draws from the whole target.
+        given = half.truth.where(torch.arange(len(seen)) < min(count, len(seen) // 2), -1)
+        found = half.adapter().fit(given)
+        right = (task.target[unseen] @ found.weight.T + found.bias).argmax(1) == task.truth[unseen]
+        lead += (half.accuracy(found, given) - 100 * float(right.float().mean())) / 2
+    return lead
+
+
 def ablation(task: Task) -> Iterator[tuple[str, str, int, float]]:
     for variant, changes in VARIANTS.items():
         adapter = task.adapter(constants=DEFAULTS._replace(**changes))
@@ -118,6 +133,8 @@ def main() -> None:
     every = list(tasks())
     rows = [{"data": t.data, **figures(t, seed)} for t in every for seed in range(3)]
     print(pd.DataFrame(rows).groupby("data", sort=False).mean().T.round(1).to_string())
+    leads = [{"data": t.data, **{str(n): lead_of_seen(t, n) for n in (0, 30)}} for t in every]
+    print(pd.DataFrame(leads).groupby("data", sort=False).mean().T.round(1).to_string())
     print(with_left_out([row for task in every for row in ablation(task)]).round(1).to_string())
 
 

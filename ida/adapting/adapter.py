@@ -91,13 +91,14 @@ class Adapter:
         return Fit(weight, bias, self._target, sample, given, posterior)
 
     def source_only(self) -> tuple[Tensor, Tensor]:
-        """The head of a plain probe on the source, or of the nearest name where that is empty."""
+        """The head of a plain probe on the source's output, or else of the nearest name."""
         if not len(self._labels):
             assert self._names is not None
             weight = F.pad(self._names, (0, self._target.shape[1] - self._names.shape[1]))
             return weight, torch.zeros(len(weight))
         y = self._constants.sharpness * F.one_hot(self._labels, self._class_count)
-        return self._space.raw_head(*Regression(self._source, self._constants.ridge).solve(y))
+        output = self._source * (torch.arange(self._source.shape[1]) < self._space.output)
+        return self._space.raw_head(*Regression(output, self._constants.ridge).solve(y))
 
     def _sample(self, given: Tensor, steers: Tensor | None) -> Sample:
         """Of the rows that steer, with any answered ones beyond it. The last is kept."""

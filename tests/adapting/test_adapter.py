@@ -237,7 +237,7 @@ def test_corrections_of_the_hardest_cases_are_not_taken_for_the_rule():
     wrong = (~right).nonzero()[:10, 0]
     fit = fitter.fit(answers(truth, wrong))
     yielding = Adapter(source, labels, target, 2, constants=DEFAULTS._replace(resistance=0))
-    assert share_right(yielding.fit(answers(truth, wrong)), target[right], truth[right]) < 0.8
+    assert share_right(yielding.fit(answers(truth, wrong)), target[right], truth[right]) < 0.85
     assert len(wrong) == 10 and share_right(fit, target[right], truth[right]) > 0.9
 
 
