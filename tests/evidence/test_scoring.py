@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 from PIL import ImageOps
 
-from ida.data.inputs import from_arrays
+from ida.data.inputs import from_arrays, read_domain
 from ida.data.seen import Seen
 from ida.data.twins import twin_groups
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation, answers_needed, interval, measure
 from ida.evidence.scoring import NothingToScore, outranked, score, score_holdout, score_together
 from ida.evidence.verdict import Verdict
+from ida.project.fitting.fitted import fit
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
+from ida.workspace import Workspace
 from tests.drawn import reader, saved, scene
 
 
@@ -44,6 +48,16 @@ def test_none_of_these_is_wrong_where_the_model_names_a_class(model):
     assert (found.images, found.unknown, found.accuracy) == (48, 24, 50)
     assert {(m.true, m.said) for m in found.mistakes} == {("unknown", name) for name in "abc"}
     assert "mistakes" not in found.model_dump()
+
+
+def test_a_model_that_says_unknown_is_scored_by_its_policy(write_features, tmp_path):
+    source = read_domain(write_features(tmp_path / "a.npz", 1, [30] * 4))
+    target = read_domain(write_features(tmp_path / "b.npz", 2, [30] * 5))
+    settings = run_settings({"unknown": True})
+    fitted = fit(Run(source, target.unlabelled(), "auto", 0, settings, Workspace(tmp_path)))
+    found, refused = score(fitted.model, target), fitted.decisions.labels[120:].count("unknown")
+    assert refused > 10 and (found.unknown, found.recall["unknown"]) == (30, 100 * refused / 30)
+    assert score(fitted.model, target, unknown=False, others=True).accuracy == 80
 
 
 def test_a_class_that_the_model_lacks_is_refused_or_wrong(model):
