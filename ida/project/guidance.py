@@ -24,9 +24,7 @@ def next_step(project: Project, verdict: str, measure: Evaluation | None, where:
         return f"Measure it on a random sample: ida label {where} --count 50 --check"
     name = project.options.name or Path(project.folder).absolute().name
     ship = f"ida adapt {where} --register --name {shlex.quote(plain_name(name))}"
-    if verdict == "likely-good":
-        return f"Register it, to ship it: {ship}"
-    if verdict == "likely-bad" or taught < _ENOUGH_ANSWERS:
+    if verdict == "likely-bad" or (verdict == "unsure" and taught < _ENOUGH_ANSWERS):
         return f"Label the images that teach it most: {teach}"
     return f"Teach it more with `{teach}`, or register it if this is good enough: {ship}"
 

@@ -48,10 +48,10 @@ def refresh(
 ) -> Refreshed:
     """Add the images and the corrections in `labels` to the project, and fit with all that it has
     learned. Without `images`, it takes the sample that `ida serve --project` has kept."""
-    return _refresh(Project(folder, Workspace()), images, labels, root, skip_unreadable)
+    return refresh_project(Project(folder, Workspace()), images, labels, root, skip_unreadable)
 
 
-def _refresh(
+def refresh_project(
     project: Project, images: Places, labels: Labels | None, root: str | Path | None, skip: bool
 ) -> Refreshed:
     current, options, where = project.model, project.options, shlex.quote(str(project.folder))
@@ -157,7 +157,7 @@ def refresh_registered(
     if Project.exists(name) and ("/" in name or not latest_version(name, workspace)):
         project = Project(name, workspace)
         project.options.settings |= settings
-        done = _refresh(project, images, labels, None, skip)
+        done = refresh_project(project, images, labels, None, skip)
         if not (done.adaptation and project.options.name):
             return done
         name, check = project.options.name, check or project.check_set()

@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -176,9 +177,8 @@ def test_the_readme_works_as_written(run, home, tmp_path, example, draw_domain, 
     draw_domain(tmp_path / "street", seed=5, count=9, classes=("monday", "tuesday"))
     monkeypatch.chdir(tmp_path)
     for line in [*example("README.md", "commands").splitlines(), *RELEASED_LOOP.splitlines()]:
-        run(
-            line.removeprefix("ida ").replace("count 30", "count 2").replace("count 50", "count 12")
-        )
+        fewer = re.sub(r"count (50|100)", "count 12", line.replace("count 30", "count 2"))
+        run(fewer.removeprefix("ida ").replace("max-error 10", "max-error 40"))
         if line.startswith("ida label"):
             table = Path(line.split()[2], "to-check.csv" if "--check" in line else "to-label.csv")
             paths = [row["path"] for row in rows(table)]

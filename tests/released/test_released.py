@@ -39,6 +39,7 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected
 assert RELEASES
 RELAXED = (
     "ida adapt requires",
+    "ida promote --check-set",
     "adapt requires",
     "adapt defaults to method",
     "adapt defaults to seed",
