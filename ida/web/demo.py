@@ -21,7 +21,8 @@ from ida.workspace import Workspace
 
 STUDIO_IMAGES, BELT_IMAGES = 100, 500
 _SIDE = 320
-_DRAWINGS, _STEPS = 700, 300
+_DRAWINGS, _STEPS = 700, 36
+"""Few steps, so that the first model is unsure as well as wrong."""
 
 
 def draw_example(folder: Path, belt_images: int = BELT_IMAGES, side: int = _SIDE) -> None:
@@ -44,7 +45,7 @@ def pretrained_weights(random: np.random.Generator) -> dict[str, Tensor]:
     """In place of a downloaded backbone, small-cnn learns the shapes from other drawings."""
     shapes = torch.arange(_DRAWINGS) % len(SHAPES)
     drawn = (draw_part(int(shape), random.random() < 0.5, random, 48) for shape in shapes)
-    small = np.stack([image.resize((16, 16), Image.Resampling.BILINEAR) for image in drawn])
+    small = np.stack([np.asarray(one.resize((16, 16), Image.Resampling.BILINEAR)) for one in drawn])
     pixels = torch.from_numpy(small).permute(0, 3, 1, 2) / 127.5 - 1
     sizes = (16, 3, 3, 3), (32, 16, 3, 3), (128, 512), (len(SHAPES), 128)
     starts = (random.normal(0, np.prod(size[1:]) ** -0.5, size) for size in sizes)

@@ -97,5 +97,6 @@ def listed(view: View, listing: Listing, answers: Mapping[str, str], hidden: Mas
     confidence = view.confidence[rows]
     if listing.order == "class":
         places = {name: place for place, name in enumerate(view.fitted.run.classes)}
-        return rows[np.lexsort((-confidence, [places.get(n, len(places)) for n in labels[rows]]))]
+        numbers = np.array([places.get(name, len(places)) for name in labels[rows]], np.intp)
+        return rows[np.lexsort((-confidence, numbers))]
     return rows[np.argsort(confidence if listing.order == "doubt" else -confidence, kind="stable")]

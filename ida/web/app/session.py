@@ -254,9 +254,11 @@ class Session:
     def _read_inbox(self) -> None:
         waiting = self.project.waiting()
         first = waiting.take(range(min(AHEAD, len(waiting))))
-        if [sample.digest for sample in first.samples] != [item["id"] for item in self.waiting]:
+        if not first:
+            self.waiting = []
+        elif [sample.digest for sample in first.samples] != [item["id"] for item in self.waiting]:
             model, workspace = self.view.fitted.model, self.project.material.workspace
-            shares = model.scores(model.encode(first, workspace)).probabilities if first else []
+            shares = model.scores(model.encode(first, workspace)).probabilities
             self._samples |= {sample.digest: sample for sample in first.samples}
             self.waiting = [
                 named(sample) | {"name": "", "guesses": guesses_of(p, model.classes)}

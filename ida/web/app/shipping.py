@@ -73,7 +73,7 @@ def registry(session: Session) -> Json:
     with session.current() as project:
         name, fitted = _name(project), session.view.fitted
         certificate = project.model.policy.certificate
-    found = {"name": name, "history": [], CANDIDATE: None, CHAMPION: None}
+    found: Json = {"name": name, "history": [], CANDIDATE: None, CHAMPION: None}
     if not (model := held_model(name, project.workspace)):
         return found
 
