@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -136,7 +137,7 @@ def _judged(probabilities: Tensor, truth: Tensor) -> tuple[int, float]:
     return int((probabilities.argmax(1) == truth).sum()), float(errors.square().sum())
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def _trained(
     source: Images, target: Images, given: Tensor, guesses: Tensor, device: torch.device, seed: int
 ) -> Tensor:
@@ -158,7 +159,10 @@ def _trained(
     queries = (0.3 * start).to(device).requires_grad_()
     weight = torch.zeros(guesses.shape[1], depths * width, device=device, requires_grad=True)
     biases = torch.zeros(2, len(weight), device=device, requires_grad=True)
-    rates = [{"params": [queries], "lr": _QUERY_RATE}, {"params": [weight, biases]}]
+    rates: list[dict[str, Any]] = [
+        {"params": [queries], "lr": _QUERY_RATE},
+        {"params": [weight, biases]},
+    ]
     optimiser = torch.optim.AdamW(rates, _HEAD_RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
 
@@ -177,7 +181,7 @@ def _trained(
         if len(source.labels):
             rows = draw(torch.arange(len(source.labels)), _BATCH)
             total = total + loss(source.patches[rows], source.labels[rows], biases[1])
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         optimiser.step()
         schedule.step()
     return (queries * unit).detach()

@@ -122,6 +122,8 @@ def test_a_fine_tuned_model_is_saved_under_the_publishers_names(
     before = load_file("weights/model.safetensors")
     before = {name.removeprefix("vit."): w for name, w in before.items()}
     trained = load_file(folder / "encoder.safetensors")
+    if family == "siglip":
+        before = {name.removeprefix("vision_model."): w for name, w in before.items()}
     assert trained.keys() <= before.keys()
     assert any(not torch.equal(w, before[name]) for name, w in trained.items())
     assert any("layer.0." in n or "layers.0." in n for n in trained) == (cut == "pixels")
@@ -130,6 +132,8 @@ def test_a_fine_tuned_model_is_saved_under_the_publishers_names(
     found = ida.load(folder).predict_proba([row.path for row in done.predictions]).max(1)
     np.testing.assert_allclose(found, [row.confidence for row in done.predictions], atol=2e-4)
 
+    if family == "siglip":
+        return  # no model of format 1 cuts it at a block
     # Format 1 held the whole network in one file, under the library's own names.
     save_tensors(done.model.network.state_dict(), folder / "network.safetensors")
     (folder / "encoder.safetensors").unlink()

@@ -3,13 +3,20 @@
 import logging
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from ida.data.inputs import read_domain
+from ida.data.target_labels import TargetLabels
 from ida.encoders.encoder import Encoder
 from ida.encoders.extractor import Extractor
 from ida.errors import SettingsError
+from ida.models.onnx_export import export_onnx
+from ida.models.saved import load_model, write_model
+from ida.project.fitting.fitted import fit
+from ida.project.fitting.run import Run
+from ida.project.fitting.settings import run_settings
 from ida.training import looking
 from ida.training.looking import Images, learn_encoder, learn_queries
 from ida.workspace import Workspace
@@ -112,3 +119,23 @@ def test_it_says_what_it_lacks(learn, tiny_siglip, caplog):
     assert "needs 12 training answers" in caplog.text
     with pytest.raises(SettingsError, match="vision transformer"):
         learn(Encoder.open("small-cnn", cut="pixels", depths=True))
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_thorough_model_is_saved_whole_and_exported(
+    precision, tiny_siglip, draw_domain, tmp_path, monkeypatch
+):
+    source, target = (read_domain(draw_domain(tmp_path / f"{n}", n, 8)) for n in (0, 1))
+    queries = torch.randn(2, 8, 16, generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr(looking, "learn_queries", lambda *_: queries)
+    chosen = {"weights": str(tiny_siglip), "precision": precision, "thorough": True}
+    answers = TargetLabels({sample.key: sample.label for sample in target.samples})
+    settings = run_settings({"backbone": "siglip2", **chosen})
+    fitted = fit(
+        Run(source, target.unlabelled(), "auto", 0, settings, Workspace(tmp_path), answers)
+    )
+    write_model(fitted.model, tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    assert torch.equal(model.encoder.adapter["queries"], queries)
+    np.testing.assert_allclose(model.predict_proba(target), fitted.scores.probabilities, atol=1e-4)
+    assert export_onnx(model, tmp_path / "model.onnx") < 0.01
