@@ -159,11 +159,14 @@ def _moved(summary: Summary, rows: Rows, cells: Tensor, shift: Tensor) -> tuple[
     """
     count, means = len(summary.taught), summary.means.clone()
     means[SOURCE] -= shift
-    is_stored = rows.in_target & (cells >= 0) & (cells <= 3 * count)
+    rows.z[~rows.in_target] -= shift
+    # Not by the less clear halves, where any images of no known class lie.
+    is_stored = (cells // count == CORE) | (cells == 3 * count)
     used = is_stored & (summary.sizes[SOURCE] > 0)[rows.classes]
     expected = rows.classes[used].bincount(minlength=count).float() @ means[SOURCE]
     shift = (used.float() @ rows.z - expected) / used.sum().clamp_min(1)
     means[SOURCE] += shift
+    rows.z[~rows.in_target] += shift
     return replace(summary, means=means), shift
 
 
