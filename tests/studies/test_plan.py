@@ -59,7 +59,7 @@ def test_the_alexnet_studies_run_every_method_on_all_18_tasks(name, cut, workspa
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("quickstart", 18), ("layers", 18), ("leaderboard", 900), ("label-shift", 156)],
+    [("quickstart", 18), ("layers", 24), ("leaderboard", 900), ("label-shift", 156)],
 )
 def test_the_other_built_in_studies_are_valid(name, count, workspace):
     assert len(plan_study(name, workspace=workspace).runs) == count
