@@ -70,7 +70,9 @@ class Summary:
         """(2, classes, width): each class by its source, unless answers overrule that, and by its
         target. Either stands in where the other is missing."""
         (source, core), (has_source, has_core) = self.means[:2].float(), self.sizes[:2] > 0
-        first = torch.where((has_core & (self.taught | ~has_source))[:, None], core, source)
+        is_astray = (core @ F.normalize(source).T).argmax(1) != torch.arange(len(core))
+        overruled = has_core & ((self.taught & is_astray) | ~has_source)
+        first = torch.where(overruled[:, None], core, source)
         return F.normalize(
             torch.stack([first, torch.where(has_core[:, None], core, source)]), dim=2
         )
