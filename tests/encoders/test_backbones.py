@@ -91,7 +91,12 @@ def test_a_transformer_gives_its_class_token_at_every_cut(name, kind, tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
     (backbone,) = find_backbones(name, str(tmp_path))
     assert backbone.spec.preprocessing.mean == (0.1, 0.2, 0.3)
-    assert_every_cut_gives(model(floats_for(backbone)).last_hidden_state[:, 0], backbone)
+    states = model(floats_for(backbone), output_hidden_states=True)
+    assert_every_cut_gives(states.last_hidden_state[:, 0], backbone)
+    patches = torch.stack(states.hidden_states[1:3], 1)[:, :, 1:]
+    expected = torch.layer_norm(patches, [16], eps=1e-6).mean(2).flatten(1)
+    rows = torch.cat(list(Extractor(backbone, "fc7").batches(PICTURES)))
+    torch.testing.assert_close(rows[:, 16:], expected, atol=2e-4, rtol=1e-3)
 
 
 def test_siglip_gives_its_pooled_output_at_every_cut(tiny_siglip):
