@@ -63,6 +63,7 @@ class Task(NamedTuple):
 def tasks() -> Iterator[Task]:
     for data, study, overrides in [
         ("", "real-shifts", {"experiments": "real-shifts"}),
+        ("office31", "real-shifts", {"experiments": "one-to-one"}),
         ("office", "office", {"experiments": "one-to-one"}),
         ("cut", "label-shift", {"tasks": ["amazon->webcam cut", "dslr->amazon cut"]}),
         ("wide", "real-shifts", {"experiments": "wide-gaps", "backbone": "resnet18"}),

@@ -16,7 +16,7 @@ from ida.adapting.sample import Sample
 from ida.adapting.signs import signs_of, temperature_for
 from ida.adapting.space import Space
 
-LABELLING_VERSION = 2
+LABELLING_VERSION = 3
 """Raise it when the same vectors come to give another head: it is part of a run's key."""
 
 SAMPLE_SIZE = 8192

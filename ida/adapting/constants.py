@@ -1,4 +1,4 @@
-"""Every number of the default that bears on its accuracy. docs/auto.md gives each one's worth."""
+"""Every number of the default that bears on its accuracy. See docs/auto.md."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ida.adapting.labeller import Labelling
 from ida.adapting.neighbours import nearest
 
-LINE = {"intercept": 12.0, "agreement": 70.0, "support": 15.0}
+LINE = {"intercept": 12.0, "agreement": 75.0, "support": 11.0}
 """From the signs to an accuracy in percent. `python -m benchmarks.verdict` fits it."""
 HIGHEST = 99.0
 
