@@ -61,13 +61,14 @@ class Task(NamedTuple):
 
 
 def tasks() -> Iterator[Task]:
-    for data, study, overrides in [
+    studies: list[tuple[str, str, dict[str, Any]]] = [
         ("", "real-shifts", {"experiments": "real-shifts"}),
         ("office31", "real-shifts", {"experiments": "one-to-one"}),
         ("office", "office", {"experiments": "one-to-one"}),
         ("cut", "label-shift", {"tasks": ["amazon->webcam cut", "dslr->amazon cut"]}),
         ("wide", "real-shifts", {"experiments": "wide-gaps", "backbone": "resnet18"}),
-    ]:
+    ]
+    for data, study, overrides in studies:
         for planned in plan_study(study, {"methods": "auto", "seeds": [0], **overrides}).runs:
             run, name = planned.run, planned.task.name
             x = fit(run).vectors

@@ -66,11 +66,11 @@ def corrected(
 
 
 def _doubted(logits: Tensor, rows: Tensor, answers: Tensor) -> Tensor:
-    """A predicted class loses its lead as far as answers overrule it in its typical images."""
+    """A predicted class loses its lead as far as answers overrule it in its typical images.
+    Where they agree on another class, that one gains it."""
     count, (top, predicted) = logits.shape[1], logits.max(1)
     usual = class_means(top[:, None], predicted, count)[0][predicted[rows], 0]
     surprise = ((top[rows] - logits[rows, answers]) / usual.clamp_min(1e-9)).clamp_max(1)
-    lost = predicted[rows].bincount(surprise**2, count) / (
-        predicted[rows].bincount(None, count) + 1
-    )
-    return logits * (1 - lost[predicted, None])
+    shares = surprise**2 / (predicted[rows].bincount(None, count)[predicted[rows]] + 1)
+    lost = torch.zeros(count, count).index_put_((predicted[rows], answers), shares, accumulate=True)
+    return logits * (1 - lost.sum(1)[predicted, None]) + top[:, None] * lost[predicted] ** 2

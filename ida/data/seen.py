@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ida.data.domain import Domain
-from ida.data.twins import Signs, connected, equal_pairs, no_signs, signs_of, together, twin_pairs
+from ida.data.twins import (
+    Signs,
+    connected,
+    equal_pairs,
+    no_signs,
+    remembered_pairs,
+    signs_of,
+    together,
+    twin_pairs,
+)
 from ida.errors import ModelError
 from ida.files import atomic
 from ida.workspace import Workspace
@@ -57,7 +66,7 @@ class Seen:
             signs = together(signs_of(source, source_x, workspace), signs)
             samples = source.samples + samples
         digests, rows = _short(s.digest for s in samples), np.arange(len(samples))
-        groups = connected(len(rows), equal_pairs(digests), twin_pairs(signs))
+        groups = connected(len(rows), equal_pairs(digests), remembered_pairs(signs, workspace))
         in_target = rows >= len(rows) - len(target)
         return cls(digests, groups, ~in_target, rows < 0, in_target, signs, rows)
 

@@ -4,6 +4,7 @@ Two images are twins if their pixels agree and their vectors lie near each other
 against what is usual in their domain, since all solar cells look alike, and no two shops do.
 """
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,8 +16,11 @@ from torch import Tensor
 from ida.data.alignment import details, differences, hashes
 from ida.data.domain import Domain
 from ida.data.fingerprints import SHAPE, fingerprints
+from ida.files import digest_of, remembered_json
 from ida.workspace import Workspace
 
+_FOLDER = "twins-v1"
+"""Raise its version when the same images come to give other twins."""
 _WIDTH = 128
 _SAMPLE = 256
 _USUAL_SHARE, _USUAL_SHARE_OF_FEATURES, _USUAL_RANK = 0.15, 0.04, 10
@@ -55,7 +59,9 @@ def twin_groups(
 ) -> NDArray[np.intp]:
     """A number for each sample, which twins share. Without vectors, the pixels alone decide."""
     copies = equal_pairs([sample.digest for sample in domain.samples])
-    return connected(len(domain), copies, twin_pairs(signs_of(domain, vectors, workspace)))
+    return connected(
+        len(domain), copies, remembered_pairs(signs_of(domain, vectors, workspace), workspace)
+    )
 
 
 def signs_of(domain: Domain, vectors: ArrayLike | None, workspace: Workspace | None) -> Signs:
@@ -91,6 +97,16 @@ def no_signs() -> Signs:
 
 def together(*parts: Signs) -> Signs:
     return Signs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def remembered_pairs(signs: Signs, workspace: Workspace | None) -> NDArray[np.intp]:
+    """Aligning the candidates takes seconds, and each refit and each method would repeat it."""
+    if workspace is None:
+        return twin_pairs(signs)
+    key = digest_of([hashlib.sha256(np.ascontiguousarray(part).data).hexdigest() for part in signs])
+    record = workspace.checks / _FOLDER / f"{key[:32]}.json"
+    pairs = remembered_json(record, lambda: twin_pairs(signs).ravel().tolist())
+    return np.array(pairs, np.intp).reshape(-1, 2)
 
 
 def twin_pairs(signs: Signs, start: int = 0) -> NDArray[np.intp]:

@@ -89,7 +89,8 @@ class Encoder:
     ) -> "Encoder":
         """A saved model's: on its own engines, or in float32 where the device is bad at those."""
         spec, device = spec or EncoderSpec(), torch.device(device)
-        own: tuple[Precision, ...] = tuple(precisions) or ("float32",) * len(backbones)
+        exact: Precision = "float32"
+        own = tuple(precisions) or (exact,) * len(backbones)
         extractors = tuple(
             Extractor(backbone, cut, device, nearest_precision(precision, device), depths)
             for backbone, precision, depths in zip_longest(backbones, own, spec.depths)

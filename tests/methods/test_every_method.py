@@ -10,6 +10,7 @@ from PIL import Image
 from torch import nn
 
 from ida.encoders.backbones import find_backbones
+from ida.encoders.encoder import Encoder
 from ida.methods.base import Batch, TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
 from ida.models.inference import outputs
@@ -117,7 +118,7 @@ def test_an_interrupted_run_resumes_exactly(name, tmp_path):
 def test_training_has_no_place_for_a_target_label():
     # These two are all that the trainer and a method are handed; a new field needs a look.
     assert Batch._fields == ("inputs", "source_labels", "target_rows")
-    known = {"source", "source_labels", "target", "pixels", "pretrained", "hints", "pseudo_labels"}
+    known = {"source", "source_labels", "target", "pixels", "pretrained", "given", "pseudo_labels"}
     assert {field.name for field in fields(TrainingSet)} == known
 
 
@@ -188,7 +189,8 @@ def test_fine_tunes_and_gives_a_model_that_predicts(name, tmp_path):
         method=name,
         run_key="test",
     )
-    save_model(Model(card, network, backbones), tmp_path / "model", tmp_path / "backbones")
+    encoder = Encoder.of(backbones, "pixels")
+    save_model(Model(card, network, encoder), tmp_path / "model", tmp_path / "backbones")
     model = load_model(tmp_path / "model")
     images = [Image.fromarray(canvas.numpy()) for canvas in target]
     expected = outputs(network, target, spec.preprocessing).logits.softmax(1)

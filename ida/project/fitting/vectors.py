@@ -90,8 +90,11 @@ class Vectors:
 
     @cached_property
     def seen(self) -> Seen:
-        run = self.run
-        return Seen.of(run.source, self.source_x, run.target, self.target_x, run.workspace)
+        run, source, target = self.run, self.source_x, self.target_x
+        if not run.settings.frozen:
+            # Each method trains other vectors, and all must be scored on the same trials.
+            source, target = torch.zeros(len(source), 1), torch.zeros(len(target), 1)
+        return Seen.of(run.source, source, run.target, target, run.workspace)
 
     def fit(self, run: Run, steers: Tensor | None) -> Fit:
         if not run.labels and steers is None:
