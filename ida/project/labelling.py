@@ -94,7 +94,7 @@ def _items(project: Project, asked: list[Question]) -> list[Item]:
     for digest, path, role, _ in asked:
         guesses = []
         if role == "train":
-            p = fitted.scores.probabilities[rows[digest]]
+            p = fitted.probabilities[rows[digest]]
             best = np.argsort(-p, kind="stable")[:_SUGGESTIONS].tolist()
             names = fitted.run.classes
             guesses = [(numbers[names[n]], float(p[n])) for n in best if names[n] in numbers]
