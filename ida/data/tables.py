@@ -39,6 +39,7 @@ class Table:
         text, suffix = text_of(file), file.suffix.lower()
         self.file = file
         self._header: list[str] = []
+        self._body: list[Row] = []
         self._is_list = suffix not in TABLE_SUFFIXES and not _starts_with_columns(text)
         if self._is_list:
             lines, title = lines_of(file, text)
@@ -46,10 +47,15 @@ class Table:
             self._cells = partial(list_labels, file, lines, title)
         else:
             self._header, body = (_json_rows if suffix == ".jsonl" else _csv_rows)(file, text)
-            position = _path_column(file, self._header, body) if body else 0
+            position, self._body = _path_column(file, self._header, body) if body else 0, body
             self.paths = [cell(cells, position).replace("\\", "/") for _, cells in body]
             self._cells = partial(label_cells, file, self._header, body, position)
         _require_short(file, self.paths, "a path", _LONGEST_PATH)
+
+    def words_under(self, name: str) -> list[str]:
+        """A further column's cells in lower case. No row where the table lacks it."""
+        position = column(self._header, (name,))
+        return [] if position is None else [cell(row, position).lower() for _, row in self._body]
 
     def labelled(self, paths: Sequence[str]) -> tuple[list[Entry], list[Doubt]]:
         """Each row's label beside its entry of `paths`, and the other ways to read the labels."""

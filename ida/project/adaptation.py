@@ -142,11 +142,7 @@ def adapt_project(
     _ = project.settings  # a mistyped one is refused before any image is read
     if new := project.take_in(labels, root):
         log.info("The project has %s more.", counted(new, "answer"))
-    inputs, options, had_model = (
-        project.inputs,
-        project.options,
-        (project.folder / "model").exists(),
-    )
+    inputs, options, earlier = project.inputs, project.options, project.saved_model
     for role, domain in (("Source", inputs.source), ("Target", inputs.target)):
         log.info("%s '%s': %s", role, domain.name, describe(domain))
     given: list[str] = [
@@ -174,7 +170,8 @@ def adapt_project(
     if keep:
         save(project, findings)
     # A quick refit with more answers is no new run until it is registered.
-    if not (had_model and given and fitted.run.is_direct):
+    is_refit = earlier and (given or earlier.card.run_key == fitted.run.key)
+    if not (is_refit and fitted.run.is_direct):
         track_fit(project, findings)
     registered, step = None, findings.next_step
     if register:

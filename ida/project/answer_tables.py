@@ -1,6 +1,5 @@
 """Answers as tables: a row names a path, and is bound to the image that the path then meant."""
 
-import csv
 import os
 import re
 import time
@@ -12,7 +11,7 @@ from typing import Any
 from ida.console import log
 from ida.data.domain import Domain, Sample
 from ida.data.spreadsheet import write_csv
-from ida.data.tables import written_labels
+from ida.data.tables import Table, written_labels
 from ida.data.target_labels import UNKNOWN, target_labels
 from ida.data.wording import counted, indented
 from ida.files import cached_digest, keep_if_edited, note_written
@@ -31,6 +30,8 @@ _CLOCK_TICK = 0.02
 def own_tables(folder: Path) -> list[Path]:
     """With those that a browser has numbered, the oldest first."""
     tables = (file for file in folder.glob("to-*.csv") if _OWN_TABLE.fullmatch(file.name))
+    # A browser makes the file before it has the content.
+    tables = (file for file in tables if len(file.read_bytes().strip().splitlines()) > 1)
     return sorted(tables, key=lambda file: (file.stat().st_mtime_ns, file.name))
 
 
@@ -133,11 +134,9 @@ def write_answers(path: Path, answers: Sequence[Answer]) -> None:
 
 def _exported_roles(place: Any, rows: Domain) -> dict[str, Role]:
     """A check answer that `ida answers` wrote out stays one in another project."""
-    if not is_table(place):
+    roles = Table(Path(place).expanduser()).words_under("role") if is_table(place) else []
+    if len(roles) != len(rows):
         return {}
-    with Path(place).expanduser().open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        header, *body = [*filter(any, csv.reader(file))] or [[]]
-    if header != _COLUMNS or len(body) != len(rows):
-        return {}
-    pairs = zip(rows.samples, body, strict=True)
-    return {sample.digest: "check" for sample, row in pairs if row[2:3] == ["check"]}
+    return {
+        s.digest: "check" for s, role in zip(rows.samples, roles, strict=True) if role == "check"
+    }

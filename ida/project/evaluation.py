@@ -15,6 +15,7 @@ from ida.files import digest_of, keep_if_edited, note_written, write_json
 from ida.models.model import Model
 from ida.project.answer_tables import asked_rows, is_table
 from ida.project.answers import Answer
+from ida.project.earlier_folder import is_earlier_folder
 from ida.project.loading import home_of, open_model
 from ida.project.outputs import save
 from ida.project.project import Project
@@ -41,7 +42,10 @@ def evaluate(
         raise DataError(f"'{file}' holds something else than an evaluation. Name a new file.")
     project = None
     if not isinstance(model, Model):
-        project = Project(home, workspace) if Project.exists(home := home_of(model)) else None
+        home = home_of(model)
+        # An earlier release's folder becomes a project only when its answers are needed.
+        if Project.exists(home) and (labelled is None or not is_earlier_folder(home)):
+            project = Project(home, workspace)
         model = open_model(model, workspace, device)
     if model.seen is None:
         log.warning(

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from ida.console import log
+from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample, pool
 from ida.data.target_labels import UNKNOWN, is_unknown
@@ -152,9 +153,8 @@ class Project:
         classes, found = self.classes, list[Answer]()
         for place in places:
             rows = answer_tables.read_rows(place, root, self.answers, classes)
-            found += answer_tables.new_answers(rows, place, self.answers, classes, found)
-            if any(place is one for one in given):
-                self._hand_over(rows)
+            new = answer_tables.new_answers(rows, place, self.answers, classes, found)
+            found += self._handed_over(rows, new) if any(place is one for one in given) else new
         self._pending = found
         if given:
             _ = self.inputs  # refuses bad data before anything is stored
@@ -163,19 +163,30 @@ class Project:
             answer_tables.note_table(place, self.answers)
         return sum(answer.label is not None for answer in found)
 
-    def _hand_over(self, rows: Domain) -> None:
+    def _handed_over(self, rows: Domain, new: list[Answer]) -> list[Answer]:
+        """An image that only the labels name joins the target, and so must be readable."""
         require_labels(rows)
-        roles, labelled = self.answers.roles(), [s.digest for s in rows.samples if s.label]
-        if checks := sum(roles.get(digest) == "check" for digest in labelled):
-            log.info(
-                "%s of '%s' will measure, and not train.", counted(checks, "answer"), rows.name
-            )
-        outside = {d for d in labelled if not self.material.holds(d) and d not in roles}
-        if outside:
-            log.warning(
-                "The target gains %s that only the labels name.", counted(len(outside), "sample")
-            )
-        self.options.joined = sorted({*self.options.joined, *outside})
+        roles, labelled = (
+            self.answers.roles(),
+            rows.take(i for i, s in enumerate(rows.samples) if s.label),
+        )
+        if checks := sum(roles.get(sample.digest) == "check" for sample in labelled.samples):
+            count = counted(checks, "answer")
+            log.info("%s of '%s' will measure, and not train.", count, rows.name)
+        outside = {s.digest for s in labelled.samples if not self.material.holds(s.digest)}
+        if not (fresh := outside - roles.keys()):
+            return new
+        stored = outside - fresh
+        kept = labelled.take(i for i, s in enumerate(labelled.samples) if s.digest not in stored)
+        skip = self.settings.skip_unreadable
+        kept = drop_or_refuse_unreadable(kept, self.material.workspace, skip=skip)
+        joining = fresh & {sample.digest for sample in kept.samples}
+        log.warning(
+            "The target gains %s that only the labels name.", counted(len(joining), "sample")
+        )
+        self.options.joined = sorted({*self.options.joined, *joining})
+        unreadable = fresh - joining
+        return [answer for answer in new if answer.digest not in unreadable]
 
     def take_in_asked(self, table: Path) -> tuple[int, int]:
         """Only the rows that this project has asked about, with no file opened for the others.

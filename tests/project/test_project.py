@@ -148,6 +148,8 @@ def test_a_check_answer_never_trains_even_when_it_is_handed_over():
     assert done.verdict == "likely-bad" and accuracy(done) == 50
     ida.answers("out", "answers.csv")
     assert {row["role"] for row in rows("answers.csv")} == {"check"}
+    saved_again = Path("answers.csv").read_text().replace(",", ";").replace("role", "Role")
+    Path("answers.csv").write_text(saved_again)
     other = ida.adapt("lab.npz", "field.npz", "other", labels="answers.csv", seed=3)
     assert other.model.card.run_key == before
 
