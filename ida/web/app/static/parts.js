@@ -25,7 +25,11 @@ export function svg(tag, attributes, ...children) {
 }
 
 export const icon = (name) => svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": true }, svg("path", { d: ICONS[name] }));
-export const percent = (value, digits = 0) => `${value.toFixed(digits)}\u00a0%`;
+export function percent(value, digits = 0) {
+  // Python rounds an exact half to the even digit, and the app must give the commands' figures.
+  const isHalfAboveEven = (value * 2 ** (digits + 1)) % 4 === 1;
+  return `${(isHalfAboveEven ? value - 1e-9 : value).toFixed(digits)}\u00a0%`;
+}
 export const card = (title, ...children) => h("section.card.stack", null, h("h2", null, title), children);
 export const empty = (title, ...children) => h("div.empty", null, h("h2", null, title), children);
 export const thumbnail = (id) => (state.pictures ? h("img", { loading: "lazy", alt: "", src: picture(id, "thumbnail") }) : h("i.blank"));
