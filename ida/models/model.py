@@ -29,8 +29,7 @@ from ida.encoders.framing import framing_warnings
 from ida.encoders.preprocessing import Preprocessing
 from ida.errors import DataError, ModelError, SettingsError
 from ida.files import digest_of
-from ida.models.card import Card as Card
-from ida.models.card import Policy as Policy
+from ida.models.card import Card, Policy
 from ida.models.inference import encodings, outputs_from_encodings
 from ida.models.network import Network
 from ida.models.summary import BATCH, Summary
@@ -49,6 +48,10 @@ class Scores(NamedTuple):
     unfamiliarity: NDArray[np.float32]
     sureness: NDArray[np.float32]
     """What a certified model defers by."""
+
+    @classmethod
+    def joined(cls, parts: Iterable[Iterable[Any]]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Decisions(NamedTuple):
@@ -114,6 +117,32 @@ class Model:
         policy = Policy(**self.policy.model_dump() | changes)
         return replace(self, card=self.card.model_copy(update={"policy": policy}))
 
+    def with_rule(
+        self,
+        unknown: bool | None = None,
+        threshold: float | None = None,
+        defer: bool = True,
+        warn: bool = False,
+    ) -> Self:
+        """The model under a caller's options. What they change is no longer certified."""
+        if threshold is not None and not math.isfinite(threshold):
+            raise SettingsError(f"The threshold cannot be {threshold}. Give a number, such as 0.4.")
+        if unknown is None:
+            unknown = self.policy.unknown or threshold is not None
+        if unknown:
+            refuse_class_named_unknown(self.classes)
+            self.require_summary("tell unknown images")
+        changed = self.with_policy(unknown=unknown)
+        if unknown and threshold is not None:
+            changed = changed.with_policy(unknown_threshold=threshold)
+        if not defer:
+            changed = changed.with_policy(defer_below=None)
+        if changed.policy == self.policy:
+            return self
+        if warn and defer and self.policy.certificate:
+            log.warning("With another rule for `unknown`, the model's proven error does not hold.")
+        return changed.with_policy(certificate=None)
+
     def predict(
         self, images: Inputs, unknown: bool | None = None, threshold: float | None = None
     ) -> list[str | None]:
@@ -131,48 +160,25 @@ class Model:
     def embed(self, images: Inputs) -> NDArray[np.float32]:
         """The backbone's vector for each image."""
         width = (*self.encoder.groups, self.card.width)[0]
-        parts = [x[:, :width].cpu() for x in self._vectors(images)]
-        return torch.cat([torch.empty(0, width), *parts]).numpy()
+        return torch.cat([x[:, :width] for x in self._vectors(images)]).numpy()
 
     def unfamiliarity(self, images: Inputs) -> NDArray[np.float32]:
         """For each image on its own: the higher, the less it is like any known class."""
         return self._scores_of(images).unfamiliarity
 
     def classify(
-        self,
-        images: Inputs,
-        unknown: bool | None = None,
-        threshold: float | None = None,
-        defer: bool = True,
+        self, images: Inputs, unknown: bool | None = None, threshold: float | None = None
     ) -> tuple[Decisions, Scores]:
         """As `predict`, with each image's confidence and best guesses, and its scores."""
-        self.require_options(unknown, threshold, defer)
+        ruled = self.with_rule(unknown, threshold, warn=True)
         scores = self._scores_of(images)
-        return self.decide(scores, unknown, threshold, defer), scores
+        return ruled.decide(scores), scores
 
-    def rule(
-        self, unknown: bool | None = None, threshold: float | None = None, defer: bool = True
-    ) -> Policy:
-        """The policy under a caller's options. What they change is no longer certified."""
-        if threshold is not None and not math.isfinite(threshold):
-            raise SettingsError(f"The threshold cannot be {threshold}. Give a number, such as 0.4.")
-        rule = self.policy
-        changes: dict[str, Any] = {} if defer else {"defer_below": None}
-        changes["unknown"] = (rule.unknown or threshold is not None) if unknown is None else unknown
-        if changes["unknown"]:
-            refuse_class_named_unknown(self.classes)
-            self.require_summary("tell unknown images")
-            changes |= {} if threshold is None else {"unknown_threshold": threshold}
-        changed = rule.model_copy(update=changes)
-        return rule if changed == rule else changed.model_copy(update={"certificate": None})
+    def rule(self, unknown: bool | None, threshold: float | None, defer: bool) -> Policy:
+        return self.with_rule(unknown, threshold, defer).policy
 
-    def require_options(
-        self, unknown: bool | None, threshold: float | None, defer: bool = True
-    ) -> None:
-        """Before any image is read."""
-        rule = self.rule(unknown, threshold, defer)
-        if defer and self.policy.certificate and not rule.certificate:
-            log.warning("With another rule for `unknown`, the model's proven error does not hold.")
+    def require_options(self, unknown: bool | None, threshold: float | None, defer: bool) -> None:
+        self.with_rule(unknown, threshold, defer, warn=True)
 
     def decide(
         self,
@@ -192,19 +198,16 @@ class Model:
     def encode(self, domain: Domain, workspace: Workspace | None = None) -> Tensor:
         """The vectors that `scores` reads, cached in the workspace if there is one."""
         if workspace is None or domain.vectors is not None or not self.backbones or not domain:
-            return torch.cat(
-                [torch.empty(0, self.card.width), *(x.cpu() for x in self._vectors(domain))]
-            )
+            return torch.cat(list(self._vectors(domain)))
         # Only a deep image has a scale, and it is read by the model's.
         own = (s._replace(scale=s.scale and self.card.pixel_scale) for s in domain.samples)
         inputs = self.encoder.embed(replace(domain, samples=tuple(own)), workspace)
         return encodings(self.network, inputs, self.pixels).cpu()
 
     def scores(self, x: Tensor) -> Scores:
-        parts = [
-            self.scored(b, outputs_from_encodings(self.network, b).logits) for b in x.split(BATCH)
-        ]
-        return Scores(*(torch.cat(part).numpy() for part in zip(*parts, strict=True)))
+        batches = x.split(BATCH)
+        logits = (outputs_from_encodings(self.network, batch).logits for batch in batches)
+        return Scores.joined(map(self.scored, batches, logits))
 
     def scored(self, x: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The fields of `Scores`, in operations that ONNX can hold."""
@@ -237,12 +240,11 @@ class Model:
             log.warning(warning)
 
     def _scores_of(self, images: Inputs) -> Scores:
-        parts = map(self.scores, self._vectors(images))
-        none = self.scores(torch.empty(0, self.card.width))
-        return Scores(*map(np.concatenate, zip(none, *parts, strict=True)))
+        return Scores.joined(map(self.scores, self._vectors(images)))
 
     def _vectors(self, images: Inputs) -> Iterator[Tensor]:
-        """A batch at a time."""
+        """A batch at a time, on the CPU. The first is empty, so that no images give no rows."""
+        yield torch.empty(0, self.card.width)
         found = _vectors_or_pictures(images)
         if isinstance(found, np.ndarray):
             yield self._checked(found)
@@ -262,7 +264,7 @@ class Model:
 
     def _run(self, pictures: Sequence[Picture]) -> Tensor:
         scaled = [picture._replace(scale=self.card.pixel_scale) for picture in pictures]
-        return encodings(self.network, self.encoder.run(scaled), self.pixels)
+        return encodings(self.network, self.encoder.run(scaled), self.pixels).cpu()
 
     def _checked(self, vectors: NDArray[Any]) -> Tensor:
         width = self.card.width
@@ -278,9 +280,9 @@ def _vectors_or_pictures(images: Any) -> NDArray[Any] | Iterator[Picture]:
     if isinstance(images, Domain):
         pictures = (Picture(sample.path, sample.tint) for sample in images.samples)
         return pictures if images.vectors is None else images.vectors
-    if isinstance(images, str | os.PathLike | Image.Image) or hasattr(images, "read"):
-        return iter([_picture(images)])
-    if hasattr(images, "columns"):
+    if _is_image(images):
+        images = [images]
+    elif hasattr(images, "columns"):
         images = _paths_or_numbers(images)
     if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":
         return images
@@ -296,8 +298,12 @@ def _paths_or_numbers(table: Any) -> Any:
     return others["path"] if "path" in others else others.iloc[:, 0]
 
 
+def _is_image(image: Any) -> bool:
+    return isinstance(image, str | os.PathLike | Image.Image) or hasattr(image, "read")
+
+
 def _picture(image: Any) -> Picture:
-    if not (isinstance(image, str | os.PathLike | Image.Image) or hasattr(image, "read")):
+    if not _is_image(image):
         raise DataError(
             f"An input of the type {type(image).__name__} is no image. Give paths or PIL images, "
             "or features as one array or DataFrame."

@@ -2,6 +2,7 @@
 
 from typing import Literal, Self
 
+import torch
 from torch import Tensor, nn
 
 FEATURE_DIM = 256
@@ -26,8 +27,10 @@ class Network(nn.Module):
         self.encoder = encoder
         if bottleneck == "none":
             self.feature_dim, self.bottleneck = width, nn.Sequential()
-            # Its weights are always given, so it draws no random numbers.
-            self.classifier: nn.Linear = nn.utils.skip_init(nn.Linear, width, class_count)
+            # Its weights are always given, so it draws none. `skip_init` would import sympy.
+            self.classifier = nn.Linear(width, class_count, device="meta")
+            self.classifier.weight = nn.Parameter(torch.empty(class_count, width))
+            self.classifier.bias = nn.Parameter(torch.empty(class_count))
             return
         adaptation = nn.Linear(width, FEATURE_DIM)
         self.bottleneck = nn.Sequential(adaptation)

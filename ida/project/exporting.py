@@ -44,7 +44,7 @@ def export(
         len(specs) == 1 and has_int8(specs[0]) and own.card.precisions not in ((), ("float32",))
     )
     engine: Precision = "int8" if bundle and can_int8 and own.card.cut == "fc7" else "float32"
-    shipped = on_engine(own.with_policy(**own.rule(unknown).model_dump()), engine)
+    shipped = on_engine(own.with_rule(unknown), engine)
     difference = (write_bundle if bundle else export_onnx)(shipped, path)
 
     notes = [f"Wrote {path}. Its probabilities are within {difference:.1e} of the model's."]

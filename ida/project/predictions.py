@@ -48,7 +48,7 @@ def predict_to_file(
     details: bool,
 ) -> Counter[str | None]:
     """Return the rows of each label. Images pass through a batch at a time, however many."""
-    model.require_options(unknown, threshold)
+    model.require_options(unknown, threshold, True)
     with TemporaryDirectory() as scratch:
         unpacked = Workspace(Path(scratch))
         if model.backbones and not names_features(paths):

@@ -59,7 +59,8 @@ def test_a_certificate_holds_for_its_own_model_and_rule_alone(open_set, tmp_path
     model, folder = certified(open_set[0], 0.3), tmp_path / "model"
     write_model(model, folder)
     assert load_model(folder).policy == model.policy and not caplog.text
-    assert model.rule(unknown=True).certificate and not model.rule(unknown=False).certificate
+    assert model.with_rule(unknown=True).policy.certificate
+    assert not model.with_rule(unknown=False).policy.certificate
     hotter = replace(model, card=model.card.model_copy(update={"temperature": 2.0}))
     for changed in (hotter, model.with_policy(unknown=False), model.with_policy(defer_below=0.1)):
         write_model(changed, folder)
