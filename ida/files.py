@@ -89,11 +89,11 @@ def note_written(path: Path) -> None:
         os.utime(path, ns=(moment, moment))
 
 
-def keep_if_edited(path: Path, written: str | None = None) -> None:
-    """Before an output is replaced. `written` is its digest, where that was remembered."""
+def keep_if_edited(path: Path, *written: str | None) -> None:
+    """Before an output is replaced. `written` are digests that it is known to have as ours."""
     if not path.is_file() or not (stat := path.stat()).st_size:
         return
-    if stat.st_mtime_ns % 10**9 != _mark(path) and cached_digest(path) != written:
+    if stat.st_mtime_ns % 10**9 != _mark(path) and cached_digest(path) not in written:
         log.warning("'%s' may hold your edits, so it is kept as '%s'.", path, set_aside(path))
 
 

@@ -7,9 +7,8 @@ import typer
 from ida.cli import measuring, own_data, studies, using
 from ida.cli.clean import clean
 from ida.cli.explain import explain
-from ida.cli.open import open_app
-from ida.cli.serve import serve
 from ida.cli.shipping import distil, promote
+from ida.cli.web import open_app, serve
 from ida.console import as_command
 
 app = typer.Typer(

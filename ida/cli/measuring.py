@@ -54,7 +54,7 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy, with its 95 % interval."""
     from ida.project import evaluation
-    from ida.project.guidance import after_measuring
+    from ida.project.findings import after_measuring
 
     found = evaluation.evaluate(
         model,

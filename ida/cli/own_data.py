@@ -119,8 +119,7 @@ def check(
     """Run the data checks alone, look for wrong labels, and say how far apart the domains are."""
     from ida.data.inputs import describe
     from ida.encoders.encoder import Encoder
-    from ida.project import source_faults
-    from ida.project.distance import describe_distance
+    from ida.project import checking
     from ida.project.fitting.settings import run_settings
     from ida.project.reading import checked_pair, read_places
     from ida.project.yaml_text import read_assignments
@@ -141,12 +140,12 @@ def check(
         return encoder.embed(domain, workspace)
 
     try:
-        print(describe_distance(labelled, unlabelled, embed))
-        if settings.frozen and len(some := labelled.take(source_faults.judged_rows(labelled))):
-            faults = source_faults.find_source_faults(some, embed(some), workspace)
-            print(source_faults.describe_faults(faults))
+        print(checking.describe_distance(labelled, unlabelled, embed))
+        if settings.frozen and len(some := labelled.take(checking.judged_rows(labelled))):
+            faults = checking.find_source_faults(some, embed(some), workspace)
+            print(checking.describe_faults(faults))
             if out:
-                source_faults.write_suspects(out, faults)
+                checking.write_suspects(out, faults)
     except ModelError as error:
         print(f"Distance: not measured. {error}")
     print("The data can be used.")

@@ -13,18 +13,15 @@ from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
 from ida.models.model import Model
 from ida.project.destination import claim
-from ida.project.earlier_folder import is_earlier_folder, migrate
-from ida.project.fitting.settings import HOLDOUT, merged
-from ida.project.options import remembered
-from ida.project.outputs import OUTPUTS, Findings, save
+from ida.project.findings import Findings
+from ida.project.fitting.settings import HOLDOUT
+from ida.project.options import Options
+from ida.project.outputs import OUTPUTS, save
 from ida.project.predictions import Prediction, predictions_of
 from ida.project.project import Project
 from ida.project.reading import Labels, Places, listed
 from ida.project.shipping import register_model, registry_name, track_fit
-from ida.project.starting import new_options, places_of
 from ida.workspace import Workspace
-
-_OF_A_BACKBONE = ("weights", "precision", "thorough")
 
 
 @dataclass(frozen=True)
@@ -37,14 +34,14 @@ class Adaptation:
     method: str
     """The method that gave the model."""
     warnings: list[str]
-    registered: str | None = None
+    registered: str | None
     """The model's address in the registry, if it was registered."""
-    verdict: str = "unsure"
+    verdict: str
     """likely-good, unsure or likely-bad: by the measure, and with none by the estimate."""
-    estimated_accuracy: float | None = None
-    reasons: list[str] = field(default_factory=list)
-    next_step: str = ""
-    measure: Evaluation | None = field(default=None, repr=False)
+    estimated_accuracy: float
+    reasons: list[str]
+    next_step: str
+    measure: Evaluation | None = field(repr=False)
     """On the check answers, or on the target's own labels."""
 
 
@@ -71,37 +68,32 @@ def adapt(
     `labels` are target labels to train on, and `name` is the registered model's. Any other
     keyword is a setting, such as `about="fruit"`, `unknown=True` or `ida={"margin": 5}`.
     """
-    workspace = Workspace()
     if name is not None and not register:
         raise SettingsError("--name chooses the registered model. Add --register, or leave it out.")
     settings |= {k: v for k, v in {"method": method, "seed": seed}.items() if v is not None}
-    how: dict[str, Any] = {"root": root, "labels": labels, "register": register, "name": name}
-    if target is None:
-        project = again(source, out, workspace, more_targets, root, **settings)
-        return adapt_project(project, **how)
     with TemporaryDirectory() as scratch:
-        folder = (
-            Path(scratch) if out is None else claim(Path(out).expanduser(), OUTPUTS, "ida adapt")
-        )
-        targets = [*listed(target), *listed(more_targets)]
-        options = new_options(folder, source, targets, workspace, root=root, **settings)
-        if is_earlier_folder(folder):
-            migrate(folder, workspace, options[0])
-        project = Project(folder, workspace, *options)
-        project.learns_encoder = True
-        return adapt_project(project, **how, keep=out is not None)
+        if target is None:
+            folder, *more_sources = listed(source) or [None]
+            project = Project(_claim_project(folder, out), Workspace())
+            project.options.change(more_sources, more_targets, root, **settings)
+        else:
+            folder = Path(scratch) if out is None else _claim(out)
+            targets = [*listed(target), *listed(more_targets)]
+            options = Options.new(folder, source, targets, Path.cwd(), root=root, **settings)
+            project = Project(folder, Workspace(), options)
+            project.is_kept = out is not None
+        project.learns_encoder = bool(settings.get("thorough"))
+        _ = project.settings  # a mistyped one is refused before any image is read
+        if new := project.take_in(labels, root):
+            log.info("The project has %s more.", counted(new, "answer"))
+        return adapt_project(project, register, name)
 
 
-def again(
-    folder: Places,
-    out: str | Path | None,
-    workspace: Workspace,
-    more_targets: Places,
-    more_root: str | Path | None,
-    **changes: Any,
-) -> Project:
-    """The project in `folder`, with these changes to what it remembers."""
-    place, *more_sources = listed(folder) or [None]
+def _claim(folder: str | Path) -> Path:
+    return claim(Path(folder).expanduser(), OUTPUTS, "ida adapt")
+
+
+def _claim_project(place: Any, out: str | Path | None) -> Path:
     if not isinstance(place, str | Path) or not Project.exists(place):
         raise SettingsError(
             f"'{place}' is no project. Start one with `ida adapt SOURCE TARGET --out DIR`; "
@@ -111,80 +103,47 @@ def again(
         raise SettingsError(
             f"'{place}' is adapted where it lies. Leave --out out, or add a TARGET."
         )
-    project = Project(claim(Path(place).expanduser(), OUTPUTS, "ida adapt"), workspace)
-    options = project.options
-    if more_sources and options.parent:
-        raise SettingsError(f"The source of '{place}' is a saved model, which cannot be pooled.")
-    for role, own, more in (
-        ("source", options.sources, more_sources),
-        ("target", options.targets, more_targets),
-    ):
-        held = {one.path for one in own}
-        own += [p for p in places_of(more, more_root, role, project.folder) if p.path not in held]
-    options.method = changes.pop("method", options.method)
-    options.seed = changes.pop("seed", options.seed)
-    if changes.get("backbone", old := options.settings.get("backbone")) != old:
-        options.settings = {k: v for k, v in options.settings.items() if k not in _OF_A_BACKBONE}
-    options.settings = merged(options.settings, remembered(merged(changes)))
-    project.learns_encoder = bool(changes.get("thorough"))
-    return project
+    return _claim(place)
 
 
-def adapt_project(
-    project: Project,
-    *,
-    root: str | Path | None = None,
-    labels: Labels | None = None,
-    register: bool = False,
-    name: str | None = None,
-    keep: bool = True,
-) -> Adaptation:
-    _ = project.settings  # a mistyped one is refused before any image is read
-    if new := project.take_in(labels, root):
-        log.info("The project has %s more.", counted(new, "answer"))
+def adapt_project(project: Project, register: bool = False, name: str | None = None) -> Adaptation:
+    """With the answers that it has taken in."""
     inputs, options, earlier = project.inputs, project.options, project.saved_model
     for role, domain in (("Source", inputs.source), ("Target", inputs.target)):
         log.info("%s '%s': %s", role, domain.name, describe(domain))
-    given: list[str] = [
-        answer.role for answer in project.answers.current().values() if answer.label
-    ]
-    if given:
-        log.info(
-            "Answers: %d to learn from, %d to check with.", *map(given.count, ("train", "check"))
-        )
+    taught, checks = project.answers.labelled("train"), project.answers.labelled("check")
+    if taught or checks:
+        log.info("Answers: %d to learn from, %d to check with.", len(taught), len(checks))
     if register:
         name = registry_name(project, name)
         # Only a promotion without a measure needs one, and it would change a measured model.
-        if "holdout" not in options.settings and "check" not in given:
+        if "holdout" not in options.settings and not checks:
             options.settings["holdout"] = HOLDOUT
-            vars(project).pop("settings")
+            del project.settings
     fitted = project.fit()
     log.info("Device: %s, in %s.", fitted.run.device, fitted.run.resolved["precision"])
-    findings = Findings(project, None if keep else "DIR")
+    findings = save(project) if project.is_kept else Findings(project)
     if fitted.reason:
         log.info(fitted.reason)
     for warning in findings.warnings:
         log.warning(warning)
-    if fitted.suggests_thorough:
-        log.info("A closer look may help: ida adapt %s --thorough", findings.where)
-    if keep:
-        save(project, findings)
+    if fitted.suggests_thorough and "thorough" not in options.settings:
+        log.info("A closer look may help: ida adapt %s --thorough", project.where)
     # A quick refit with more answers is no new run until it is registered.
-    is_refit = earlier and (given or earlier.card.run_key == fitted.run.key)
+    is_refit = earlier and (taught or checks or earlier.card.run_key == fitted.run.key)
     if not (is_refit and fitted.run.is_direct):
         track_fit(project, findings)
     registered, step = None, findings.next_step
     if register:
-        registered = register_model(project, name, findings, keep)
+        registered = register_model(project, name, findings, project.is_kept)
         promotion = f"ida promote {shlex.quote(str(name))}"
         step = f"Make it the champion: {promotion}"
-        if "check" not in given:
-            check = f"ida label {findings.where} --count 50 --check"
+        if not checks:
+            check = f"ida label {project.where} --count 50 --check"
             step = f"`{promotion}` needs a measure. Label a random sample: {check}"
-    paths, scores = findings.predicted
     return Adaptation(
         model=findings.model,
-        predictions=predictions_of(paths, findings.model.decide(scores)),
+        predictions=predictions_of(findings.paths, findings.model.decide(findings.scores)),
         metrics=findings.metrics,
         method=fitted.method,
         warnings=findings.warnings,

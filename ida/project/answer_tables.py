@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,6 @@ from ida.files import cached_digest, keep_if_edited, note_written
 from ida.project.answers import Answer, Answers, Question, Role
 from ida.project.reading import read_labelled
 
-TABLES: dict[Role, str] = {"train": "to-label", "check": "to-check"}
-
-_COLUMNS = ["path", "label", "role", "time"]
 _OWN_TABLE = re.compile(r"to-(label|check)\b.*\.csv")
 _NAMED = 5
 _CLOCK_TICK = 0.02
@@ -40,103 +38,124 @@ def is_table(place: Any) -> bool:
     return is_path and Path(place).suffix.lower() == ".csv" and Path(place).expanduser().is_file()
 
 
-def asked_rows(table: Path, answers: Answers, classes: Sequence[str]) -> list[Sample | None]:
-    """Each row as the image that it was asked about, or None. No image is opened."""
-    shown: dict[str, list[Question]] = {}
-    for question in answers.questions():
-        shown.setdefault(question.path, []).append(question)
-    # A copy of a table is as old as the table.
-    moment = answers.events("table").get(cached_digest(table), table.stat().st_mtime)
+class LabelTable:
+    """Labels from a person, in any form. Only a CSV file can answer questions, or come twice."""
 
-    def bound(path: str, label: str | None) -> Sample:
-        earlier = [question for question in shown[path] if question.time <= moment + _CLOCK_TICK]
-        return Sample(path, (earlier or shown[path][:1])[-1].digest, label)
+    def __init__(self, place: Any, answers: Answers, classes: Sequence[str]) -> None:
+        self._place, self._answers, self.classes = place, answers, classes
+        self._origin = Path(place).name if isinstance(place, str | os.PathLike) else ""
+        self._file = Path(place).expanduser() if is_table(place) else None
+        # Before it is read, or what is saved meanwhile would pass for stored.
+        self._digest = cached_digest(self._file) if self._file else ""
+        self._saved = self._file.stat().st_mtime if self._file else 0.0
+        self._first_stored = answers.events("table").get(self._digest)
 
-    return [bound(*row) if row[0] in shown else None for row in written_labels(table, classes)]
+    @cached_property
+    def asked(self) -> list[Sample | None]:
+        """Each row as the image that it was asked about, or None. No image is opened."""
+        if not self._file:
+            return []
+        # A copy of a table is as old as the table.
+        moment = self._first_stored or self._saved
+        shown: dict[str, Question] = {}
+        for question in self._answers.questions():
+            if question.path not in shown or question.time <= moment + _CLOCK_TICK:
+                shown[question.path] = question
+        rows = written_labels(self._file, self.classes)
+        return [Sample(p, shown[p].digest, label) if p in shown else None for p, label in rows]
 
+    @property
+    def asked_rows(self) -> Domain:
+        return Domain(Path(self._origin).stem, tuple(filter(None, self.asked)))
 
-def read_rows(
-    place: Any, root: str | Path | None, answers: Answers, classes: Sequence[str]
-) -> Domain:
-    """Labelled images, in which no row has come to mean another image than it was written for."""
-    if not is_table(place):
-        return read_labelled([place] if hasattr(place, "columns") else place, root, classes)
-    table = Path(place).expanduser()
-    asked = asked_rows(table, answers, classes) if answers.questions() else []
-    if asked and all(asked):
-        return Domain(table.stem, tuple(filter(None, asked)))
-    found = read_labelled(table, root, classes)
-    if _OWN_TABLE.fullmatch(table.name) and len(asked) == len(found):
-        rows = zip(asked, found.samples, strict=True)
-        return Domain(table.stem, tuple(own or other for own, other in rows))
-    is_copy = cached_digest(table) in answers.events("table")
-    given = [a for a in answers.history() if is_copy or a.origin == table.name]
-    then = {(answer.path, answer.label): answer.digest for answer in given}
-    is_stale = [
-        then.get((os.path.abspath(s.path), s.label), s.digest) != s.digest for s in found.samples
-    ]
-    if stale := [s.path for s, is_one in zip(found.samples, is_stale, strict=True) if is_one]:
-        log.warning(
-            "'%s' has %s whose image has changed since it was labelled. Those rows are left out; "
-            "put labels for the new images into a table of another name:%s",
-            *(table, counted(len(stale), "row"), indented(stale, _NAMED)),
+    @property
+    def is_asked(self) -> bool:
+        """Whether it has rows, and each is one of the project's questions."""
+        return bool(self._answers.questions() and self.asked and all(self.asked))
+
+    def rows(self, root: str | Path | None) -> Domain:
+        """No row has come to mean another image than it was written for."""
+        if self.is_asked:
+            return self.asked_rows
+        found = read_labelled(self._place, root, self.classes)
+        if not self._file:
+            return found
+        is_own = _OWN_TABLE.fullmatch(self._origin) and self._answers.questions()
+        if is_own and len(self.asked) == len(found):
+            pairs = zip(self.asked, found.samples, strict=True)
+            return Domain(self._file.stem, tuple(own or other for own, other in pairs))
+        return self._without_stale(found)
+
+    def _without_stale(self, rows: Domain) -> Domain:
+        given = (
+            a for a in self._answers.history() if self._first_stored or a.origin == self._origin
         )
-    return found.take(row for row, is_one in enumerate(is_stale) if not is_one)
+        then = {(answer.path, answer.label): answer.digest for answer in given}
+        kept, stale = [], []
+        for row, sample in enumerate(rows.samples):
+            if then.get((os.path.abspath(sample.path), sample.label)) in (None, sample.digest):
+                kept.append(row)
+            else:
+                stale.append(sample.path)
+        if stale:
+            log.warning(
+                "'%s' has %s whose image has changed since it was labelled. Those rows are left "
+                "out; put labels for the new images into a table of another name:%s",
+                *(self._file, counted(len(stale), "row"), indented(stale, _NAMED)),
+            )
+        return rows.take(kept)
 
+    def new_answers(self, rows: Domain, earlier: Sequence[Answer] = ()) -> list[Answer]:
+        """What its rows add to the answers and to the `earlier` ones that are not yet stored.
 
-def new_answers(
-    rows: Domain,
-    place: Any,
-    answers: Answers,
-    classes: Sequence[str],
-    earlier: Sequence[Answer] = (),
-) -> list[Answer]:
-    """What the rows add to the answers and to the `earlier` ones that are not yet stored.
+        A row that its table has given before is not given again, or it would undo a later change.
+        """
+        labelled = rows.take(i for i, s in enumerate(rows.samples) if s.label)
+        labels, origin = target_labels(labelled, self.classes).classes, self._origin
+        history = [*self._answers.history(), *earlier]
+        roles = self._exported_roles(rows) | self._answers.roles()
+        said = {a.digest: a.label for a in history if a.label or a.retracted}
+        before = {a.digest: a.label for a in history if origin and a.origin == origin and a.label}
+        copied = {(a.digest, a.label) for a in history if self._first_stored}
+        known = {a.digest for a in history}
+        found: dict[str, Answer] = {}
+        for sample in rows.samples if labels else ():
+            digest, role = sample.digest, roles.get(sample.digest, "train")
+            label = (labels[sample.key] or UNKNOWN) if sample.key in labels else None
+            if label is None:
+                is_new = role == "check" and digest not in known
+            elif digest in before:
+                is_new = label != before[digest]
+            else:
+                is_new = label != said.get(digest) and (digest, label) not in copied
+            if is_new:
+                found[digest] = Answer(digest, os.path.abspath(sample.path), label, role, origin)
+        return list(found.values())
 
-    A row that its table has given before is not given again, or it would undo a later change.
-    """
-    origin = Path(place).name if isinstance(place, str | os.PathLike) else ""
-    labels = target_labels(rows.take(i for i, s in enumerate(rows.samples) if s.label), classes)
-    history, roles = [*answers.history(), *earlier], _exported_roles(place, rows) | answers.roles()
-    is_copy = is_table(place) and cached_digest(Path(place).expanduser()) in answers.events("table")
-    said = {a.digest: a.label for a in history if a.label or a.retracted}
-    before = {a.digest: a.label for a in history if origin and a.origin == origin and a.label}
-    ever, known = {(a.digest, a.label) for a in history}, {a.digest for a in history}
-    found: dict[str, Answer] = {}
-    for sample in rows.samples if labels else ():
-        digest, role = sample.digest, roles.get(sample.digest, "train")
-        label = (labels.classes[sample.key] or UNKNOWN) if sample.key in labels.classes else None
-        if label is None:
-            is_new = role == "check" and digest not in known
-        elif digest in before:
-            is_new = label != before[digest]
-        else:
-            is_new = label != said.get(digest) and not (is_copy and (digest, label) in ever)
-        if is_new:
-            found[digest] = Answer(digest, os.path.abspath(sample.path), label, role, origin)
-    return list(found.values())
+    def _exported_roles(self, rows: Domain) -> dict[str, Role]:
+        """A check answer that `ida answers` wrote out stays one in another project."""
+        roles = Table(self._file).words_under("role") if self._file else []
+        pairs = zip(rows.samples, roles, strict=True) if len(roles) == len(rows) else ()
+        return {sample.digest: "check" for sample, role in pairs if role == "check"}
 
+    def store_asked(self) -> int:
+        """Store only the rows that were asked about. Return how many labels are new."""
+        found = self.new_answers(self.asked_rows)
+        self._answers.extend(found)
+        if self.is_asked:
+            self.note_stored()
+        return sum(answer.label is not None for answer in found)
 
-def note_table(place: Any, answers: Answers) -> None:
-    if is_table(place):
-        table = Path(place).expanduser()
-        answers.note_event("table", cached_digest(table), min(time.time(), table.stat().st_mtime))
+    def note_stored(self) -> None:
+        if self._file:
+            self._answers.note_event("table", self._digest, min(time.time(), self._saved))
 
 
 def write_answers(path: Path, answers: Sequence[Answer]) -> None:
-    def moment(answer: Answer) -> str:
-        return datetime.fromtimestamp(answer.time, UTC).isoformat(timespec="seconds")
+    def row(answer: Answer) -> tuple[object, ...]:
+        moment = datetime.fromtimestamp(answer.time, UTC).isoformat(timespec="seconds")
+        return answer.path, answer.label, answer.role, moment
 
     keep_if_edited(path)
-    write_csv(path, _COLUMNS, ((a.path, a.label, a.role, moment(a)) for a in answers))
+    write_csv(path, ("path", "label", "role", "time"), map(row, answers))
     note_written(path)
-
-
-def _exported_roles(place: Any, rows: Domain) -> dict[str, Role]:
-    """A check answer that `ida answers` wrote out stays one in another project."""
-    roles = Table(Path(place).expanduser()).words_under("role") if is_table(place) else []
-    if len(roles) != len(rows):
-        return {}
-    return {
-        s.digest: "check" for s, role in zip(rows.samples, roles, strict=True) if role == "check"
-    }

@@ -78,6 +78,10 @@ class Answers:
                 latest[answer.digest] = answer
         return latest
 
+    def labelled(self, role: Role) -> list[Answer]:
+        """The current answers of a role, without the skips."""
+        return [a for a in self.current().values() if a.label and a.role == role]
+
     @property
     def revision(self) -> int:
         """It grows with each answer, whoever gives it."""

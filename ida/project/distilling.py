@@ -25,6 +25,7 @@ from ida.project.fitting.run import Run
 from ida.project.fitting.settings import RunSettings, checked_settings, merged
 from ida.project.fitting.tracked import track
 from ida.project.loading import SEEN, loaded
+from ida.project.options import checked_name
 from ida.project.reading import Labels, Places, read_labelled, read_places, require_labels
 from ida.training.settings import TrainingSettings
 from ida.workspace import Workspace
@@ -83,7 +84,7 @@ def distil(
     chosen, workspace = _checked(settings, seed), Workspace()
     if register != (name is not None):
         raise SettingsError("Give --register and --name together, as in --name pets-small.")
-    name = None if name is None else registration.checked_name(name)
+    name = None if name is None else checked_name(name)
     folder = None if out is None else _claim(Path(out).expanduser())
     teacher = loaded(model, chosen.device)
     if not teacher.card.backbones:

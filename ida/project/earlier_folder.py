@@ -16,13 +16,13 @@ from ida.data.tables import written_labels
 from ida.errors import DataError, IdaError
 from ida.files import cached_digest
 from ida.models.model import Model
-from ida.project.answer_tables import TABLES, own_tables
+from ida.project.answer_tables import own_tables
 from ida.project.answers import Answers, Question, Role
 from ida.project.destination import locked
 from ida.project.loading import open_model
+from ida.project.material import Material
 from ida.project.options import OPTIONS, Options, Place
 from ida.project.reading import read_places
-from ida.project.starting import store_parent
 from ida.workspace import Workspace
 
 _SAMPLES, _ASKED = "samples.npz", "asked.json"
@@ -53,8 +53,7 @@ def migrate(folder: Path, workspace: Workspace, options: Options | None = None) 
         # Answers that stand in no table live on only in the model.
         if set(samples["digests"][samples["trained"]].tolist()) <= tabled:
             source = _source(samples["examples"], start, model, workspace)
-        store_parent(folder, None if source else model, workspace)
-        Options(
+        options = Options(
             sources=[source] if source else [],
             targets=targets,
             parent=None if source else str(folder),
@@ -62,7 +61,9 @@ def migrate(folder: Path, workspace: Workspace, options: Options | None = None) 
             caches=str(start),
             homes=[os.path.abspath(folder)],
             written=_unedited(folder, samples),
-        ).write(folder)
+        )
+        Material(folder, options).store_parent()
+        options.write(folder)
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], set[str]]:
@@ -127,7 +128,7 @@ def _note_questions(
         domains = read_places(there, None, "target", workspace)
         now = {s.digest[:16]: s.digest for domain in domains for s in domain.samples}
     rows = {table: written_labels(table, samples["classes"]) for table in own_tables(folder)}
-    checks = {p for t, own in rows.items() if t.name.startswith(TABLES["check"]) for p, _ in own}
+    checks = {p for t, own in rows.items() if t.name.startswith("to-check") for p, _ in own}
     listed = {path for own in rows.values() for path, _ in own}
     labelled = {path for own in rows.values() for path, label in own if label}
     questions, tabled = [], set()

@@ -13,7 +13,7 @@ from ida.errors import DataError, IdaError
 from ida.evidence.scoring import Evaluation, score
 from ida.files import digest_of, keep_if_edited, note_written, write_json
 from ida.models.model import Model
-from ida.project.answer_tables import asked_rows, is_table
+from ida.project.answer_tables import LabelTable, is_table
 from ida.project.answers import Answer
 from ida.project.earlier_folder import is_earlier_folder
 from ida.project.loading import home_of, open_model
@@ -119,13 +119,11 @@ def read_check_set(
 
 
 def _as_asked(table: Path, project: Project | None, classes: Sequence[str]) -> Domain | None:
-    if not project or not project.answers.questions():
+    if not project or not (labels := LabelTable(table, project.answers, classes)).is_asked:
         return None
-    rows = asked_rows(table, project.answers, classes)
-    if not (rows and all(rows)):
-        return None
-    project.take_in_asked(table)
-    answers = [Answer(s.digest, s.path, s.label, "check") for s in filter(None, rows)]
+    labels.classes = project.classes  # answers are stored in the project's spelling
+    labels.store_asked()
+    answers = [Answer(s.digest, s.path, s.label, "check") for s in labels.asked_rows.samples]
     if not len(found := project.material.images_of(answers, table.stem)):
         raise DataError(
             f"Every image that '{table}' asked about is missing or was replaced. Put them back, or "

@@ -12,7 +12,7 @@ from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted
 from ida.errors import DataError, SettingsError
 from ida.files import set_aside
-from ida.project.answer_tables import TABLES, write_answers
+from ida.project.answer_tables import write_answers
 from ida.project.answers import Answer, Question
 from ida.project.destination import locked
 from ida.project.project import Project
@@ -21,7 +21,7 @@ from ida.workspace import Workspace
 
 MOST_IMAGES = 2000
 
-_SUGGESTIONS, _EXAMPLES = 3, 3
+_GUESSES = 3
 
 
 class Questions(NamedTuple):
@@ -40,10 +40,14 @@ def label(folder: str | Path, count: int = 30, *, check: bool = False, seed: int
     project.take_in()
     is_quick = project.settings.is_direct(project.options.method)
     _ = project.fit() if is_quick else project.fitted
-    table = project.folder / f"{TABLES['check' if check else 'train']}.csv"
-    page = project.folder / ("check.html" if check else "label.html")
+    purpose = "check" if check else "label"
+    table, page = project.folder / f"to-{purpose}.csv", project.folder / f"{purpose}.html"
     with locked(project.folder), progress_bar("Choosing", count, "image") as bar:
-        asked = project.ask(count, check, seed=seed, progress=lambda n, _: bar.update(n - bar.n))
+
+        def progress(done: int, _total: int) -> None:
+            bar.update(done - bar.n)
+
+        asked = project.ask(count, check, seed, progress)
         others = "trained on" if check else "set aside for checking"
         if not asked:
             raise DataError(
@@ -63,15 +67,14 @@ def label(folder: str | Path, count: int = 30, *, check: bool = False, seed: int
 def answers(folder: str | Path, out: str | Path | None = None) -> list[Answer]:
     """Each image's latest answer, under the path where it lies now. `out` gets them as a table."""
     project = Project(folder, Workspace())
-    given, paths = [], {}
+    paths = {}
     try:
         project.take_in()
         paths = {s.digest: s.path for domain in project.material.targets for s in domain.samples}
     except DataError as error:  # the answers can be had even where the images cannot
         log.warning("%s", error)
-    for answer in project.answers.current().values():
-        if answer.label:
-            given.append(answer._replace(path=paths.get(answer.digest, answer.path)))
+    current = project.answers.current().values()
+    given = [a._replace(path=paths.get(a.digest, a.path)) for a in current if a.label]
     if out is not None:
         if os.path.isdir(file := Path(out).expanduser()) or file.name == project.answers.file.name:
             raise DataError(f"'{file}' cannot take the table. Name a file, such as answers.csv.")
@@ -88,23 +91,21 @@ def _holds_work(table: Path) -> bool:
 
 
 def _items(project: Project, asked: list[Question]) -> list[Item]:
-    fitted = project.fitted
-    target, numbers = fitted.run.target, {name: n for n, name in enumerate(project.classes)}
-    rows, items = {sample.digest: row for row, sample in enumerate(target.samples)}, []
-    for digest, path, role, _ in asked:
-        guesses = []
-        if role == "train":
-            p = fitted.probabilities[rows[digest]]
-            best = np.argsort(-p, kind="stable")[:_SUGGESTIONS].tolist()
-            names = fitted.run.classes
-            guesses = [(numbers[names[n]], float(p[n])) for n in best if names[n] in numbers]
-        items.append(Item(path, Path(path) if target.vectors is None else None, guesses, digest))
+    fitted, offered = project.fitted, set(project.classes)
+    target, names = fitted.run.target, fitted.run.classes
+    rows = {sample.digest: row for row, sample in enumerate(target.samples)}
+    items = []
+    for digest, path, *_ in asked:
+        shares = fitted.probabilities[rows[digest]]
+        best = np.argsort(-shares, kind="stable")[:_GUESSES]
+        guesses = [(names[n], float(shares[n])) for n in best if names[n] in offered]
+        items.append(Item(path, digest, target.vectors is None, guesses))
     return items
 
 
-def _examples(project: Project) -> dict[str, list[Path]]:
-    source, examples = project.inputs.source, {name: list[Path]() for name in project.classes}
-    for sample in sorted(source.samples if source.vectors is None else (), key=lambda s: s.key):
-        if sample.label in examples and len(examples[sample.label]) < _EXAMPLES:
-            examples[sample.label].append(Path(sample.path))
+def _examples(project: Project) -> dict[str, list[str]]:
+    source, examples = project.inputs.source, {name: list[str]() for name in project.classes}
+    for sample in sorted(source.samples, key=lambda sample: sample.key):
+        if source.vectors is None and sample.label in examples:
+            examples[sample.label].append(sample.path)
     return examples

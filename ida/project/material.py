@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,33 +12,50 @@ from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
 from ida.data.wording import counted, indented, quoted
 from ida.errors import DataError
+from ida.files import atomic
 from ida.models.model import Model
+from ida.models.saved import read_card, write_model
 from ida.project.answers import Answer
 from ida.project.fitting.parent import parent_source
 from ida.project.inbox import Inbox
-from ida.project.loading import open_model
+from ida.project.loading import SEEN, is_model, open_model
 from ida.project.options import Options, Place
 from ida.project.reading import is_image_file, read_labelled, read_places
 from ida.workspace import Workspace
 
-PARENT = "parent"
-
+_PARENT = "parent"
 _NAMED = 5
 
 
 class Material:
     """Each part is read when it is first needed, and once."""
 
-    def __init__(self, folder: Path, options: Options, parent: Model | None = None) -> None:
-        self._folder, self._options, self._parent = folder, options, parent
+    def __init__(self, folder: Path, options: Options) -> None:
+        self._folder, self._options = folder, options
         self.workspace = Workspace(Path(options.caches))
-        self._outside: dict[str, Domain | None] = {}
+        self._outside: dict[str, Domain] = {}
 
     @cached_property
     def parent(self) -> Model | None:
-        if self._parent or not self._options.parent:
-            return self._parent
-        return open_model(self._folder / PARENT, self.workspace)
+        """The saved model that stands in for the source, if one does."""
+        if not self._options.parent:
+            return None
+        place = self._folder / _PARENT if self._options.is_stored else self._options.parent
+        return open_model(place, self.workspace)
+
+    def store_parent(self) -> None:
+        """An alias moves on, and a folder is adapted again, so the project keeps its own copy."""
+        parent, own = self.parent, self._folder / _PARENT
+        held = own / "model"
+        if not parent or (held.exists() and read_card(held).run_key == parent.card.run_key):
+            return
+        if own.exists() and not is_model(held):
+            raise DataError(f"'{own}' would be replaced, and is not ida's. Move it away.")
+        with atomic(own) as draft:
+            draft.mkdir()
+            write_model(parent, draft / "model", self.workspace.backbones)
+            if parent.seen:
+                parent.seen.save(draft / SEEN)
 
     @cached_property
     def sources(self) -> list[Domain]:
@@ -73,11 +91,8 @@ class Material:
         """With their answers as labels, wherever they lie now. One that is missing is named."""
         found, missing = [], []
         for answer in answers:
-            if answer.digest in self._rows:
-                domain, row = self._rows[answer.digest]
-                found.append(domain.take([row]).with_labels([answer.label]))
-            elif outside := self._at_its_path(answer):
-                found.append(outside.with_labels([answer.label]))
+            if image := self._image_of(answer):
+                found.append(image.with_labels([answer.label]))
             else:
                 missing.append(answer.path)
         if missing:
@@ -88,50 +103,49 @@ class Material:
             )
         return replace(pool(found), name=name) if found else Domain(name, ())
 
-    def _at_its_path(self, answer: Answer) -> Domain | None:
-        copy = Inbox(self._folder).answered(answer.digest)
-        places = list(self._options.whereabouts(answer.path)) if answer.path else []
-        for path in [*places, str(copy)] if copy else places:
+    def _image_of(self, answer: Answer) -> Domain | None:
+        """From the target, or else from where it lay, or from the inbox's copy."""
+        digest = answer.digest
+        if digest in self._rows:
+            domain, row = self._rows[digest]
+            return domain.take([row])
+        paths = list(self._options.whereabouts(answer.path)) if answer.path else []
+        if copy := Inbox(self._folder).answered(digest):
+            paths.append(str(copy))
+        for path in paths:
             exists = os.path.isfile(path) or os.path.isfile(path.rpartition("#")[0])
-            if exists and not self._outside.get(answer.digest):
-                shown = os.path.relpath(path) if path.startswith(os.path.abspath("")) else path
-                try:
-                    one = read_labelled({shown: "any"}, None)
-                    one = drop_or_refuse_unreadable(one, self.workspace, skip=False)
-                except DataError:
-                    continue
+            if digest in self._outside or not exists:
+                continue
+            shown = os.path.relpath(path) if path.startswith(os.path.abspath("")) else path
+            with suppress(DataError):
+                one = read_labelled({shown: "any"}, None)
+                one = drop_or_refuse_unreadable(one, self.workspace, skip=False)
                 is_alike = (one.vectors is None) == (self.targets[0].vectors is None)
-                if is_alike and one.samples[0].digest == answer.digest:
-                    self._outside[answer.digest] = one
-        return self._outside.get(answer.digest)
+                if is_alike and one.samples[0].digest == digest:
+                    self._outside[digest] = one
+        return self._outside.get(digest)
 
     def _read(self, places: Sequence[Place], role: str) -> list[tuple[Domain, bool]]:
-        # A single image is not looked for: a target may have thousands.
-        gone = [
-            place
-            for place in places
-            if place.landmark
-            and not os.path.exists(place.path)
-            and (is_image_file(place.path, role) or not self._options.find(place))
-        ]
-        if gone and (role == "source" or len(gone) == len(places)):
-            raise DataError(
-                f"The {role} {quoted([place.path for place in gone])} is gone. The answers are "
-                f"kept. Name its new place: ida adapt SOURCE TARGET --out {self._folder}"
-            )
-        if gone:
-            log.warning("Left out, as it is gone: %s.", quoted([place.path for place in gone]))
-        found, files = [], dict[bool, list[Place]]()
-        for place in (
-            place for place in places if not place.landmark or os.path.exists(place.path)
-        ):
-            if is_image_file(place.shown, role):
+        """Each domain, and whether it is measured. Single images come last, as one domain."""
+        found, gone = [], []
+        files: dict[bool, list[Place]] = {}
+        for place in places:
+            if not self._options.find(place):
+                gone.append(place.path)
+            elif is_image_file(place.path):
                 files.setdefault(place.measured, []).append(place)
             else:
                 root = None if place.root == os.path.abspath("") and place.implied else place.root
                 (domain,) = read_places(place.shown, root, role, self.workspace)
                 place.note(domain)
                 found.append((domain, place.measured))
+        if gone and (role == "source" or len(gone) == len(places)):
+            raise DataError(
+                f"The {role} {quoted(gone)} is gone. The answers are kept. Name its new place: "
+                f"ida adapt SOURCE TARGET --out {self._folder}"
+            )
+        if gone:
+            log.warning("Left out, as it is gone: %s.", quoted(gone))
         for measured, own in files.items():
             (domain,) = read_places([place.shown for place in own], None, role)
             for place, sample in zip(own, domain.samples, strict=True):

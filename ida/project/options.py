@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -12,13 +13,19 @@ from pydantic import BaseModel
 
 from ida.console import log
 from ida.data.domain import Domain
-from ida.errors import DataError
-from ida.files import cached_digest, write_json
+from ida.data.folders import is_image_name
+from ida.data.wording import quoted
+from ida.errors import DataError, SettingsError
+from ida.files import cached_digest, digest_of, write_json, write_text
+from ida.project.fitting.settings import merged
+from ida.project.loading import is_model
+from ida.project.reading import Places, checked_path, listed
 
 OPTIONS = "project.json"
 OPTIONS_FORMAT = 1
-PATH_SETTINGS = ("weights", "names", "plugins")
 
+_PATH_SETTINGS = ("weights", "names", "plugins")
+_OF_A_BACKBONE = ("weights", "precision", "thorough")
 _SEARCHED_FOLDERS, _SEARCHED_DEPTH = 20_000, 4
 
 
@@ -37,12 +44,6 @@ class Place(BaseModel):
     measured: bool = True
     """Whether check images are drawn from it: after drift, only the newest images are."""
 
-    @classmethod
-    def at(cls, place: str | Path, root: str | Path | None = None) -> Self:
-        written = os.path.expanduser(place)
-        start = None if root is None else os.path.abspath(os.path.expanduser(root))
-        return cls(path=os.path.abspath(written), written=written, root=start)
-
     @property
     def shown(self) -> str:
         return self.written if os.path.abspath(self.written) == self.path else self.path
@@ -56,6 +57,20 @@ class Place(BaseModel):
                 self.root, self.implied = os.path.abspath(""), True
         elif first:
             self.landmark = os.path.relpath(first.path, self.path), first.digest
+
+
+def places_of(places: Places, root: str | Path | None, role: str, folder: Path) -> list[Place]:
+    """A DataFrame is kept as a table in the project."""
+    start = None if root is None else os.path.abspath(os.path.expanduser(root))
+    found = []
+    for place in listed(places):
+        if hasattr(place, "columns"):
+            text = place.to_csv(index=False)
+            place = folder / "tables" / digest_of(text)[:8] / f"{role}.csv"
+            write_text(place, text)
+        written = os.path.expanduser(checked_path(place, role))
+        found.append(Place(path=os.path.abspath(written), written=written, root=start))
+    return found
 
 
 class Options(BaseModel):
@@ -81,25 +96,79 @@ class Options(BaseModel):
     """The revision of the answers that the saved model knows."""
     written: dict[str, str] = {}
     """The digest of each output as it was written."""
+    _stored: object = None
+    """All that bears on the model, as it was last read or written."""
+
+    @classmethod
+    def new(cls, folder: Path, source: Any, target: Any, caches: Path, /, **given: Any) -> Self:
+        """`given` is as for `change`. A saved model may stand in for the source."""
+        options = cls(sources=[], targets=[], caches=str(caches), homes=[os.path.abspath(folder)])
+        sources = []
+        for place in listed(source):
+            if not options.parent and isinstance(place, str | Path) and is_model(place):
+                options.parent = str(place)
+            else:
+                sources.append(place)
+        options.change(sources, target, **given)
+        options.draw = options.seed
+        if (folder / OPTIONS).is_file():
+            before = cls.read(folder)
+            for kept in ("draw", "homes", "name", "written"):
+                setattr(options, kept, getattr(before, kept))
+        return options
+
+    def change(
+        self, sources: list[Any], targets: Places, /, root: str | Path | None = None, **given: Any
+    ) -> None:
+        """Add these places, and take the `given` method, seed and settings."""
+        if sources and self.parent:
+            raise SettingsError(
+                f"The saved model '{self.parent}' cannot be pooled. It must be the only source."
+            )
+        folder = Path(self.homes[-1])
+        self.sources += _others(places_of(sources, root, "source", folder), self.sources)
+        self.targets += _others(places_of(targets, root, "target", folder), self.targets)
+        self.method = given.pop("method", self.method)
+        self.seed = given.pop("seed", self.seed)
+        if "backbone" in given and given["backbone"] != self.settings.get("backbone"):
+            self.settings = {k: v for k, v in self.settings.items() if k not in _OF_A_BACKBONE}
+        plain = json.loads(json.dumps(merged(given), default=_plain))
+        paths = {key: _absolute(plain[key]) for key in _PATH_SETTINGS if key in plain}
+        self.settings = merged(self.settings, plain | paths)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        file, start = folder / OPTIONS, f"ida adapt SOURCE TARGET --out {folder}"
+        if not file.is_file():
+            raise DataError(
+                f"'{folder}' is no project. Name the --out folder of an `ida adapt`, or start "
+                f"one: {start}"
+            )
         try:
-            stored = json.loads((folder / OPTIONS).read_bytes())
-            is_newer = stored["format"] > OPTIONS_FORMAT
-            options = None if is_newer else cls.model_validate(stored)
+            stored = json.loads(file.read_bytes())
+            options = None if stored["format"] > OPTIONS_FORMAT else cls.model_validate(stored)
         except (ValueError, KeyError, TypeError) as error:
             raise DataError(
-                f"'{folder / OPTIONS}' is damaged, or is not ida's. Move it away, and run "
-                f"`ida adapt SOURCE TARGET --out {folder}`: any answers are kept."
+                f"'{file}' is damaged, or is not ida's. Move it away, and run `{start}`: any "
+                "answers are kept."
             ) from error
         if options is None:
-            raise DataError(f"A newer release wrote '{folder / OPTIONS}'. Upgrade ida.")
+            raise DataError(f"A newer release wrote '{file}'. Upgrade ida.")
         options._follow_move(os.path.abspath(folder))
+        options._stored = options.model_dump(exclude={"written", "learned", "name"})
         return options
 
     def write(self, folder: Path) -> None:
         write_json(folder / OPTIONS, self.model_dump())
+        self._stored = self.read(folder)._stored
+
+    @property
+    def is_stored(self) -> bool:
+        return self._stored is not None
+
+    def is_outdated(self, folder: Path) -> bool:
+        """Whether another process has stored options that give another model."""
+        return self.is_stored and self._stored != self.read(folder)._stored
 
     def whereabouts(self, path: str) -> Iterator[str]:
         """Where it would lie had it moved with the project, and then where it lay."""
@@ -108,8 +177,11 @@ class Options(BaseModel):
         yield path
 
     def find(self, place: Place) -> bool:
-        """Look for a place that has moved, near the project and by content."""
-        assert place.landmark
+        """False for a place that is gone. One that has moved is looked for nearby, by content."""
+        if not place.landmark or os.path.exists(place.path):
+            return True
+        if is_image_name(place.path):  # a target may have thousands
+            return False
         name, digest = place.landmark
         for folder in self._folders_nearby:
             file = os.path.join(folder, name or os.path.basename(place.path))
@@ -140,24 +212,37 @@ class Options(BaseModel):
         for place in (*self.sources, *self.targets):
             place.path, place.root = followed(place.path), followed(place.root)
         self.caches = followed(self.caches, "data")
-        self.settings |= {k: followed(v) for k, v in self.settings.items() if k in PATH_SETTINGS}
+        self.settings |= {k: followed(v) for k, v in self.settings.items() if k in _PATH_SETTINGS}
 
 
-def remembered(settings: dict[str, Any]) -> dict[str, Any]:
-    """As JSON holds them, with paths that hold in any current folder."""
+def plain_name(name: str) -> str:
+    """The nearest one that the registry takes."""
+    return re.sub(r"[^\w.-]", "-", name).lstrip(".-")[:200] or "model"
 
-    def absolute(value: Any) -> Any:
-        if isinstance(value, list):
-            return [absolute(one) for one in value]
-        if not isinstance(value, str) or not value:
-            return value
-        if os.path.exists(path := os.path.expanduser(value)):
-            return os.path.abspath(path)
-        joint = next((sign for sign in "+," if sign in value), None)
-        return joint.join(absolute(value.split(joint))) if joint else value
 
-    plain = json.loads(json.dumps(settings, default=_plain))
-    return plain | {key: absolute(plain[key]) for key in PATH_SETTINGS if key in plain}
+def checked_name(name: str) -> str:
+    if name != plain_name(name):
+        raise SettingsError(
+            f"--name cannot be {quoted([name])}. Use letters, digits, '-', '_' and '.'."
+        )
+    return name
+
+
+def _others(places: list[Place], held: list[Place]) -> list[Place]:
+    paths = {place.path for place in held}
+    return [place for place in places if place.path not in paths]
+
+
+def _absolute(value: Any) -> Any:
+    """A setting with paths that hold in any current folder."""
+    if isinstance(value, list):
+        return [_absolute(one) for one in value]
+    if not isinstance(value, str):
+        return value
+    if os.path.exists(path := os.path.expanduser(value)):
+        return os.path.abspath(path)
+    joint = next((sign for sign in "+," if sign in value), None)
+    return joint.join(_absolute(value.split(joint))) if joint else value
 
 
 def _plain(value: Any) -> Any:

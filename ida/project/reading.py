@@ -35,10 +35,14 @@ def listed(places: Places) -> list[Any]:
     return list(places)
 
 
-def is_image_file(place: Any, role: str) -> bool:
+def checked_path(place: Any, role: str) -> str:
     if not isinstance(place, str | os.PathLike):
         raise DataError(f"The {role} holds a {type(place).__name__}, which is no path. Remove it.")
-    return is_image_name(str(place)) and not os.path.isdir(place)
+    return os.fspath(place)
+
+
+def is_image_file(path: str) -> bool:
+    return is_image_name(path) and not os.path.isdir(path)
 
 
 def read_places(
@@ -52,7 +56,7 @@ def read_places(
             with TemporaryDirectory() as scratch:
                 place.to_csv(table := Path(scratch) / "table.csv", index=False)
                 domains.append(read_domain(table, name=role, **how))
-        elif is_image_file(place, role):
+        elif is_image_file(checked_path(place, role)):
             files.append(os.fspath(place))
         else:
             domains.append(read_domain(os.fspath(place), **how))

@@ -17,10 +17,10 @@ from ida.models.model import Model
 from ida.project.adaptation import Adaptation, adapt, adapt_project
 from ida.project.certifying import set_certificate
 from ida.project.monitoring import drift_of, monitor
+from ida.project.options import places_of
 from ida.project.project import Project
 from ida.project.reading import Labels, Places, listed, read_labelled, read_places, require_labels
 from ida.project.shipping import promote_in, register_model
-from ida.project.starting import places_of
 from ida.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def refresh_project(
     for place in options.targets:
         # Images that have not drifted are like the old ones, whose check answers then stand.
         place.measured = place.path in (paths if drifted else kept)
-    project.use(options, project.material.parent)
+    project.use(options)
     project.take_in(labels, root)
     _keep_corrected_images(project)
     project.fit()

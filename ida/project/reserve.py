@@ -1,21 +1,25 @@
 """The check reserve: target images in a fixed random order, of which the first are set aside."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from hashlib import sha256
 
+from ida.data.seen import Seen
 from ida.project.answers import Answers
 
 SHARE, MOST = 0.2, 1000
 
 
 class Reserve:
-    """`groups` gives twins the same value. A group goes aside whole, and is asked about once."""
+    """`seen` knows the twins. A group of them goes aside whole, and is asked about once."""
 
-    def __init__(
-        self, answers: Answers, images: Iterable[str], groups: Mapping[str, object], seed: int
-    ) -> None:
-        self._answers, self._groups, first = answers, groups, dict[object, str]()
-        for digest in sorted(set(images), key=lambda d: sha256(f"{seed}{d}".encode()).digest()):
+    def __init__(self, answers: Answers, images: set[str], seen: Seen | None, seed: int) -> None:
+        self._answers, self.seen = answers, seen
+        self._groups: dict[str, object] = {}
+        if seen:
+            digests = seen.digests.astype(str).tolist()
+            self._groups.update(zip(digests, seen.groups.tolist(), strict=True))
+        first: dict[object, str] = {}
+        for digest in sorted(images, key=lambda d: sha256(f"{seed}{d}".encode()).digest()):
             first.setdefault(self.group(digest), digest)
         self._order = list(first.values())
 

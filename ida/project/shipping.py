@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ida.data.domain import Domain
 from ida.project.evaluation import read_check_set
-from ida.project.outputs import Findings
+from ida.project.findings import Findings
 from ida.project.project import Project
 from ida.project.reading import listed
 from ida.workspace import Workspace

@@ -1,6 +1,6 @@
 """Which answers a fit learns from, and which images to ask about next."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,14 +16,15 @@ from ida.project.reserve import Reserve
 
 def with_answered_images(
     target: Domain,
-    taught: Sequence[Answer],
+    answers: Iterable[Answer],
     material: Material,
-    classes: Iterable[str],
+    source: Domain,
     handed_over: Collection[str],
 ) -> Domain:
     """Images outside the target join it, unless their answers are left from another job."""
+    taught = [answer for answer in answers if answer.label and answer.role == "train"]
     inside = [answer.label for answer in taught if material.holds(answer.digest)]
-    known = {class_key(name or "") for name in (*classes, *inside, UNKNOWN)}
+    known = {class_key(name or "") for name in (*source.classes, *inside, UNKNOWN)}
     outside = [
         answer
         for answer in taught
@@ -53,7 +54,12 @@ def training_labels(
 
 
 def most_useful(
-    fitted: Fitted, reserve: Reserve, done: set[str], count: int, seed: int, progress: Progress
+    fitted: Fitted,
+    reserve: Reserve,
+    done: set[str],
+    count: int,
+    seed: int = 0,
+    progress: Progress = None,
 ) -> list[str]:
     """A twin would get the same answer, and so comes only when nothing else is left."""
     digests = [sample.digest for sample in fitted.run.target.samples]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ida.console import log
 from ida.data.images import UnreadableImage, open_for_display
 from ida.data.spreadsheet import as_text
-from ida.data.wording import counted, indented
+from ida.data.wording import counted, indented, printable
 from ida.files import digest_of
 from ida.report.page import data_uri, picture_of, write_page
 
@@ -29,42 +29,35 @@ _MOST_CLASSES_SHOWN, _FEW_CLASSES = 400, 9
 
 class Item(NamedTuple):
     path: str
-    file: Path | None
-    """None for a row of a feature file."""
-    suggestions: list[tuple[int, float]]
-    """Classes by their number, with their probabilities."""
-    digest: str = ""
+    digest: str
     """Of the content. The browser keeps the answer under it."""
+    is_image: bool
+    guesses: list[tuple[str, float]]
 
 
 def write_label_page(
-    page: Path,
-    table: str,
-    items: Sequence[Item],
-    classes: Mapping[str, Sequence[Path]],
-    check: bool,
+    page: Path, table: str, items: Sequence[Item], classes: Mapping[str, Sequence[str]], check: bool
 ) -> None:
     """`classes` gives source examples of each, and `table` is the name to save the answers as."""
-    names, faults = list(classes), list[str]()
-    suggested = {number for item in items for number, _ in item.suggestions}
+    guessed = {name for item in items for name, _ in item.guesses if not check}
+    faults: list[str] = []
 
-    def shown_class(number: int) -> dict[str, object]:
-        prominent = number in suggested or len(names) <= _FEW_CLASSES
-        count = _EXAMPLES if prominent else int(len(names) <= _MOST_CLASSES_SHOWN)
-        files = classes[names[number]][:count]
-        pictures = (picture_of(file, _EXAMPLE_SIDE, square=True) for file in files)
-        return {"name": names[number], "examples": list(filter(None, pictures))}
+    def shown_class(name: str) -> dict[str, object]:
+        prominent = name in guessed or len(classes) <= _FEW_CLASSES
+        count = _EXAMPLES if prominent else int(len(classes) <= _MOST_CLASSES_SHOWN)
+        pictures = (picture_of(file, _EXAMPLE_SIDE) for file in classes[name][:count])
+        return {"name": name, "examples": list(filter(None, pictures))}
 
     def shown_item(item: Item) -> dict[str, object]:
         shown = {
-            "id": item.digest or digest_of(item.path),
-            "cell": as_text(item.path.encode(errors="backslashreplace").decode()),
+            "id": item.digest,
+            "cell": as_text(printable(item.path)),
             # A path often holds the class's folder, and would sway a check.
-            "name": "" if check and item.file else item.path,
-            "guesses": [] if check else [(names[n], share) for n, share in item.suggestions],
+            "name": "" if check and item.is_image else item.path,
+            "guesses": [] if check else item.guesses,
         }
         try:
-            return shown | (_picture(item.file, ROOM // len(items)) if item.file else {})
+            return shown | (_picture(item.path, ROOM // len(items)) if item.is_image else {})
         except UnreadableImage as error:
             faults.append(str(error))
             return shown | {"fault": f"{error} Skip it."}
@@ -72,10 +65,10 @@ def write_label_page(
     with ThreadPoolExecutor(4) as threads:
         data = {
             "scope": _scope(page),
-            "page": digest_of([item.digest or item.path for item in items])[:16],
+            "page": digest_of([item.digest for item in items])[:16],
             "table": table,
             "check": check,
-            "classes": list(threads.map(shown_class, range(len(names)))),
+            "classes": list(threads.map(shown_class, classes)),
             "items": list(threads.map(shown_item, items)),
         }
     if faults:
@@ -100,7 +93,7 @@ def _scope(page: Path) -> str:
     return digest_of(str(page.absolute().parent))[:16]
 
 
-def _picture(file: Path, room: int) -> dict[str, str]:
+def _picture(file: str, room: int) -> dict[str, str]:
     """With all its pixels if they fit the room, and else with a note that says how many."""
     image = open_for_display(file, math.isqrt(int(room / _BYTES_A_PIXEL)))
     whole = image.size

@@ -20,6 +20,8 @@ class Thumbnail(NamedTuple):
     path: str
     name: str
     picture: str | None
+    """None for a row of a feature file."""
+    confidence: float | None = None
 
 
 def data_uri(content: bytes, kind: str) -> str:
@@ -33,22 +35,19 @@ def inline(picture: Image.Image | Path) -> str:
     return data_uri(content.getvalue(), "jpeg")
 
 
-def picture_of(file: str | Path, side: int, square: bool = False) -> str | None:
-    """None for a file that has moved since it was read: that must not cost the page."""
+def picture_of(file: str, side: int) -> str | None:
+    """A square. None for a file that has moved since it was read: that must not cost the page."""
     try:
         image = open_for_display(file, side)
     except UnreadableImage:
         return None
-    if square:
-        return inline(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR))
-    image.thumbnail((side, side))
-    return inline(image)
+    return inline(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR))
 
 
 def thumbnail(path: str, is_image: bool) -> Thumbnail:
     if not is_image:
         return Thumbnail(path, f"row {path.rpartition('#')[2]}", None)
-    return Thumbnail(path, PurePath(path).name, picture_of(path, _THUMBNAIL, square=True))
+    return Thumbnail(path, PurePath(path).name, picture_of(path, _THUMBNAIL))
 
 
 def class_legend(classes: Sequence[str]) -> dict[str, str]:

@@ -157,7 +157,7 @@ def test_outputs_stay_whole_if_writing_is_interrupted(adapt, monkeypatch):
         raise KeyboardInterrupt
 
     before = contents()
-    monkeypatch.setattr("ida.project.reporting.write_report", interrupt)
+    monkeypatch.setattr("ida.project.reporting.Report.write", interrupt)
     with pytest.raises(KeyboardInterrupt):
         adapt(seed=1)
     assert contents() == before

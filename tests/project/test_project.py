@@ -11,6 +11,9 @@ import pytest
 
 import ida
 from ida.errors import DataError, SettingsError
+from ida.project import outputs
+from ida.project.answers import Answers
+from ida.project.fitting.fitted import Fitted
 from ida.project.project import Project
 from ida.workspace import Workspace
 from tests.released.write_examples import command
@@ -93,11 +96,25 @@ def test_a_table_does_not_undo_a_later_change_but_its_own_correction_counts():
     one, two, _ = fill_in(table)
     project = Project("out", Workspace())
     project.take_in()
-    project.answer(next(a.digest for a in ida.answers("out") if a.path == one), "changed")
+    project.answer_all({next(a.digest for a in ida.answers("out") if a.path == one): "changed"})
     shutil.copy(table, "copy.csv")
     fill_in(table, lambda path: "corrected" if path == two else truth(path))
     ida.adapt("out", labels=[table, "copy.csv"])
     assert (stored()[one], stored()[two]) == ("changed", "corrected")
+
+
+def test_what_is_saved_into_a_table_while_it_is_taken_in_counts_too(monkeypatch):
+    asked, extend = ida.label("out", 3), Answers.extend
+    fill_in(asked.table, lambda path: truth(path) if path == asked.paths[0] else "")
+
+    def while_the_rest_is_saved(answers, found):
+        fill_in(asked.table)
+        extend(answers, found)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Answers, "extend", while_the_rest_is_saved)
+        assert len(stored()) == 1
+    assert stored() == {path: truth(path) for path in asked.paths}
 
 
 def test_it_remembers_its_options_from_any_folder_and_after_a_move(tmp_path, monkeypatch):
@@ -209,6 +226,37 @@ def test_a_certificate_lasts_as_long_as_its_model():
     assert not Path("right/certificate.json").exists()
     with pytest.raises(DataError, match="takes at least"):
         ida.certify("out", 5)
+
+
+def test_a_certificate_that_is_earned_while_it_adapts_stands_in_every_output(monkeypatch):
+    locked = outputs.locked
+
+    def after_another_proof(folder):
+        monkeypatch.setattr(outputs, "locked", locked)
+        assert ida.certify("right", 8).proven
+        return locked(folder)
+
+    monkeypatch.setattr(outputs, "locked", after_another_proof)
+    assert ida.adapt("right").model.policy.certificate["max_error"] == 8
+    assert "at most 8 %" in Path("right/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("answers", "is_suggested"), [(4, True), (12, False)])
+def test_a_closer_look_that_did_not_pay_is_not_suggested_again(
+    answers, is_suggested, draw_domain, tiny_siglip, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "ida")
+    monkeypatch.setattr("ida.training.looking.learn_queries", lambda *_: None)
+    monkeypatch.setattr("ida.project.adaptation.track_fit", lambda *_: None)
+    monkeypatch.setattr(Fitted, "suggests_thorough", True)
+    files = sorted(draw_domain(Path("b"), 1, count=8).rglob("*.png"))
+    labels = {file: file.parent.name for file in files[:answers]}
+    ida.adapt(draw_domain(Path("a"), 0), files, "bars", weights=tiny_siglip, labels=labels)
+    assert "A closer look" in caplog.text
+    ida.adapt("bars", thorough=True)
+    caplog.clear()
+    ida.adapt("bars")
+    assert ("A closer look" in caplog.text) == is_suggested
 
 
 def test_drift_ends_the_certificate_and_the_old_measure():

@@ -82,7 +82,7 @@ class Session(RuleBasedStateMachine):
         if self.given:
             digest = data.draw(st.sampled_from(sorted(self.given)))
             self.given[digest] = CLASSES[self.given[digest] == "flat"]
-            Project(self.folder, Workspace()).answer(digest, self.given[digest])
+            Project(self.folder, Workspace()).answer_all({digest: self.given[digest]})
 
     @rule(what=st.sampled_from(["project", "target", "names"]))
     def move(self, what):

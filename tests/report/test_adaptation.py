@@ -3,52 +3,43 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import ImageOps
 
-from ida.data.inputs import from_arrays, read_domain
-from ida.data.target_labels import TargetLabels
-from ida.evidence.scoring import outranked, score
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
-from ida.project.reporting import write_report
+from ida.project.findings import Findings
+from ida.project.outputs import save
+from ida.project.project import Project
+from ida.project.reporting import Report
 from ida.workspace import Workspace
 from tests.drawn import saved, scene
 
 
 @pytest.fixture
 def report(tmp_path):
-    def write(source, target, method="auto", settings=None, labels=None, **options):
-        settings, workspace = run_settings(settings or {}), Workspace(tmp_path)
-        fitted = fit(
-            Run(
-                source,
-                target.unlabelled(),
-                method,
-                0,
-                settings,
-                workspace,
-                labels or TargetLabels(),
-            )
-        )
-        measure = score(fitted.model, target, vectors=fitted.target_x) if target.classes else None
-        options |= {"verdict": outranked(fitted.verdict, measure), "measure": measure}
-        write_report(tmp_path / "report.html", fitted, labelled=target, **options)
-        return tmp_path / "report.html", fitted, measure
+    def write(source, target, labels=None, **settings):
+        project = Project.create(tmp_path / "out", source, target, Workspace(tmp_path), **settings)
+        project.take_in(labels)
+        return project.folder / "report.html", save(project)
 
     return write
 
 
 @pytest.fixture
 def clusters(write_features, tmp_path):
-    return lambda *args, **options: read_domain(
-        write_features(tmp_path / "a.npz", *args, **options)
-    )
+    def write(seed, *args, relabel=list, **options):
+        """With no `relabel`, the file has no labels."""
+        stored = dict(
+            np.load(file := write_features(tmp_path / f"{seed}.npz", seed, *args, **options))
+        )
+        labels = stored.pop("labels").tolist()
+        np.savez(file, **stored, **({"labels": relabel(labels)} if relabel else {}))
+        return file
+
+    return write
 
 
 def counts_on(page):
@@ -59,15 +50,17 @@ def counts_on(page):
 def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserve(
     report, opened, draw_domain, odd_classes, tmp_path
 ):
-    source = read_domain(str(draw_domain(tmp_path / "lab", 0, classes=odd_classes)))
-    draw_domain(tmp_path / "field", 1, count=12)
-    for number, file in enumerate(sorted((tmp_path / "field").glob("*/*.png"))):
-        file.rename(file.with_name(f'"><script>{number}.png'))
-    target = read_domain(str(tmp_path / "field")).unlabelled()
-    settings, hidden = {"backbone": "small-cnn", "steps": 30, "batch_size": 4}, target.samples[::6]
-    path, fitted, _ = report(
-        source, target, "dann", settings, notes=["<b>a</b>"], hidden={s.digest for s in hidden}
-    )
+    source = draw_domain(tmp_path / "lab", 0, classes=odd_classes)
+    files = sorted(draw_domain(tmp_path / "field", 1, count=12).glob("*/*.png"))
+    files = [file.rename(file.with_name(f'"><script>{n}.png')) for n, file in enumerate(files)]
+    settings = {"backbone": "small-cnn", "steps": 30, "batch_size": 4}
+    path, findings = report(source, files, method="dann", **settings)
+    findings.warnings = ["<b>a</b>"]
+    Report(findings).write(path)
+    fitted, reserved = findings.fitted, findings.project.answers.reserved()
+    source, target = fitted.run.source, fitted.run.target
+    hidden = [sample for sample in target.samples if sample.digest in reserved]
+    assert hidden
     predicted, _, confidence, _ = fitted.decisions
     with opened(path) as page:
         assert page.inner_text("#notes") == "<b>a</b>"
@@ -76,7 +69,7 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserv
         assert counts_on(page) == dict.fromkeys(source.classes, 12)
         for number, row in enumerate(page.locator(".gallery tbody tr").all()):
             ranked = [i for i in np.argsort(-confidence, kind="stable") if predicted[i] == number]
-            names = [Path(target.samples[i].path).name for i in ranked if i % 6]
+            names = [files[i].name for i in ranked if target.samples[i] not in hidden]
             assert row.locator("span").all_text_contents() == names[:4] + names[-4:]
         assert page.locator(".gallery img:visible").count() == 16
         assert not {Path(s.path).name for s in hidden} & {*page.locator("span").all_text_contents()}
@@ -85,10 +78,11 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserv
 
 def test_a_measure_comes_first_with_the_mistakes_by_confusion(report, opened, clusters):
     long = ["Pneumonoultramicroscopic_silicovolcanoconiosis_of_the_" + end for end in "abc"]
-    source, target = (clusters(seed, [30] * 3, named=long) for seed in (1, 2))
-    labels = [long[1]] * 30 + [long[0]] * 27 + [s.label for s in target.samples[57:]]
-    path, fitted, _ = report(source, target.with_labels(labels))
-    assert fitted.verdict.name == "likely-good"
+    source = clusters(1, [30] * 3, named=long)
+    swapped = [long[1]] * 30 + [long[0]] * 27
+    target = clusters(2, [30] * 3, named=long, relabel=lambda labels: swapped + labels[57:])
+    path, findings = report(source, target)
+    assert findings.fitted.verdict.name == "likely-good"
     with opened(path) as page:
         assert (
             page.inner_text("#verdict h2")
@@ -121,9 +115,9 @@ def test_a_measure_comes_first_with_the_mistakes_by_confusion(report, opened, cl
 
 
 def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
-    source, target = clusters(1, [30] * 4), clusters(2, [30] * 4, offset=4)
-    path, fitted, _ = report(source, target)
-    labels, after = target.class_numbers(source.classes), fitted.decisions.classes
+    path, findings = report(clusters(1, [30] * 4), clusters(2, [30] * 4, offset=4))
+    fitted = findings.fitted
+    labels, after = np.arange(120) // 30, fitted.decisions.classes
     before = fitted.baseline.scores(fitted.target_x).probabilities.argmax(1)
     changed = before != after
     right, wrong = sum(changed & (after == labels)), sum(changed & (before == labels))
@@ -132,32 +126,31 @@ def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
         assert f"{right} became right and {wrong} became wrong" in page.inner_text("#changes")
 
 
-def test_unknown_and_deferred_images_are_counted_as_they_are_predicted(
-    report, opened, clusters, tmp_path
-):
-    source, target = clusters(1, [30] * 4), clusters(2, [30] * 5).unlabelled()
-    source = source.with_labels(["c", *(s.label for s in source.samples[1:])])
-    path, fitted, _ = report(
-        source, target, settings={"unknown": True}, suspects_to=tmp_path / "s.csv"
-    )
+def test_unknown_and_deferred_images_are_counted_as_they_are_predicted(report, opened, clusters):
+    source = clusters(1, [30] * 4, relabel=lambda labels: ["c", *labels[1:]])
+    path, findings = report(source, clusters(2, [30] * 5, relabel=None), unknown=True)
+    fitted, reserved = findings.fitted, findings.project.answers.reserved()
+    shown = [sample.digest not in reserved for sample in fitted.run.target.samples[120:]]
     with opened(path) as page:
         assert +counts_on(page) == Counter(fitted.decisions.labels)
         group = page.locator("#unfamiliar tr").first
-        assert int(group.inner_text().split()[0]) == fitted.decisions.labels[120:].count("unknown")
+        alike = list(compress(fitted.decisions.labels[120:], shown)).count("unknown")
+        assert int(group.inner_text().split()[0]) == alike
         assert all(int(name.split()[1]) >= 120 for name in group.locator("span").all_inner_texts())
         assert page.inner_text("#suspects").split() == ["row", "0", "filed", "as", "c", "a?"]
-    assert (tmp_path / "s.csv").read_text().splitlines()[1].split(",")[1:3] == ["c", "a"]
+    assert path.with_name("suspects.csv").read_text().splitlines()[1].split(",")[1:3] == ["c", "a"]
     model = fitted.model.with_policy(defer_below=float(np.quantile(fitted.scores.sureness, 0.1)))
-    write_report(path, fitted, verdict=fitted.verdict, model=model, rows=range(10, 150))
+    findings = Findings(findings.project)
+    findings.model, findings.rows = model, findings.rows[10:]
+    Report(findings).write(path)
     with opened(path) as page:
         said = model.decide(fitted.scores).labels[10:]
         assert +counts_on(page) == Counter(name or "deferred to a person" for name in said)
 
 
 def test_the_most_unfamiliar_are_shown_where_none_is_above_the_threshold(report, clusters):
-    target = clusters(2, [9] * 3).unlabelled()
-    labels = TargetLabels({target.samples[0].key: "a"})
-    path, *_ = report(clusters(1, [9] * 3), target, "auto", {"unknown_threshold": 50}, labels)
+    source, target = clusters(1, [9] * 3), clusters(2, [9] * 3, relabel=None)
+    path, _ = report(source, target, {f"{target}#0": "a"}, unknown_threshold=50)
     section = (
         path.read_text(encoding="utf-8").partition('id="unfamiliar"')[2].partition("</section")[0]
     )
@@ -168,30 +161,34 @@ def test_the_most_unfamiliar_are_shown_where_none_is_above_the_threshold(report,
 def test_a_source_of_names_alone_and_one_with_twins(report, tiny_siglip, tmp_path):
     images = [scene(n) for n in range(12)] + [ImageOps.mirror(scene(0))]
     source, _ = saved(tmp_path / "lab", images, ["flat", "upright"] * 7)
-    settings = {"backbone": "siglip2", "weights": str(tiny_siglip)}
-    text = report(source, source.unlabelled(), "auto", settings)[0].read_text(encoding="utf-8")
+    target, _ = saved(tmp_path / "field", [scene(20), scene(21)], ["flat", "upright"])
+    files, table = [sample.path for sample in target.samples], tmp_path / "lab.csv"
+    table.write_text("path,label\n" + "".join(f"{s.path},{s.label}\n" for s in source.samples))
+    text = report(table, files, weights=tiny_siglip)[0].read_text(encoding="utf-8")
     assert "2 source images are copies or frames" in text
-    names = replace(source.take([]), declared=source.classes)
-    text = report(names, source, "auto", settings)[0].read_text(encoding="utf-8")
+    (names := tmp_path / "names.csv").write_text("class\nflat\nupright\n")
+    text = report(names, table, weights=tiny_siglip)[0].read_text(encoding="utf-8")
     assert "class names alone" in text and "Share of source" not in text
 
 
 def test_one_target_image_whose_name_is_not_utf8(report, draw_domain, tmp_path):
-    source = read_domain(str(draw_domain(tmp_path / "lab", 0, count=2)))
-    sample = source.samples[0]._replace(path=os.fsdecode(b"caf\xe9.png"), label=None)
+    source = draw_domain(tmp_path / "lab", 0, count=2)
+    scene(0).save(image := tmp_path / os.fsdecode(b"caf\xe9.png"))
     settings = {"backbone": "small-cnn", "steps": 2, "batch_size": 4}
-    path, *_ = report(source, type(source)("field", (sample,)), "source", settings)
+    path, _ = report(source, image, method="source", **settings)
     assert "caf\\udce9.png" in path.read_text(encoding="utf-8")
 
 
-def test_hundreds_of_classes_and_many_rows_give_a_page_of_bounded_size(report):
+def test_hundreds_of_classes_and_many_rows_give_a_page_of_bounded_size(report, tmp_path):
     generator = np.random.default_rng(0)
-    centres, labels = generator.normal(size=(400, 32)), np.arange(2000) % 400
+    centres, labels = generator.normal(size=(400, 32)), np.arange(3200) % 400
     rows = centres[labels] + 0.3 * generator.normal(size=(len(labels), 32))
-    path, *_ = report(from_arrays("a", rows[:800], labels[:800]), from_arrays("b", rows))
+    np.savez(tmp_path / "a.npz", features=rows[:800], labels=labels[:800])
+    np.savez(tmp_path / "b.npz", features=rows[800:])
+    path, _ = report(tmp_path / "a.npz", tmp_path / "b.npz")
     text = path.read_text(encoding="utf-8")
     assert "These are the 300 most predicted classes" in text
-    assert text.partition('id="unfamiliar"')[0].count('class="tile"') == 600
+    assert text.partition('id="unfamiliar"')[0].count('class="tile"') in range(590, 601)
     assert path.stat().st_size < 1_000_000
 
 

@@ -25,7 +25,7 @@ def open_page(browser, tmp_path):
 
     def write_and_open(files, names=GRADES, check=False, folder=tmp_path):
         items = [
-            Item(str(file), file, [(place % 3, 0.7), (3, 0.2)], file_digest(file))
+            Item(str(file), file_digest(file), True, [(names[place % 3], 0.7), (names[3], 0.2)])
             for place, file in enumerate(files)
         ]
         classes = dict.fromkeys(names, files[:1])

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ida.data.classes import class_key
 from ida.data.domain import Domain
-from ida.data.wording import quoted
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scores import SCORING_VERSION, SELECTION_SCORE
 from ida.models.model import Model
 from ida.project.fitting.fitted import Fitted
 from ida.project.fitting.tracked import lineage
+from ida.project.options import checked_name
 from ida.tracking.candidates import add_candidate
 from ida.tracking.descriptions import measure_tags
 from ida.tracking.entries import Entry, commit_tags
@@ -95,14 +95,6 @@ def _parent(earlier: Model | None, address: str | None, workspace: Workspace) ->
         if version.tags["run_key"] == key:
             return address_of_version(version)
     return (re.fullmatch("[0-9a-f]+", key) and version_of_run(key, workspace)) or f"run {key}"
-
-
-def checked_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,199}", name):
-        raise SettingsError(
-            f"--name cannot be {quoted([name])}. Use letters, digits, '-', '_' and '.'."
-        )
-    return name
 
 
 def name_for(

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from ida.project.source_faults import find_source_faults
+from ida.project.checking import fitted_faults
 from ida.web.app.session import Session
 from ida.web.app.view import Mask, Rows, View, named
 
@@ -56,11 +56,7 @@ class Browser:
         return [samples[row].digest for row in rows.tolist()], int(hidden.sum())
 
     def _find_suspects(self, _source: object) -> list[dict[str, Any]]:
-        fitted = self._session.view.fitted
-        run, groups = fitted.run, fitted.vectors.seen.source_groups
-        if not run.settings.frozen or run.parent:
-            return []
-        found = find_source_faults(run.source, fitted.source_x, run.workspace, groups).suspects
+        found = fitted_faults(self._session.view.fitted).suspects
         return [named(one) | {"label": one.label, "likelier": other} for one, other, _ in found]
 
 

@@ -10,7 +10,7 @@ from ida.evidence.accuracy import Evaluation
 from ida.evidence.certificate import fewest_answers
 from ida.files import digest_of
 from ida.project.answers import Answer, Role
-from ida.project.outputs import Findings
+from ida.project.findings import Findings
 from ida.project.project import Project
 from ida.web.app.session import AHEAD, Session
 from ida.web.app.view import named
@@ -96,7 +96,7 @@ def questions(session: Session, role: Role) -> Json:
     project, given = session.project, session.given
     earlier = [answer for answer in given.answers.values() if answer.role == role]
     if role == "check":
-        upcoming = [_blind(session, digest) for digest in project.questions(4, check=True)]
+        upcoming = [_blind(session, digest) for digest in project.reserve.next(4, pending=True)]
     else:
         view, note = session.view, {"note": "The served model passed this one on"}
         upcoming = [item | note for item in session.waiting]
@@ -136,7 +136,7 @@ def overview(session: Session) -> Json:
             "verdict": findings.fitted.verdict.model_dump(),
             "notes": findings.warnings,
             "certificate": findings.model.policy.certificate,
-            "unchecked": bool(project.questions(1, check=True)),
+            "unchecked": bool(project.reserve.next(1, pending=True)),
         }
     source, counts = view.fitted.run.source, Counter(view.labels[view.distinct])
     examples = _examples(source.samples if source.vectors is None else ())

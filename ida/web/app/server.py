@@ -14,6 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, StringConstraints
 
 from ida.errors import DataError, IdaError
+from ida.project.answer_tables import LabelTable
 from ida.project.answers import Role
 from ida.report.label_page import LABELLER
 from ida.web.app import screens, shipping
@@ -140,7 +141,8 @@ def _take_in(session: Session, content: bytes, name: str, modified: float) -> di
         (table := Path(scratch) / f"{stem or 'table'}.csv").write_bytes(content)
         os.utime(table, (modified, modified))
         try:
-            taken, strangers = session.project.take_in_asked(table)
+            labels = LabelTable(table, session.project.answers, session.project.classes)
+            taken, strangers = labels.store_asked(), labels.asked.count(None)
         except DataError as error:
             raise DataError(str(error).replace(str(table), table.name)) from None
     session.note_answers()

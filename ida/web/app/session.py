@@ -20,6 +20,7 @@ from ida.project.options import OPTIONS, Options
 from ida.project.outputs import OUTPUTS, save
 from ida.project.project import Project
 from ida.project.reading import Inputs
+from ida.project.teaching import most_useful
 from ida.web.app.view import View, guesses_of, named
 from ida.workspace import Workspace
 
@@ -238,7 +239,8 @@ class Session:
         given = self.given.answers
         showing = [d for d in self.queue if d not in given and d in view.rows][:1]
         if view is not earlier or sum(d not in given for d in self.queue) < AHEAD:
-            self.queue = showing + project.questions(AHEAD - len(showing), showing=showing)
+            done = {*showing, *project.answers.current()}
+            self.queue = showing + most_useful(fitted, project.reserve, done, AHEAD - len(showing))
         # Answers from elsewhere, such as a service's corrections, do not end a certificate.
         is_ours = self._answered_here or (earlier and not project.certificate)
         if (is_ours and revision != self.learned) or not (self.folder / "model").is_dir():

@@ -16,9 +16,7 @@ from ida.evidence.certificate import Proof
 from ida.project import certifying, shipping
 from ida.project.answer_tables import write_answers
 from ida.project.destination import locked
-from ida.project.guidance import plain_name
 from ida.project.outputs import PREDICTIONS, REPORT
-from ida.project.project import Project
 from ida.web.app.screens import Json, measured
 from ida.web.app.session import Session
 
@@ -62,16 +60,12 @@ def certify(session: Session, asked: Certify) -> Json:
     return {"proven": proof.proven}
 
 
-def _name(project: Project) -> str:
-    return project.options.name or plain_name(project.folder.absolute().name)
-
-
 def registry(session: Session) -> Json:
     from ida.tracking.history import CANDIDATE, CHAMPION, decisions_of
     from ida.tracking.registry import held_model, latest_version
 
     with session.current() as project:
-        name, fitted = _name(project), session.view.fitted
+        name, fitted = project.name, session.view.fitted
         certificate = project.model.policy.certificate
     found: Json = {"name": name, "history": [], CANDIDATE: None, CHAMPION: None}
     if not (model := held_model(name, project.workspace)):
@@ -98,14 +92,14 @@ def change(session: Session, step: Step, asked: Change) -> Json:
 
     with session.current() as project:
         if step == "register":
-            address = shipping.register_model(project, asked.name or _name(project))
+            address = shipping.register_model(project, asked.name or project.name)
             session.save()
             return {"outcome": "registered", "version": int(address.rpartition("/")[2]), "why": []}
         if step == "roll-back":
-            return roll_back(_name(project), project.workspace, asked.note).model_dump()
+            return roll_back(project.name, project.workspace, asked.note).model_dump()
         if not project.check_set().classes:
             raise DataError("A champion needs a measure. Label some random images in Check first.")
-        return shipping.promote_in(_name(project), project.workspace, note=asked.note).model_dump()
+        return shipping.promote_in(project.name, project.workspace, note=asked.note).model_dump()
 
 
 def prepare(session: Session, what: Download) -> None:

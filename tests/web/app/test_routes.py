@@ -59,7 +59,7 @@ def test_check_images_show_nowhere_else_and_take_no_other_answer(app, truth):
 
 def test_it_follows_other_programs_and_asks_first_about_deferred_images(app, demo, truth):
     other, image = Project(app.folder, Workspace(app.folder.parent)), listed(app)[0]["id"]
-    other.answer(image, "rivet")
+    other.answer_all({image: "rivet"})
     assert app.settled()["counts"]["classes"] == 6
     assert "rivet" in app.session.view.fitted.run.classes
 

@@ -1,6 +1,7 @@
-"""A source's suspect labels and twins, as `ida check` and `ida adapt` give them."""
+"""What a frozen backbone's vectors show of the data: suspect labels, twins, and the distance."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +16,15 @@ from ida.data.spreadsheet import write_csv
 from ida.data.twins import twin_groups
 from ida.data.wording import counted, indented
 from ida.errors import DataError
+from ida.evidence.bound import a_distance
 from ida.evidence.suspects import MOST_IMAGES, suspect_labels
 from ida.files import digest_of, remembered_json
+from ida.project.fitting.fitted import Fitted
 from ida.workspace import Workspace
 
 _COLUMNS = ("path", "label", "likelier", "lead")
 _NAMED = 10
+_FEWEST_COMPARED, _MOST_COMPARED = 4, 200
 
 
 class SourceFaults(NamedTuple):
@@ -60,6 +64,14 @@ def find_source_faults(
     )
 
 
+def fitted_faults(fitted: Fitted) -> SourceFaults:
+    run = fitted.run
+    if not run.settings.frozen or run.earlier:
+        return SourceFaults([], [])
+    groups = fitted.vectors.seen.source_groups
+    return find_source_faults(run.source, fitted.source_x, run.workspace, groups)
+
+
 def write_suspects(path: Path, faults: SourceFaults) -> None:
     if path.is_file() and not path.read_bytes().startswith(",".join(_COLUMNS).encode()):
         raise DataError(f"'{path}' holds something else than suspect labels. Move it away.")
@@ -76,3 +88,20 @@ def describe_faults(faults: SourceFaults) -> str:
             f"{counted(len(pairs), 'group')}. A holdout takes a group whole.{indented(pairs, 3)}"
         )
     return text
+
+
+def describe_distance(source: Domain, target: Domain, embed: Callable[[Domain], Tensor]) -> str:
+    if min(len(source), len(target)) < _FEWEST_COMPARED:
+        return f"Distance: not measured, as it takes {_FEWEST_COMPARED} images of each domain."
+
+    def features(domain: Domain) -> Tensor:
+        rows = np.random.default_rng(0).permutation(len(domain))[:_MOST_COMPARED]
+        return embed(domain.take(rows)).flatten(1).float()
+
+    distance = a_distance(features(source), features(target), 0)
+    verdict = "a classifier tells them apart with ease, so adapting is worth a try"
+    if distance < 0.5:
+        verdict = "a classifier can hardly tell them apart, so adapting may gain little"
+    elif distance < 1.5:
+        verdict = "they overlap in part"
+    return f"Distance: {distance:.2f} (A-distance, from 0 for alike to 2 for disjoint): {verdict}."

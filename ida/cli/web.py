@@ -1,24 +1,38 @@
-"""The command that answers HTTP requests with a model."""
+"""The commands that answer HTTP requests: the app, and a model's service."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from ida.cli.options import Device, ModelName
 from ida.errors import SettingsError
+from ida.workspace import Workspace
 
 USUAL_PORT = 8422
+
+
+def open_app(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A project, or a folder for a new one.")],
+    port: Annotated[int | None, Option(help="8421 unless set, or a free one.")] = None,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+) -> None:
+    """Teach, check and ship a project's model in the browser."""
+    from ida.web.app.opening import run_app
+
+    # Storing an answer hands the interpreter over many times, each after this long during a refit.
+    sys.setswitchinterval(0.0005)
+    run_app(folder, Workspace(), port, not no_browser)
 
 
 def serve(
     model: ModelName,
     port: Annotated[
-        int | None, typer.Option(help=f"{USUAL_PORT} unless set, or a free one if that is busy.")
+        int | None, Option(help=f"{USUAL_PORT} unless set, or a free one if that is busy.")
     ] = None,
     project: Annotated[
-        Path | None,
-        typer.Option(help="The project that gets deferred images, corrections and a sample."),
+        Path | None, Option(help="The project that gets deferred images, corrections and a sample.")
     ] = None,
     device: Device = "auto",
 ) -> None:
@@ -33,7 +47,6 @@ def serve(
     from ida.web.service.current import Current
     from ida.web.service.limits import Impatient
     from ida.web.service.routes import create_service
-    from ida.workspace import Workspace
 
     if project and not Project.exists(project):
         raise SettingsError(f"'{project}' is no project. Name the folder that `ida adapt` wrote.")
