@@ -2,11 +2,11 @@
 
 import os
 import re
+import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +16,11 @@ from ida.workspace import Workspace
 
 # A file is removed only if it has the name that ida gives it, in the place where ida puts it.
 _FEATURE_FOLDER = r"v\d+-[0-9a-f]{24}"
-_FEATURES = _FEATURE_FOLDER + r"/[0-9a-f]{24}\.npy"
+_FEATURES = r"[0-9a-f]{24}\.npy"
 _CHECKS = r"([a-z]+-v\d+|suspects)/(pair-)?[0-9a-f]{32}\.(json|npy)"
 _COLOURED = r"[^/]+-P[\d.]+-seed\d+-[0-9a-f]{8}/(manifest\.csv|contact-sheet\.png)"
-_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
-_REGISTERED = r"(downloads|.+/artifacts/registered[^/]*)/.+"
+_DRAFT = r"(.+/)?\.[^/]+\.[0-9a-f]{8}\.tmp"
+_REGISTERED = r"downloads|.+/artifacts/registered[^/]*"
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -34,21 +34,21 @@ class Usage(NamedTuple):
     """Why the part stays; empty if it goes."""
 
 
-@dataclass(frozen=True)
-class Cleaning:
+class Cleaning(NamedTuple):
     parts: list[Usage]
+    freed: int
     in_progress: list[Path]
     """The held locks and the checkpoints, for whose sake nothing was removed."""
 
-    @property
-    def freed(self) -> int:
-        return sum(part.freed for part in self.parts)
 
-
-class _Part(NamedTuple):
-    name: str
-    files: list[Path]
-    kept: str = ""
+class _Part:
+    def __init__(self, name: str, places: list[Path], kept: str = "") -> None:
+        self.name, self.places, self.kept = name, places, kept
+        self.stats: dict[Path, os.stat_result] = {}
+        for path in [*places, *_named(places, ".+")]:
+            with suppress(FileNotFoundError):  # a run renames its files as it goes
+                if path.is_file():
+                    self.stats[path] = path.stat()
 
 
 def clean(dry_run: bool = False) -> Cleaning:
@@ -58,39 +58,37 @@ def clean(dry_run: bool = False) -> Cleaning:
     """
     workspace = Workspace()
     parts = _parts(workspace)
-    stats = _stats(file for part in parts for file in part.files)
     # Asked after the slow listing, so that a run that began meanwhile is seen.
-    if in_progress := _in_progress(workspace):
-        parts = [part._replace(kept=part.kept or "a run is in progress") for part in parts]
-    going = {file for part in parts if not part.kept for file in part.files if file in stats}
-    if not dry_run:
-        _remove(going)
-    return Cleaning(list(_usage(parts, stats, going)), in_progress)
+    in_progress = _in_progress(workspace)
+    for part in parts:
+        if in_progress and not part.kept:
+            part.kept = "a run is in progress"
+        if not (part.kept or dry_run):
+            _remove(part.places)
+    usage = list(_usage(parts))
+    return Cleaning(usage, sum(part.freed for part in usage), in_progress)
 
 
 def _parts(workspace: Workspace) -> list[_Part]:
-    cache = workspace.features
-    features = [file for folder in _feature_folders(workspace) for file in _files(folder)]
-    runs, backbones = _files(workspace.runs), _files(workspace.backbones)
-    raw, checks, mlruns = _files(workspace.raw), _files(workspace.checks), _files(workspace.mlruns)
-    coloured = _files(workspace.colored)
+    cache, features = workspace.features, _feature_folders(workspace)
     # Another project's runs cannot be seen from here.
     homes = workspace.root.resolve(), workspace.runs.parent.resolve()
     own = any(cache.resolve().is_relative_to(home) for home in homes)
     shared = "" if own else f"other projects may be reading '{cache}'"
-    drafts = _abandoned([*(features if own else ()), *runs, *backbones, *raw, *checks])
+    stores = [workspace.runs, workspace.backbones, workspace.raw, workspace.checks]
+    drafts = _named([*stores, *features] if own else stores, _DRAFT)
     return [
-        _Part("feature cache", _named(features, cache, _FEATURES), shared),
-        _Part("data checks", _named(checks, workspace.checks, _CHECKS)),
-        _Part("coloured tasks", _named(coloured, workspace.colored, _COLOURED)),
-        _Part("unfinished writes", drafts),
-        _Part("registry", _named(mlruns, workspace.mlruns, _REGISTERED), "registered versions"),
-        _Part("runs", runs, "trained models and checkpoints"),
-        _Part("backbones", backbones, "the runs' models need them"),
-        _Part("MLflow", mlruns, "the runs' history"),
-        _Part("data sets", raw, "a download may be the only copy"),
-        _Part("reports", _files(workspace.root / "reports"), "the studies' results"),
-        _Part("DVC cache", _files(workspace.root / ".dvc" / "cache"), "see `dvc gc`"),
+        _Part("feature cache", _named(features, _FEATURES), shared),
+        _Part("data checks", _named([workspace.checks], _CHECKS)),
+        _Part("coloured tasks", _named([workspace.colored], _COLOURED)),
+        _Part("unfinished writes", [draft for draft in drafts if _is_abandoned(draft)]),
+        _Part("registry", _named([workspace.mlruns], _REGISTERED), "registered versions"),
+        _Part("runs", [workspace.runs], "trained models and checkpoints"),
+        _Part("backbones", [workspace.backbones], "the runs' models need them"),
+        _Part("MLflow", [workspace.mlruns], "the runs' history"),
+        _Part("data sets", [workspace.raw], "a download may be the only copy"),
+        _Part("reports", [workspace.root / "reports"], "the studies' results"),
+        _Part("DVC cache", [workspace.root / ".dvc" / "cache"], "see `dvc gc`"),
     ]
 
 
@@ -100,31 +98,21 @@ def _feature_folders(workspace: Workspace) -> list[Path]:
     return [f for f in found if re.fullmatch(_FEATURE_FOLDER, f.name) and not f.is_symlink()]
 
 
-def _files(folder: Path) -> list[Path]:
-    """No symbolic link inside the folder is listed or followed."""
-    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return [file for file in found if not file.is_symlink()]
+def _named(folders: Iterable[Path], pattern: str) -> list[Path]:
+    """By their paths inside the folders. No symbolic link there is listed or followed."""
+    found = []
+    for folder in folders:
+        for parent, subfolders, files in os.walk(folder):
+            paths = (Path(parent, name) for name in subfolders + files)
+            found += [p for p in paths if re.fullmatch(pattern, p.relative_to(folder).as_posix())]
+    return [path for path in found if not path.is_symlink()]
 
 
-def _named(files: Iterable[Path], folder: Path, pattern: str) -> list[Path]:
-    inside = (file for file in files if file.is_relative_to(folder))
-    return [file for file in inside if re.fullmatch(pattern, file.relative_to(folder).as_posix())]
-
-
-def _abandoned(files: Iterable[Path]) -> list[Path]:
+def _is_abandoned(draft: Path) -> bool:
     """What `atomic` was writing when its process was killed. A young draft may be a live one."""
-
-    def is_old(draft: Path) -> bool:
-        with suppress(FileNotFoundError):
-            return time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS
-        return False
-
-    # A draft is a file, or a folder whose files lie at most three levels down.
-    return [
-        file
-        for file in files
-        if any(_DRAFT.fullmatch(path.name) and is_old(path) for path in (file, *file.parents[:3]))
-    ]
+    with suppress(FileNotFoundError):
+        return time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS
+    return False
 
 
 def _in_progress(workspace: Workspace) -> list[Path]:
@@ -144,33 +132,24 @@ def _is_held(lock: Path) -> bool:
     return True
 
 
-def _stats(files: Iterable[Path]) -> dict[Path, os.stat_result]:
-    stats = {}
-    for file in files:
-        with suppress(FileNotFoundError):  # a run renames its files as it goes
-            stats[file] = file.stat()
-    return stats
-
-
-def _remove(files: set[Path]) -> None:
-    for file in files:
-        file.unlink(missing_ok=True)
-    folders = {file.parent for file in files}
-    drafts = {p for file in files for p in file.parents[:3] if _DRAFT.fullmatch(p.name)}
-    folders |= {path for draft in drafts for path in (draft, *draft.rglob("*"))}
-    for folder in sorted(folders, reverse=True):
+def _remove(places: list[Path]) -> None:
+    for place in places:
+        if place.suffix == ".tmp":
+            shutil.rmtree(place, ignore_errors=True)
+        if place.is_file():
+            place.unlink(missing_ok=True)
+    for folder in {place.parent for place in places}:
         with suppress(OSError):  # it holds something else
             folder.rmdir()
 
 
-def _usage(
-    parts: Iterable[_Part], stats: dict[Path, os.stat_result], going: set[Path]
-) -> Iterator[Usage]:
-    links_going = Counter((stats[file].st_dev, stats[file].st_ino) for file in going)
+def _usage(parts: list[_Part]) -> Iterator[Usage]:
+    going = (stat for part in parts if not part.kept for stat in part.stats.values())
+    links_going = Counter((stat.st_dev, stat.st_ino) for stat in going)
     counted: set[tuple[int, int]] = set()
     for part in parts:
         size = freed = 0
-        for stat in (stats[file] for file in part.files if file in stats):
+        for stat in part.stats.values():
             if (inode := (stat.st_dev, stat.st_ino)) not in counted:
                 counted.add(inode)
                 size += stat.st_size
