@@ -6,7 +6,6 @@ import typer
 
 from ida.cli import measuring, own_data, studies, using
 from ida.cli.clean import clean
-from ida.cli.explain import explain
 from ida.cli.shipping import distil, promote
 from ida.cli.web import open_app, serve
 from ida.console import as_command
@@ -22,7 +21,7 @@ app.command("open")(open_app)
 for command in (
     *(own_data.adapt, measuring.label, measuring.answers, measuring.evaluate, measuring.certify),
     *(promote, using.predict, serve, using.monitor, own_data.refresh, using.export, distil),
-    *(own_data.check, explain),
+    *(own_data.check, using.explain),
     *(studies.study, studies.methods, studies.colored),
     clean,
 ):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ida.cli.options import CheckSets, Device, Folder, ModelName, Root, SkipUnreadable
+from ida.cli.options import CheckSets, Device, Folder, ModelName, Root, SkipUnreadable, Unknown
 from ida.workspace import Workspace
 
 
@@ -44,10 +44,7 @@ def evaluate(
         Argument(help="Labelled images. Without any, the project's check answers."),
     ] = None,
     out: Annotated[Path | None, Option(help="A JSON file for the figures.")] = None,
-    unknown: Annotated[
-        bool | None,
-        Option("--unknown/--no-unknown", help="Overrule whether the model may answer `unknown`."),
-    ] = None,
+    unknown: Unknown = None,
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
     device: Device = "auto",
@@ -82,10 +79,8 @@ def certify(
     """
     from ida.project import certifying
 
-    proof, where = (
-        certifying.certify(folder, max_error, check_set=check_sets, root=root),
-        shlex.quote(str(folder)),
-    )
+    proof = certifying.certify(folder, max_error, check_set=check_sets, root=root)
+    where = shlex.quote(str(folder))
     print(proof.message)
     if proof.proven:
         print(f"Certificate: {folder / 'certificate.json'}")

@@ -30,7 +30,13 @@ CheckSets = Annotated[
 ModelName = Annotated[str, Argument(help="A model folder, or models:/NAME@ALIAS.")]
 Images = Annotated[list[Path], Argument(help="Images, folders, lists, tables or features.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
-Unknown = Annotated[bool, Option("--unknown", help="Label unfamiliar images `unknown`.")]
+Unknown = Annotated[
+    bool | None,
+    Option(
+        "--unknown/--no-unknown",
+        help="Label unfamiliar images `unknown`, or never. Unless set, the model's policy decides.",
+    ),
+]
 
 
 def settings_of(

@@ -3,32 +3,32 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option
 
 from ida.cli.options import Assignments, CheckSets, ModelName, Root, SkipUnreadable, settings_of
 from ida.errors import SettingsError
+from ida.workspace import Workspace
 
 
 def promote(
     name: Annotated[
-        str | None,
-        typer.Argument(help="The registered model; not needed where there is only one."),
+        str | None, Argument(help="The registered model; not needed where there is only one.")
     ] = None,
     check_sets: CheckSets = None,
     root: Root = None,
     unmeasured: Annotated[
-        bool, typer.Option("--unmeasured", help="Allow a champion that was never measured.")
+        bool, Option("--unmeasured", help="Allow a champion that was never measured.")
     ] = False,
     min_accuracy: Annotated[
-        float | None, typer.Option(help="A floor for the interval's lower end, in percent.")
+        float | None, Option(help="A floor for the interval's lower end, in percent.")
     ] = None,
     rollback: Annotated[
-        bool, typer.Option("--rollback", help="Make the champion before the champion again.")
+        bool, Option("--rollback", help="Make the champion before the champion again.")
     ] = False,
     history: Annotated[
-        bool, typer.Option("--history", help="List the decisions so far, and change nothing.")
+        bool, Option("--history", help="List the decisions so far, and change nothing.")
     ] = False,
-    note: Annotated[str, typer.Option(help="Your own reason, kept with the decision.")] = "",
+    note: Annotated[str, Option(help="Your own reason, kept with the decision.")] = "",
 ) -> None:
     """Make the candidate the champion, if it passes the promotion check.
 
@@ -37,10 +37,9 @@ def promote(
     """
     if rollback + history + bool(check_sets) > 1:
         raise SettingsError("Give only one of --check-set, --rollback and --history.")
-    from ida.project.shipping import promote_in, use_of
+    from ida.project import shipping
     from ida.tracking import promotion, registry
     from ida.tracking.history import CANDIDATE
-    from ida.workspace import Workspace
 
     workspace = Workspace()
     if name is None:
@@ -55,7 +54,7 @@ def promote(
         made = [promotion.roll_back(name, workspace, note)]
     else:
         how: dict[str, Any] = {"note": note, "min_accuracy": min_accuracy, "unmeasured": unmeasured}
-        made = [promote_in(name, workspace, check_sets or (), root=root, **how)]
+        made = [shipping.promote(name, check_set=check_sets, root=root, **how)]
     for decision in made:
         when = f"{decision.time} {decision.user}: " if history else ""
         to = " to" if decision.outcome == "rolled back" else ""
@@ -65,23 +64,23 @@ def promote(
     if not made:
         print(f"No version of {name} has been through the promotion check yet.")
     elif not history and made[0].outcome == "refused":
-        raise typer.Exit(1)
+        raise Exit(1)
     elif not history:
-        print(f"Use it: {use_of(name, workspace)}")
+        print(f"Use it: {shipping.use_of(name, workspace)}")
 
 
 def distil(
     model: ModelName,
-    images: Annotated[list[Path], typer.Argument(help="Images like those that it will meet.")],
-    out: Annotated[Path, typer.Option(help="The folder for the small model and its figures.")],
-    backbone: Annotated[str | None, typer.Option(help="A MobileNetV3 unless set.")] = None,
+    images: Annotated[list[Path], Argument(help="Images like those that it will meet.")],
+    out: Annotated[Path, Option(help="The folder for the small model and its figures.")],
+    backbone: Annotated[str | None, Option(help="A MobileNetV3 unless set.")] = None,
     check_set: Annotated[
-        Path | None, typer.Option(help="Labelled images, kept out of training, to score both on.")
+        Path | None, Option(help="Labelled images, kept out of training, to score both on.")
     ] = None,
     register: Annotated[
-        bool, typer.Option("--register", help="Register it as the candidate of --name.")
+        bool, Option("--register", help="Register it as the candidate of --name.")
     ] = False,
-    name: Annotated[str | None, typer.Option(help="The registered model that it joins.")] = None,
+    name: Annotated[str | None, Option(help="The registered model that it joins.")] = None,
     seed: int = 0,
     assignments: Assignments = None,
     root: Root = None,

@@ -3,19 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
-from ida.cli.options import Device, Images, ModelName, Root, SkipUnreadable
+from ida.cli.options import Device, Images, ModelName, Root, SkipUnreadable, Unknown
 from ida.console import log
-from ida.errors import SettingsError
-
-UnknownOrNot = Annotated[
-    bool | None,
-    Option(
-        "--unknown/--no-unknown",
-        help="Label unfamiliar images `unknown`, or never. Unless set, the model's policy decides.",
-    ),
-]
+from ida.errors import DataError, SettingsError, unknown_name
 
 
 def predict(
@@ -25,7 +17,7 @@ def predict(
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
     device: Device = "auto",
-    unknown: UnknownOrNot = None,
+    unknown: Unknown = None,
     threshold: Annotated[
         float | None, Option(help="The unfamiliarity above which an image is unknown.")
     ] = None,
@@ -42,9 +34,9 @@ def predict(
     if unknown is False and threshold is not None:
         raise SettingsError("--threshold has no effect with --no-unknown. Give only one of them.")
     require_replaceable(out)
-    loaded = load(model, device)
+    loaded = load(model, device).with_rule(unknown, threshold, warn=True)
     log.info("Device: %s.", loaded.network.classifier.weight.device)
-    counts = predict_to_file(loaded, paths, out, root, skip_unreadable, unknown, threshold, details)
+    counts = predict_to_file(loaded, paths, out, root, skip_unreadable, details)
     print(f"Predictions: {out} ({counted(counts.total(), 'row')})")
     if loaded.policy.defer_below is not None:
         print(f"Left for a person, with no label and three guesses: {counts[None]:,}")
@@ -83,7 +75,7 @@ def export(
     bundle: Annotated[
         bool, Option("--bundle", help="Add a runner that needs only onnxruntime, numpy and Pillow.")
     ] = False,
-    unknown: UnknownOrNot = None,
+    unknown: Unknown = None,
 ) -> None:
     """Write a model as ONNX: pixels in, calibrated probabilities and its decision out.
 
@@ -92,3 +84,40 @@ def export(
     from ida.project.exporting import export as write
 
     print(*write(model, out, bundle=bundle, unknown=unknown).notes, sep="\n")
+
+
+def explain(
+    model: ModelName,
+    images: Annotated[list[Path], Argument(help="Image files.")],
+    out: Annotated[Path, Option(help="The folder for the pictures.")] = Path("explanations"),
+    label: Annotated[
+        str | None, Option("--class", help="Explain this class, not the predicted one.")
+    ] = None,
+) -> None:
+    """Write a Grad-CAM picture for each image: red where it speaks most for the class."""
+    from ida.data.classes import class_key
+    from ida.data.images import image_facts
+    from ida.evidence.grad_cam import grad_cam
+    from ida.files import atomic
+    from ida.project.destination import writable
+    from ida.project.loading import load
+
+    for image in images:
+        if not image.is_file():
+            raise DataError(f"'{image}' is not a file. Name image files, as in photos/*.jpg.")
+        image_facts(str(image))
+    writable(out)
+    loaded = load(model)
+    if label is not None and label not in loaded.classes:
+        spellings = {class_key(name): name for name in loaded.classes}
+        if class_key(label) not in spellings:
+            raise SettingsError(unknown_name("class", label, loaded.classes))
+        label = spellings[class_key(label)]
+    # The images of different class folders often share a name.
+    is_numbered = len({image.stem.casefold() for image in images}) < len(images)
+    for number, image in enumerate(images, 1):
+        stem = f"{number}-{image.stem}" if is_numbered else image.stem
+        found, picture = grad_cam(loaded, image, label), out / f"{stem}.grad-cam.png"
+        with atomic(picture) as draft:
+            found.overlay().save(draft, "PNG")
+        print(f"{image}: {found.label} ({found.probability:.1%}) -> {picture}")

@@ -1,7 +1,6 @@
 """`ida certify`: prove an error rate from a project's check answers, and make it the policy."""
 
 import shlex
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ida.project.destination import locked
 from ida.project.evaluation import read_check_set
 from ida.project.outputs import save
 from ida.project.project import CERTIFICATE, Project
+from ida.project.reading import Labels, label_places
 from ida.workspace import Workspace
 
 _ATTEMPT = "attempt"
@@ -26,15 +26,15 @@ def certify(
     folder: str | Path,
     max_error: float,
     *,
-    check_set: str | Path | Sequence[str | Path] | None = None,
+    check_set: Labels | None = None,
     root: str | Path | None = None,
 ) -> Proof:
     """Let the project's model answer as many images as it can with at most `max_error` percent
     wrong, at 95 % confidence. It defers the rest. "Not proven" changes nothing."""
     project, labelled = Project(folder, Workspace()), None
     project.take_in()
-    if check_set:
-        labelled = read_check_set(check_set, root, project.classes, project.workspace, project)
+    if places := label_places(check_set):
+        labelled = read_check_set(places, root, project.classes, project.workspace, project)
     return prove(project, max_error, labelled)
 
 

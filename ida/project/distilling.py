@@ -24,7 +24,7 @@ from ida.project.fitting.fitted import Fitted, fit
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import RunSettings, checked_settings, merged
 from ida.project.fitting.tracked import track
-from ida.project.loading import SEEN, loaded
+from ida.project.loading import SEEN, load
 from ida.project.options import checked_name
 from ida.project.reading import Labels, Places, read_labelled, read_places, require_labels
 from ida.training.settings import TrainingSettings
@@ -86,7 +86,7 @@ def distil(
         raise SettingsError("Give --register and --name together, as in --name pets-small.")
     name = None if name is None else checked_name(name)
     folder = None if out is None else _claim(Path(out).expanduser())
-    teacher = loaded(model, chosen.device)
+    teacher = load(model, chosen.device)
     if not teacher.card.backbones:
         raise ModelError(
             "This model was trained on feature files, so it reads no images and has no backbone "

@@ -110,8 +110,7 @@ def read_check_set(
         if is_table(place) and Project.exists(folder := Path(place).expanduser().parent):
             asker = Project(folder, workspace)
         own = _as_asked(Path(place).expanduser(), asker, classes) if is_table(place) else None
-        given = [place] if hasattr(place, "columns") else place
-        domains.append(own if own is not None else read_labelled(given, root, classes, workspace))
+        domains.append(own if own is not None else read_labelled(place, root, classes, workspace))
     images = require_labels(pool(domains or [Domain("labels", ())]))
     # Using a model leaves no cache behind.
     with TemporaryDirectory() as scratch:

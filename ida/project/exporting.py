@@ -11,7 +11,7 @@ from ida.models.bundle import write_bundle
 from ida.models.model import Model
 from ida.models.onnx_export import export_onnx, on_engine
 from ida.project.destination import writable
-from ida.project.loading import loaded
+from ida.project.loading import load
 
 
 class Exported(NamedTuple):
@@ -34,7 +34,7 @@ def export(
             f"--out should name a file that ends in .onnx, not '{path}'. A folder needs --bundle."
         )
     writable(path if bundle else path.parent)
-    own = loaded(model, "cpu")
+    own = load(model, "cpu")
     if bundle and not own.backbones:
         raise ModelError(
             "A bundle reads images, and this model reads feature files. Leave --bundle out."

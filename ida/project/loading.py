@@ -15,13 +15,9 @@ from ida.workspace import Workspace
 SEEN = "seen.npz"
 
 
-def load(model: str | Path, device: str = "cpu") -> Model:
+def load(model: Model | str | Path, device: str = "cpu") -> Model:
     """Open a model folder, the folder that `adapt` wrote, or `models:/NAME@ALIAS`."""
-    return open_model(model, Workspace(), device)
-
-
-def loaded(model: Model | str | Path, device: str) -> Model:
-    return model if isinstance(model, Model) else load(model, device)
+    return model if isinstance(model, Model) else open_model(model, Workspace(), device)
 
 
 def open_model(model: str | Path, workspace: Workspace, device: str = "cpu") -> Model:

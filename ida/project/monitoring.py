@@ -19,7 +19,7 @@ from ida.evidence.drift import FEWEST_IMAGES, MOST_IMAGES, Drift, measure_drift
 from ida.files import write_json
 from ida.models.model import Model
 from ida.project.destination import writable
-from ida.project.loading import loaded
+from ida.project.loading import load
 from ida.project.reading import Places, listed
 from ida.workspace import Workspace
 
@@ -38,7 +38,7 @@ def monitor(
 ) -> Drift:
     """Test the images for drift. `out` gets `drift.json` and `report.html`."""
     folder = None if out is None else _claim(Path(out).expanduser())
-    opened, places = loaded(model, device), listed(paths)
+    opened, places = load(model, device), listed(paths)
     opened.require_summary("look for drift")
     # Using a model leaves no cache behind.
     with TemporaryDirectory() as scratch:

@@ -38,41 +38,27 @@ def predictions_of(paths: Sequence[str], decisions: Decisions) -> list[Predictio
 
 
 def predict_to_file(
-    model: Model,
-    paths: Sequence[Path],
-    out: Path,
-    root: Path | None,
-    skip_unreadable: bool,
-    unknown: bool | None,
-    threshold: float | None,
-    details: bool,
+    model: Model, paths: Sequence[Path], out: Path, root: Path | None, skip: bool, details: bool
 ) -> Counter[str | None]:
     """Return the rows of each label. Images pass through a batch at a time, however many."""
-    model.require_options(unknown, threshold, True)
     with TemporaryDirectory() as scratch:
         unpacked = Workspace(Path(scratch))
         if model.backbones and not names_features(paths):
             name = paths[0].name if len(paths) == 1 else "images"
-            files = partial(image_paths, paths, root, unpacked)
-            batches = _scored_files(model, name, files, skip_unreadable)
+            batches = _scored_files(model, name, partial(image_paths, paths, root, unpacked), skip)
         else:
             batches = _scored_vectors(model, read_images(paths, root=root, workspace=unpacked))
-        return write_scored(out, model, batches, unknown, threshold, details)
+        return write_scored(out, model, batches, details)
 
 
 def write_scored(
-    out: Path,
-    model: Model,
-    batches: Iterable[Scored],
-    unknown: bool | None = None,
-    threshold: float | None = None,
-    details: bool = False,
+    out: Path, model: Model, batches: Iterable[Scored], details: bool = False
 ) -> Counter[str | None]:
     counts, defers = Counter[str | None](), model.policy.defer_below is not None
 
     def rows() -> Iterator[Sequence[object]]:
         for paths, scores in batches:
-            decisions = model.decide(scores, unknown, threshold)
+            decisions = model.decide(scores)
             counts.update(decisions.labels)
             for number, row in enumerate(predictions_of(paths, decisions)):
                 guesses = ["|".join(decisions.guesses[number])] if defers else []
@@ -87,42 +73,36 @@ def write_scored(
 
 
 def _scored_vectors(model: Model, domain: Domain) -> Iterator[Scored]:
-    for rows in chunks(range(len(domain)), 16 * PREDICTION_BATCH):
-        part = domain.take(rows)
-        yield [sample.path for sample in part.samples], model.classify(part)[1]
+    for part in map(domain.take, chunks(range(len(domain)), 16 * PREDICTION_BATCH)):
+        yield [sample.path for sample in part.samples], model.scores(model.encode(part))
 
 
 def _scored_files(
     model: Model, name: str, files: Callable[[], Iterator[str]], skip: bool
 ) -> Iterator[Scored]:
-    faults: list[str] = []
+    total = sum(1 for _ in files())
 
-    def readable_among(paths: Iterator[str] | Sequence[str]) -> Iterator[str]:
-        for path, found in checked(paths, image_facts):
-            if isinstance(found, str):
-                faults.append(f"{path}: {found}")
-            else:
-                yield path
+    def unreadable(paths: Iterable[str]) -> set[str]:
+        faults = [(path, why) for path, why in checked(paths, image_facts) if isinstance(why, str)]
+        if faults:
+            report_unreadable(name, [f"{path}: {why}" for path, why in faults], total, skip)
+        return {path for path, _ in faults}
 
     # Without `skip`, a damaged file stops the command now, and not after hours.
-    total = sum(1 for _ in (files() if skip else readable_among(files()))) + len(faults)
+    left_out = unreadable(files())
     with progress_bar("Predicting", total, "image") as bar:
         for number, batch in enumerate(chunks(files(), PREDICTION_BATCH)):
-            if faults and not skip:
-                break
             if not number:
                 model.warn_about(batch)
-            good = list(readable_among(batch)) if skip else batch
-            while good and (skip or not faults):
+            while good := [path for path in batch if path not in left_out]:
                 try:
                     yield good, model.scores_of_images(good)
                     break
                 except UnreadableImage:  # it has vanished or changed since it was checked
-                    if good == (good := list(readable_among(good))):
+                    if not (changed := unreadable(good)):
                         raise
+                    left_out |= changed
             bar.update(len(batch))
-    if faults:
-        report_unreadable(name, faults, total, skip)
 
 
 def _details(decisions: Decisions, scores: Scores, row: int) -> list[object]:

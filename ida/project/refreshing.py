@@ -20,7 +20,7 @@ from ida.project.monitoring import drift_of, monitor
 from ida.project.options import places_of
 from ida.project.project import Project
 from ida.project.reading import Labels, Places, listed, read_labelled, read_places, require_labels
-from ida.project.shipping import promote_in, register_model
+from ida.project.shipping import promote, register_model
 from ida.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -55,10 +55,9 @@ def refresh_project(
     project: Project, images: Places, labels: Labels | None, root: str | Path | None, skip: bool
 ) -> Refreshed:
     current, options, where = project.model, project.options, shlex.quote(str(project.folder))
-    if not listed(images):
-        images = project.inbox.take_sample(f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}")
+    images = listed(images) or project.inbox.take_sample(f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}")
     options.settings |= {"skip_unreadable": True} if skip else {}
-    drift, why = _drift(project, current, images, root) if listed(images) else (None, [])
+    drift, why = _drift(project, current, images, root) if images else (None, [])
     drifted, added = bool(drift and drift.drift), places_of(images, root, "target", project.folder)
     paths = {place.path for place in added}
     kept = {place.path for place in options.targets if place.measured}
@@ -175,6 +174,6 @@ def refresh_registered(
         done = replace(done, adaptation=adapt(champion, images, Path(out) / "adapted", **how))
     if not ((check and check.classes) or unmeasured):
         return done
-    sets, note = [check_set] if check_set else [], f"A refresh on '{images}'."
-    how = {"note": note, "min_accuracy": min_accuracy, "unmeasured": unmeasured}
-    return replace(done, decision=promote_in(name, workspace, sets, **how))
+    how = {"min_accuracy": min_accuracy, "unmeasured": unmeasured}
+    decision = promote(name, check_set=check_set, note=f"A refresh on '{images}'.", **how)
+    return replace(done, decision=decision)

@@ -2,15 +2,13 @@
 
 import json
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ida.data.domain import Domain
 from ida.project.evaluation import read_check_set
 from ida.project.findings import Findings
 from ida.project.project import Project
-from ida.project.reading import listed
+from ida.project.reading import Labels, label_places
 from ida.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -54,9 +52,9 @@ def register_model(
         parent=project.options.parent,
         model=findings.model,
         measure=findings.measure,
-        project=project.folder if keep else None,
+        project=project.folder if project.is_kept else None,
     )
-    if keep:
+    if project.is_kept:
         project.store_options()
     return address
 
@@ -64,8 +62,9 @@ def register_model(
 def use_of(name: str, workspace: Workspace) -> str:
     """The command that classifies the champion's own target."""
     from ida.tracking.history import CHAMPION
+    from ida.tracking.registry import latest_version
 
-    project = project_of(name, CHAMPION, workspace)
+    project = _project_of(latest_version(name, workspace, CHAMPION), workspace)
     places = [place.shown for place in project.options.targets if place.measured] if project else []
     images = places if 0 < len(places) <= _PLACES_SHOWN else ["IMAGES"]
     return shlex.join(
@@ -73,11 +72,8 @@ def use_of(name: str, workspace: Workspace) -> str:
     )
 
 
-def project_of(name: str, alias: str, workspace: Workspace) -> Project | None:
+def _project_of(version: Any, workspace: Workspace) -> Project | None:
     """The one that the version came from, if it is still there."""
-    from ida.tracking.registry import latest_version
-
-    version = latest_version(name, workspace, alias)
     if not (version and (stored := version.tags.get("project"))):
         return None
     # Where the workspace has moved with its projects, the path has changed at its start.
@@ -90,42 +86,36 @@ def project_of(name: str, alias: str, workspace: Workspace) -> Project | None:
 def promote(
     name: str,
     *,
-    check_set: str | Path | Sequence[str | Path] = (),
+    check_set: Labels | None = None,
     root: str | Path | None = None,
     note: str = "",
     min_accuracy: float | None = None,
     unmeasured: bool = False,
+    workspace: Workspace | None = None,
 ) -> "Decision":
-    """Make the candidate the champion, if it passes the promotion check."""
-    how: dict[str, Any] = {"note": note, "min_accuracy": min_accuracy, "unmeasured": unmeasured}
-    return promote_in(name, Workspace(), listed(check_set), root=root, **how)
+    """Make the candidate the champion, if it passes the promotion check.
 
-
-def promote_in(
-    name: str,
-    workspace: Workspace,
-    check_sets: Sequence[str | Path] = (),
-    *,
-    root: str | Path | None = None,
-    note: str = "",
-    min_accuracy: float | None = None,
-    unmeasured: bool = False,
-) -> "Decision":
-    """Without `check_sets`, the check answers of the candidate's project decide."""
+    Without `check_set`, the check answers of the candidate's project decide.
+    """
     from ida.tracking import promotion
     from ida.tracking.history import CANDIDATE
     from ida.tracking.registry import find_model, latest_version
 
+    workspace = workspace or Workspace()
     find_model(name, workspace)
-    project, check = project_of(name, CANDIDATE, workspace), None
-    if check_sets:
-        candidate = latest_version(name, workspace, CANDIDATE)
+    candidate = latest_version(name, workspace, CANDIDATE)
+    project, check = _project_of(candidate, workspace), None
+    if places := label_places(check_set):
         classes = json.loads(candidate.tags.get("classes", "[]")) if candidate else []
-        check = read_check_set(check_sets, root, classes, workspace, project)
+        check = read_check_set(places, root, classes, workspace, project)
     elif project:
         project.take_in()
-        found: Domain = project.check_set()
+        found = project.check_set()
         check = found if found.classes else None
     return promotion.promote(
         name, workspace, check=check, note=note, min_accuracy=min_accuracy, unmeasured=unmeasured
     )
+
+
+def promote_in(name: str, workspace: Workspace, note: str = "") -> "Decision":
+    return promote(name, note=note, workspace=workspace)

@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from ida.cli.explain import explain
+from ida.cli.using import explain
 from ida.data.inputs import read_domain
 from ida.errors import DataError, SettingsError
 from ida.models.saved import write_model
@@ -45,6 +45,6 @@ def test_bad_paths_are_refused_before_anything_is_written(trained, tmp_path):
         explain(model, [*images, text], tmp_path / "out")
     with pytest.raises(DataError, match="is not a file"):
         explain(model, [tmp_path], tmp_path / "out")
-    with pytest.raises(SettingsError, match="Name a folder"):
+    with pytest.raises(DataError, match="Name a folder"):
         explain(model, images, text)
     assert list(tmp_path.iterdir()) == [text]
