@@ -9,10 +9,9 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from ida.methods.base import Batch, Losses, Method, MethodSettings, Phase, TrainingSet
+from ida.methods.base import Batch, Losses, Method, MethodSettings, Phase, TrainingSet, Width
 from ida.methods.parts import domain_losses, mlp
 from ida.models.network import Network
-from ida.validation import Width
 
 
 class AddaSettings(MethodSettings):
@@ -49,12 +48,8 @@ class Adda(Method[AddaSettings]):
     def set_extra_state(self, state: Tensor) -> None:
         self._source_frozen = bool(state)
 
-    def train(self, mode: bool = True) -> "Adda":
-        super().train(mode)
-        self.source_network.eval()
-        return self
-
     def before_step(self, data: TrainingSet, progress: float) -> None:
+        self.source_network.eval()
         if progress >= self.settings.source_share and not self._source_frozen:
             self.source_network.load_state_dict(self.network.state_dict())
             self._source_frozen = True
@@ -71,7 +66,7 @@ class Adda(Method[AddaSettings]):
 
     def classify(self, batch: Batch, progress: float) -> Losses:
         logits = self.network(batch.inputs[: batch.size])[1]
-        return {"class": F.cross_entropy(logits, batch.source_labels)}
+        return {"class": batch.class_loss(logits)}
 
     def discriminate(self, batch: Batch, progress: float) -> Losses:
         source, target = batch.inputs.chunk(2)

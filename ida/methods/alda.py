@@ -1,23 +1,19 @@
 """ALDA: a discriminator learns how far to trust each pseudo-label, and corrects it."""
 
-from typing import Annotated
-
 import torch
-import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ida.methods.base import Batch, Losses, Method
+from ida.methods.base import Batch, Losses, Method, Share
 from ida.methods.dann import DannSettings
-from ida.methods.parts import mlp, ramp, reverse_gradient
-from ida.methods.weighting import weighted_mean
+from ida.methods.parts import mlp, ramp, reverse_gradient, weighted_mean
 from ida.models.network import Network
 
 
 class AldaSettings(DannSettings):
     reversal: NonNegativeFloat = 0.3
     """The reversed gradient, as a share of the ramp. This loss pushes harder than DANN's."""
-    threshold: Annotated[float, Field(ge=0, lt=1)] = 0.7
+    threshold: Share = 0.7
     """Target rows count only where their highest probability is above this."""
     self_training: NonNegativeFloat = 1.0
     """The weight of the target's loss under corrected labels, as a share of the ramp."""
@@ -72,8 +68,8 @@ class Alda(Method[AldaSettings]):
         goals = spread(aims, is_source.float()[:, None], self.network.class_count)
         target = weighted_mean(unhinged_losses(corrected, probabilities)[size:], kept[size:])
         return {
-            "class": F.cross_entropy(logits[:size], labels),
+            "class": batch.class_loss(logits),
             "adversarial": weighted_mean(correction_losses(corrected, goals), kept),
-            "discriminator_class": F.cross_entropy(noise[2 * size :], labels),
+            "discriminator_class": batch.class_loss(noise[2 * size :]),
             "self_training": self.settings.self_training * strength * target,
         }

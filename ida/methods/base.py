@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from ida.adapting import Adapter
@@ -15,6 +17,12 @@ from ida.validation import Strict
 
 Losses = dict[str, Tensor]
 """Weighted terms by name. The trainer logs each and descends their sum."""
+
+Width = Annotated[int, Field(gt=0, le=8192)]
+"""Units in a layer. Two of the widest are joined by 256 MiB of weights."""
+Passes = Annotated[int, Field(gt=0, le=1000)]
+"""Random samples in a step, all of which are in memory at once."""
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Batch(NamedTuple):
@@ -29,6 +37,10 @@ class Batch(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.source_labels)
+
+    def class_loss(self, logits: Tensor) -> Tensor:
+        """The cross-entropy of the labelled rows, with which `logits` begin."""
+        return F.cross_entropy(logits[: self.size], self.source_labels)
 
 
 @dataclass(frozen=True)
@@ -47,16 +59,12 @@ class TrainingSet:
     pseudo_labels: Tensor | None = None
     """Probabilities for the target's rows: a teacher's, or the default's on a frozen backbone."""
 
-    def encode(self, network: Network) -> tuple[Tensor, Tensor]:
-        """x = E(input) of the whole source and the whole target, without augmentation."""
-        source, target = (encodings(network, x, self.pixels) for x in (self.source, self.target))
-        return source, target
-
     def pseudo_labels_from(self, network: Network, seed: int = 0) -> Tensor:
         """Unless they were made beforehand, the default's on the network's present encodings."""
         if self.pseudo_labels is not None:
             return self.pseudo_labels
-        source, target = (x.cpu() for x in self.encode(network))
+        source = encodings(network, self.source, self.pixels).cpu()
+        target = encodings(network, self.target, self.pixels).cpu()
         adapter = Adapter(source, self.source_labels.cpu(), target, network.class_count, seed=seed)
         return adapter.fit(self.given).probabilities
 

@@ -7,13 +7,11 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from ida.methods.base import Batch, Losses, Method
+from ida.methods.base import Batch, Losses, Method, Passes
 from ida.methods.dann import DannSettings
 from ida.methods.dropout import dropout_masks, log_mean_probabilities, sampled_logits, uncertainty
-from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
-from ida.methods.weighting import domain_mean
+from ida.methods.parts import domain_losses, domain_mean, mlp, ramp, reverse_gradient
 from ida.models.network import Network
-from ida.validation import Passes
 
 
 class BumdaSettings(DannSettings):

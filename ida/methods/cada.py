@@ -5,12 +5,11 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ida.methods.base import Batch, Losses, Method
+from ida.methods.base import Batch, Losses, Method, Passes
 from ida.methods.dann import DannSettings
 from ida.methods.dropout import dropout_masks, log_mean_probabilities, sampled_logits, uncertainty
 from ida.methods.parts import mlp, ramp, reverse_gradient
 from ida.models.network import Network
-from ida.validation import Passes
 
 
 class CadaSettings(DannSettings):
@@ -78,7 +77,7 @@ class Cada(Method[CadaSettings]):
         is_source = (torch.arange(len(features), device=labels.device) < batch.size).long()
         noisy_domain = aleatoric_loss(judged, self.domain_variance(hidden), is_source, passes)
         return {
-            "class": F.cross_entropy(logits, labels),
+            "class": batch.class_loss(logits),
             "class_aleatoric": weight * noisy_class,
             "domain": F.cross_entropy(judged, is_source),
             "domain_aleatoric": weight * noisy_domain,

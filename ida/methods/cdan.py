@@ -1,17 +1,19 @@
 """CDAN: show the discriminator the outer product of prediction and feature."""
 
-from typing import Any, ClassVar
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ida.methods.base import Batch, Losses, Method
+from ida.methods.base import Batch, Losses, Method, Width
 from ida.methods.dann import DannSettings
-from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
-from ida.methods.weighting import domain_mean, entropy_weights
+from ida.methods.parts import (
+    domain_losses,
+    domain_mean,
+    entropy_weights,
+    mlp,
+    ramp,
+    reverse_gradient,
+)
 from ida.models.network import Network
-from ida.validation import Width
 
 
 class CdanSettings(DannSettings):
@@ -40,7 +42,7 @@ class Cdan(Method[CdanSettings]):
     name = "cdan"
     citation = 'Long et al., "Conditional Adversarial Domain Adaptation", NeurIPS 2018'
     settings_type = CdanSettings
-    variants: ClassVar[dict[str, dict[str, Any]]] = {"entropy": {"entropy": True}}
+    variants = {"entropy": {"entropy": True}}
 
     def __init__(self, settings: CdanSettings, network: Network) -> None:
         super().__init__(settings, network)
@@ -55,6 +57,6 @@ class Cdan(Method[CdanSettings]):
         rows = domain_losses(self.discriminator(hidden))
         weighted = self.settings.entropy
         return {
-            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "class": batch.class_loss(logits),
             "domain": domain_mean(rows, entropy_weights(logits)) if weighted else rows.mean(),
         }

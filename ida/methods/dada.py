@@ -10,12 +10,10 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ida.methods.base import Batch, Losses, Method
+from ida.methods.base import Batch, Losses, Method, Width
 from ida.methods.dann import DannSettings
-from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
-from ida.methods.vectors import standardised
+from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient, standardised
 from ida.models.network import Network
-from ida.validation import Width
 
 _CRITIC_BOUND = 5.0
 
@@ -87,7 +85,7 @@ class Dada(Method[DadaSettings]):
         self.reconstructor = nn.Linear(width + 2 * branch, network.width)
 
     def losses(self, batch: Batch, progress: float) -> Losses:
-        settings, size, labels = self.settings, batch.size, batch.source_labels
+        settings, size = self.settings, batch.size
         x = self.network.encoder(batch.inputs)
         invariant, others = self.network.bottleneck(x), self.branches(x)
         specific, irrelevant = others.chunk(2, 1)
@@ -104,9 +102,9 @@ class Dada(Method[DadaSettings]):
         opposed = reverse_gradient(invariant, settings.reversal * ramp(progress))
         rebuilt = self.reconstructor(torch.cat([invariant, others], 1)).float()
         return {
-            "class": F.cross_entropy(self.network.classifier(invariant[:size]), labels),
-            "specific_class": F.cross_entropy(self.specific_classifier(specific[:size]), labels),
-            "identifier": F.cross_entropy(identifier(irrelevant[:size].detach()), labels),
+            "class": batch.class_loss(self.network.classifier(invariant[:size])),
+            "specific_class": batch.class_loss(self.specific_classifier(specific[:size])),
+            "identifier": batch.class_loss(identifier(irrelevant[:size].detach())),
             "confusion": confusion_loss(hidden),
             "domain": domain_losses(self.discriminator(opposed)).mean(),
             "information": -torch.stack(estimates).mean(),

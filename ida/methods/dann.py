@@ -1,12 +1,10 @@
 """DANN: learn features that do not reveal their domain."""
 
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 
-from ida.methods.base import Batch, Losses, Method, MethodSettings
+from ida.methods.base import Batch, Losses, Method, MethodSettings, Width
 from ida.methods.parts import domain_losses, mlp, ramp, reverse_gradient
 from ida.models.network import Network
-from ida.validation import Width
 
 
 class DannSettings(MethodSettings):
@@ -30,6 +28,6 @@ class Dann(Method[DannSettings]):
         features, logits = self.network(batch.inputs)
         reversed_features = reverse_gradient(features, self.settings.reversal * ramp(progress))
         return {
-            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "class": batch.class_loss(logits),
             "domain": domain_losses(self.discriminator(reversed_features)).mean(),
         }

@@ -21,6 +21,6 @@ class Distillation(Method[MethodSettings]):
         _, logits = self.network(batch.inputs)
         return {
             # An unsure teacher's probabilities are nearly flat, and alone would teach little.
-            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "class": batch.class_loss(logits),
             "soft_class": F.cross_entropy(logits[batch.size :], self.answers[batch.target_rows]),
         }

@@ -11,11 +11,9 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from ida.methods.base import Adam, Batch, Losses, Method, MethodSettings, Phase
-from ida.methods.parts import mlp
-from ida.methods.vectors import standardised
+from ida.methods.base import Adam, Batch, Losses, Method, MethodSettings, Phase, Width
+from ida.methods.parts import mlp, standardised
 from ida.models.network import Network
-from ida.validation import Width
 
 _NOISE = 16
 
@@ -111,7 +109,7 @@ class DmAda(Method[DmAdaSettings]):
         """The class loss of the decoded source, and the three blocks' scores."""
         decoded = self.decode(features, batch.source_labels, draw_ratio(features.device))
         logits, _, scores = self.discriminator(decoded, batch.size)
-        return F.cross_entropy(logits, batch.source_labels), scores
+        return batch.class_loss(logits), scores
 
     def discriminate(self, batch: Batch, progress: float) -> Losses:
         ratio = draw_ratio(batch.inputs.device)
@@ -121,7 +119,7 @@ class DmAda(Method[DmAdaSettings]):
         rows = torch.cat([with_mixture(standardised(x), ratio), decoded])
         logits, embeddings, scores = self.discriminator(rows, batch.size)
         return {
-            "discriminator_class": F.cross_entropy(logits, batch.source_labels),
+            "discriminator_class": batch.class_loss(logits),
             "discriminator_real": score_loss(scores[0], 1) + score_loss(scores[2], ratio),
             "discriminator_decoded": 3 * score_loss(scores[3:], 0),
             "discriminator_triplet": mixture_triplet(embeddings[: len(decoded)], ratio),
@@ -138,7 +136,7 @@ class DmAda(Method[DmAdaSettings]):
         class_loss, scores = self.judge_decoded(features, batch)
         # A factor of 2 turns a mean over two blocks into the sum of their means.
         return {
-            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "class": batch.class_loss(logits),
             "prior": self.settings.prior * 2 * prior_divergence(features),
             "decoded_class": self.settings.decoded_class * class_loss,
             "adversarial": self.settings.adversarial * 2 * score_loss(scores[1:], 1),

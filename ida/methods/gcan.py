@@ -7,12 +7,10 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ida.methods.base import Batch, Losses
+from ida.methods.base import Batch, Losses, Width
 from ida.methods.mstn import Mstn, MstnSettings
-from ida.methods.parts import ramp, squared_distances
-from ida.methods.weighting import weighted_mean
+from ida.methods.parts import ramp, squared_distances, weighted_mean
 from ida.models.network import Network
-from ida.validation import Width
 
 
 class GcanSettings(MstnSettings):

@@ -4,21 +4,19 @@ Equation numbers are the paper's. docs/method.md lists each reading that the pap
 Counterfactuals have the shape (2, 2B, ...): [0] holds SS then TT, and [1] holds ST then TS.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ida.encoders.backbones import CUTS
 from ida.encoders.names import Cut
 from ida.errors import SettingsError
-from ida.methods.base import Batch, Losses, Method, MethodSettings, TrainingSet
+from ida.methods.base import Batch, Losses, Method, MethodSettings, TrainingSet, Width
 from ida.methods.parts import domain_losses, entropy, mlp, ramp, reverse_gradient, squared_distances
 from ida.models.inference import evaluating
 from ida.models.network import Network
-from ida.validation import Width
 
 Consistency = Literal["features", "l1p", "l2p", "kl"]
 
@@ -133,7 +131,7 @@ class Ida(Method[IdaSettings]):
     version = 2
     citation = '"Interventional Domain Adaptation", arXiv 2011.03737'
     settings_type: ClassVar[type[MethodSettings]] = IdaSettings
-    variants: ClassVar[dict[str, dict[str, Any]]] = {
+    variants = {
         **{layer: {"layer": layer} for layer in ("conv5", "fc6", "fc7")},
         **{kind: {"consistency": kind} for kind in ("l1p", "l2p", "kl")},
         "fixed-gate": {"learn_gate": False},
@@ -154,11 +152,12 @@ class Ida(Method[IdaSettings]):
                 f"IDA cannot intervene at {settings.layer}: this backbone has no known blocks to "
                 "split there. Intervene at fc7, or use a built-in backbone such as resnet18."
             )
-        # Plain lists: the network owns these modules.
-        self._below, self._above = stages[:at], [*stages[at:], network.bottleneck]
+        below, above = nn.Sequential(*stages[:at]), nn.Sequential(*stages[at:], network.bottleneck)
+        # Only their functions are kept: the network owns these modules.
+        self._below, self._above = below.forward, above.forward
         self._norms = [
             layer
-            for layer in nn.ModuleList(self._above).modules()
+            for layer in above.modules()
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.track_running_stats
         ]
 
@@ -166,7 +165,7 @@ class Ida(Method[IdaSettings]):
         if self.settings.learn_gate:
             sample = data.source[:1].to(self.network.classifier.weight.device)
             with evaluating(self):
-                x = _through(self._below, data.pixels.centre(sample) if data.pixels else sample)
+                x = self._below(data.pixels.centre(sample) if data.pixels else sample)
             self.gate = Gate(_channels(x).shape[1], self.settings.hidden)
 
     def target_labels(self, batch: Batch, target_logits: Tensor) -> Tensor:
@@ -177,7 +176,7 @@ class Ida(Method[IdaSettings]):
         """F of mixed samples, which stay out of the running statistics that predictions use."""
         for norm in self._norms:
             norm.track_running_stats = False
-        features = _through(self._above, x)
+        features = self._above(x)
         for norm in self._norms:
             norm.track_running_stats = True
         return features
@@ -188,8 +187,8 @@ class Ida(Method[IdaSettings]):
     def terms(self, batch: Batch, progress: float) -> tuple[Losses, Tensor]:
         """Eq. 1's terms, and the logits of the batch's 2B rows."""
         size, gamma, classifier = batch.size, ramp(progress), self.network.classifier
-        x = _through(self._below, batch.inputs)
-        features = _through(self._above, x)
+        x = self._below(batch.inputs)
+        features = self._above(x)
         logits = classifier(features)
         labels = torch.cat([batch.source_labels, self.target_labels(batch, logits[size:].detach())])
 
@@ -209,21 +208,12 @@ class Ida(Method[IdaSettings]):
         weights = certainty(logits) if self.settings.certainty else logits.new_ones(2 * size)
 
         # SS and TT again, now with the gate held still: it plays in the intervention loss only.
-        if x.requires_grad:
-            within = self._counterfactual_features(intervene(x, x_partner[0], a.detach()[0]))
-        else:
-            within = self._counterfactual_features(counterfactuals.detach()[0])
+        within = self._counterfactual_features(intervene(x, x_partner[0], a.detach()[0]))
         judged = self.discriminator(reverse_gradient(within, self.settings.reversal * gamma))
         intervention = intervention_loss(distances, weights, exists)
         return {
-            "class": F.cross_entropy(logits[:size], batch.source_labels),
-            "counterfactual_class": F.cross_entropy(classifier(within[:size]), batch.source_labels),
+            "class": batch.class_loss(logits),
+            "counterfactual_class": batch.class_loss(classifier(within[:size])),
             "intervention": self.settings.beta * gamma * intervention,
             "domain": domain_losses(judged).mean(),  # Half of Eq. 5, as for DANN here
         }, logits
-
-
-def _through(modules: list[nn.Module], x: Tensor) -> Tensor:
-    for module in modules:
-        x = module(x)
-    return x

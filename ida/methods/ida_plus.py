@@ -4,10 +4,9 @@ IDA's labels come from the classifier that learned the source's spurious feature
 its bias. docs/methods.md gives the recipe.
 """
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
@@ -35,7 +34,7 @@ class IdaPlus(Ida):
     version = 3 + LABELLING_VERSION
     citation = "IDA, with the pseudo-labels of self-training"
     settings_type: ClassVar[type[MethodSettings]] = IdaPlusSettings
-    variants: ClassVar[dict[str, dict[str, Any]]] = {
+    variants = {
         **Ida.variants,
         "labels-only": {"intervene": False},
     }
@@ -68,6 +67,6 @@ class IdaPlus(Ida):
             terms, logits = self.terms(batch, progress)
         else:
             _, logits = self.network(batch.inputs)
-            terms = {"class": F.cross_entropy(logits[: batch.size], batch.source_labels)}
+            terms = {"class": batch.class_loss(logits)}
         target_class = self.pseudo_labels(logits[batch.size :], batch.target_rows)
         return {**terms, "target_class": target_class}

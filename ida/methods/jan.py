@@ -1,12 +1,10 @@
 """JAN: match the joint distribution of features and predictions with a product kernel."""
 
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ida.methods.base import Batch, Losses, Method, MethodSettings
-from ida.methods.kernels import five_gaussians, squared_mmd
-from ida.methods.parts import squared_distances
+from ida.methods.parts import five_gaussians, squared_distances, squared_mmd
 
 _PREDICTION_BANDWIDTH = 1.68
 
@@ -30,6 +28,6 @@ class Jan(Method[JanSettings]):
     def losses(self, batch: Batch, progress: float) -> Losses:
         features, logits = self.network(batch.inputs)
         return {
-            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "class": batch.class_loss(logits),
             "joint_mmd": self.settings.mmd * joint_mmd(features, logits.float().softmax(1)),
         }

@@ -1,12 +1,11 @@
 """MCC: penalise pairs of classes that share probability on the same target images."""
 
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from ida.methods.base import Batch, Losses, Method, MethodSettings
-from ida.methods.weighting import entropy_weights
+from ida.methods.parts import entropy_weights
 
 
 class MccSettings(MethodSettings):
@@ -31,9 +30,9 @@ class Mcc(Method[MccSettings]):
     settings_type = MccSettings
 
     def losses(self, batch: Batch, progress: float) -> Losses:
-        source, target = self.network(batch.inputs)[1].chunk(2)
-        confusion = class_confusion(target / self.settings.temperature)
+        _, logits = self.network(batch.inputs)
+        confusion = class_confusion(logits[batch.size :] / self.settings.temperature)
         return {
-            "class": F.cross_entropy(source, batch.source_labels),
+            "class": batch.class_loss(logits),
             "confusion": self.settings.confusion * confusion,
         }

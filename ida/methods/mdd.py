@@ -4,10 +4,9 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from ida.methods.base import Batch, Losses, Method, MethodSettings
+from ida.methods.base import Batch, Losses, Method, MethodSettings, Width
 from ida.methods.parts import mlp, ramp, reverse_gradient
 from ida.models.network import Network
-from ida.validation import Width
 
 
 class MddSettings(MethodSettings):
@@ -39,6 +38,6 @@ class Mdd(Method[MddSettings]):
         features, logits = self.network(batch.inputs)
         rival = self.rival(reverse_gradient(features, self.settings.reversal * ramp(progress)))
         return {
-            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "class": batch.class_loss(logits),
             "disparity": disparity_loss(rival, logits.argmax(1), self.settings.margin),
         }

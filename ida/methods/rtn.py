@@ -1,13 +1,11 @@
 """RTN: match fused features, and let the source classifier be the target's plus a residual."""
 
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ida.methods.base import Batch, Losses, Method, MethodSettings
-from ida.methods.kernels import five_gaussians, gram, gram_distances, squared_mmd
-from ida.methods.parts import entropy, mlp, ramp
+from ida.methods.parts import entropy, five_gaussians, mlp, ramp, squared_mmd
 from ida.models.network import Network
 
 
@@ -20,8 +18,13 @@ class RtnSettings(MethodSettings):
 
 def fused_mmd(features: Tensor, logits: Tensor) -> Tensor:
     """The MMD on f outer z, never built: <f (x) z, f' (x) z'> = <f, f'> <z, z'>."""
+    # In float32, as the distances are differences of these products.
     with torch.autocast(features.device.type, enabled=False):
-        return squared_mmd(five_gaussians(gram_distances(gram(features) * gram(logits))))
+        features_gram, logits_gram = (rows.float() @ rows.float().T for rows in (features, logits))
+        products = features_gram * logits_gram
+        lengths = products.diagonal()
+        distances = (lengths[:, None] + lengths - 2 * products).clamp_min(0)
+        return squared_mmd(five_gaussians(distances))
 
 
 class Rtn(Method[RtnSettings]):
@@ -44,7 +47,7 @@ class Rtn(Method[RtnSettings]):
         features, logits = self.network(batch.inputs)
         source, target = logits.float().chunk(2)
         return {
-            "class": F.cross_entropy(source + self.residual(source), batch.source_labels),
+            "class": batch.class_loss(source + self.residual(source)),
             "mmd": self.settings.mmd * fused_mmd(features, logits),
             "entropy": self.settings.entropy * ramp(progress) * entropy(target).mean(),
         }

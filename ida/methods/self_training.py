@@ -4,22 +4,20 @@ The pseudo-labels come from the target's own structure and the classes' names, a
 network, which would hand on its own bias. docs/auto.md gives the recipe.
 """
 
-from typing import Annotated
-
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ida.adapting import LABELLING_VERSION
-from ida.methods.base import Batch, Losses, Method, MethodSettings, TrainingSet
+from ida.methods.base import Batch, Losses, Method, MethodSettings, Share, TrainingSet
 from ida.models.network import Network
 
 
 class SelfTrainingSettings(MethodSettings):
     labellings: PositiveInt = 5
     """How often the target is labelled while the backbone trains. Frozen, once is enough."""
-    warm_up: Annotated[float, Field(ge=0, lt=1)] = 0.7
+    warm_up: Share = 0.7
     """The share of the run that a backbone from scratch spends without pseudo-labels."""
 
 
@@ -71,6 +69,6 @@ class SelfTraining(Method[SelfTrainingSettings]):
     def losses(self, batch: Batch, progress: float) -> Losses:
         _, logits = self.network(batch.inputs)
         return {
-            "class": F.cross_entropy(logits[: batch.size], batch.source_labels),
+            "class": batch.class_loss(logits),
             "target_class": self.pseudo_labels(logits[batch.size :], batch.target_rows),
         }

@@ -1,7 +1,5 @@
 """Source only: the baseline that every method must beat."""
 
-import torch.nn.functional as F
-
 from ida.methods.base import Batch, Losses, Method, MethodSettings
 
 
@@ -11,4 +9,4 @@ class SourceOnly(Method[MethodSettings]):
 
     def losses(self, batch: Batch, progress: float) -> Losses:
         _, logits = self.network(batch.inputs[: batch.size])
-        return {"class": F.cross_entropy(logits, batch.source_labels)}
+        return {"class": batch.class_loss(logits)}

@@ -7,11 +7,18 @@ import torch
 import torch.nn.functional as F
 
 from ida.methods import adda, alda, bumda, cada, cdan, dada, dm_ada, gcan, jan, mcc, mdd, rtn
-from ida.methods.centroids import CentroidGap
 from ida.methods.dropout import dropout_masks, log_mean_probabilities, sampled_logits, uncertainty
-from ida.methods.kernels import five_gaussians, squared_mmd
-from ida.methods.parts import domain_losses, ramp, reverse_gradient
-from ida.methods.weighting import domain_mean, entropy_weights, weighted_mean
+from ida.methods.mstn import CentroidGap
+from ida.methods.parts import (
+    domain_losses,
+    domain_mean,
+    entropy_weights,
+    five_gaussians,
+    ramp,
+    reverse_gradient,
+    squared_mmd,
+    weighted_mean,
+)
 
 LN2, LN3, SURE = math.log(2), math.log(3), 50.0
 

@@ -75,7 +75,7 @@ def test_a_variant_gives_its_settings():
     ("label", "message"),
     [
         ("dm_ada", "Unknown method 'dm_ada'. Did you mean 'dm-ada'"),
-        ("kernels", "Unknown method 'kernels'"),
+        ("parts", "Unknown method 'parts'"),
         ("cdan/entropi", "Unknown variant 'cdan/entropi'. Did you mean 'cdan/entropy'"),
     ],
 )
