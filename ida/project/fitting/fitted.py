@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -50,6 +51,15 @@ def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
     from ida.project.fitting.trained import trained
 
     return trained(run, inputs, watch)
+
+
+def stored(run: Run, watch: Watch = None) -> "Fitted":
+    """Fit it, and keep it under its key unless it is there."""
+    fitted, folder = fit(run, watch=watch), RunFolder.of(run)
+    with folder.lock():
+        if not folder.record():
+            fitted.keep(run)
+    return fitted
 
 
 def _embedded(run: Run, progress: Progress) -> Vectors:
@@ -212,6 +222,11 @@ class Fitted:
         network = Network.linear(*self.vectors.adapter.source_only()).to(self.run.device)
         card = self._card(network, "source")
         return Model(card, network, self.run.encoder, None, self.seen)
+
+    @property
+    def source_only_classes(self) -> NDArray[np.int64]:
+        """What a probe on the source alone calls each target row. For a frozen encoder."""
+        return F.linear(self.target_x, *self.vectors.adapter.source_only()).argmax(1).numpy()
 
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
