@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.special import entr
 
 from ida.adapting import Fit
 from ida.adapting.geometry import class_means, k_means
@@ -19,10 +20,10 @@ def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
     sample = fit.sample
     logits = (fit.logits if logits is None else logits)[sample.rows]
     p, predicted = logits.softmax(1), logits.argmax(1)
-    uncertainty = torch.special.entr(p).sum(1).mean().item()
+    uncertainty = entr(p).sum(1).mean().item()
     values = (
         -uncertainty,
-        torch.special.entr(p.mean(0)).sum().item() - uncertainty,
+        entr(p.mean(0)).sum().item() - uncertainty,
         torch.linalg.svdvals(p).sum().item() / len(p),
         _class_ami(sample.target, logits),
         neighbour_agreement(
@@ -53,11 +54,33 @@ def _kappa(own: Tensor, others: Tensor) -> float:
 
 def _class_ami(features: Tensor, logits: Tensor) -> float:
     """Between the predicted classes and the k-means clusters that start at their means."""
-    from sklearn.metrics import adjusted_mutual_info_score
-
     predicted = logits.argmax(1)
     if len(predicted.unique()) == 1:
         return 0.0
     means, sizes = class_means(features, predicted, logits.shape[1])
-    clusters = k_means(features, means[sizes > 0])
-    return float(adjusted_mutual_info_score(predicted.numpy(), clusters.numpy()))
+    return adjusted_mutual_information(predicted, k_means(features, means[sizes > 0]))
+
+
+def adjusted_mutual_information(first: Tensor, second: Tensor) -> float:
+    """Of Vinh et al., 2010, as in scikit-learn, whose import would be a third of a refit's time.
+
+    Shuffling either labelling changes only the joint entropy, so the score is written in that.
+    """
+    count = len(first)
+    rows = first.unique(return_counts=True)[1].double()
+    columns = second.unique(return_counts=True)[1].double()
+    cells = (first * (second.max() + 1) + second).unique(return_counts=True)[1].double()
+    by_chance = 0.0
+    for row in rows:
+        # The overlap of a class with a cluster is hypergeometric.
+        overlap = torch.arange(1, int(row) + 1).double()[:, None]
+        ways = _log_choose(columns, overlap) + _log_choose(count - columns, row - overlap)
+        chance = (ways - _log_choose(rows.sum(), row)).exp()
+        by_chance += float((chance * entr(overlap / count)).sum())
+    joint = float(entr(cells / count).sum())
+    at_best = float(entr(rows / count).sum() + entr(columns / count).sum()) / 2
+    return (by_chance - joint) / (by_chance - at_best) if by_chance - at_best > 1e-9 else 1.0
+
+
+def _log_choose(n: Tensor, k: Tensor) -> Tensor:
+    return (n + 1).lgamma() - (k + 1).lgamma() - (n - k + 1).lgamma()

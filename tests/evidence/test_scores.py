@@ -3,7 +3,12 @@ import math
 import pytest
 import torch
 
-from ida.evidence.scores import SELECTION_SCORE, label_free, neighbour_agreement
+from ida.evidence.scores import (
+    SELECTION_SCORE,
+    adjusted_mutual_information,
+    label_free,
+    neighbour_agreement,
+)
 from tests.clusters import clusters, fit_of
 
 
@@ -48,3 +53,17 @@ def test_the_selection_score_sees_what_the_others_miss():
     assert right[SELECTION_SCORE] == pytest.approx(1, abs=0.01)
     assert max(swapped[SELECTION_SCORE], filled[SELECTION_SCORE]) < 0.8
     assert collapsed[SELECTION_SCORE] == collapsed["class_ami"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize(
+    ("count", "classes", "clusters"), [(2, 2, 2), (7, 3, 1), (9, 40, 40), (50, 2, 3), (3000, 31, 9)]
+)
+@pytest.mark.parametrize("kept", [0, 0.7, 1])
+def test_adjusted_mutual_information_is_that_of_scikit_learn(count, classes, clusters, kept):
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    torch.manual_seed(0)
+    first = torch.arange(count) ** 2 % classes
+    second = torch.where(torch.rand(count) < kept, first, torch.randint(clusters, (count,)))
+    expected = adjusted_mutual_info_score(first, second)
+    assert adjusted_mutual_information(first, second) == pytest.approx(expected, abs=1e-9)
