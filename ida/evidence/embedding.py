@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from colorsys import hls_to_rgb
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from pydantic import BaseModel
 
@@ -44,25 +45,39 @@ class Embedding(BaseModel):
     """Each point's true class, or the predicted one where it has no label."""
 
     def by_class(self) -> Image.Image:
-        return self._picture([class_colour(number) for number in self.classes])
+        colours = [class_colour(number) for number in self.classes]
+        return _picture(np.array(self.points), self.source_count, colours)
 
     def by_domain(self) -> Image.Image:
         source, target = DOMAIN_COLOURS.values()
-        rows = range(len(self.points))
-        return self._picture([source if row < self.source_count else target for row in rows])
+        colours = [source if row < self.source_count else target for row in range(len(self.points))]
+        return _picture(np.array(self.points), self.source_count, colours)
 
-    def _picture(self, colours: Sequence[str]) -> Image.Image:
-        """Rings for the source, and dots for the target."""
-        from matplotlib.backends.backend_agg import FigureCanvasAgg
-        from matplotlib.figure import Figure
 
-        canvas = FigureCanvasAgg(Figure(figsize=(4.4, 4.4), dpi=100, facecolor="white"))
-        axes = canvas.figure.add_axes((0.04, 0.04, 0.92, 0.92), xlim=(0, 1), ylim=(1, 0))
-        # In a mixed order, so that neither domain hides the other.
-        rows = np.random.default_rng(0).permutation(len(self.points))
-        (x, y), edges = np.array(self.points)[rows].T, [colours[row] for row in rows]
-        faces = np.where(rows < self.source_count, "none", edges)
-        axes.scatter(x, y, s=24, facecolors=faces, edgecolors=edges, linewidths=1, clip_on=False)
-        axes.set_axis_off()
-        canvas.draw()
-        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+def pictures(
+    source: NDArray[Any], target: NDArray[Any], classes: Sequence[int], seed: int = 0
+) -> dict[str, Image.Image]:
+    """`classes` has the source's first: each row's true class, or else the predicted one."""
+    points = np.array(project(np.concatenate([source, target]), seed))
+    domains = [DOMAIN_COLOURS["source"]] * len(source) + [DOMAIN_COLOURS["target"]] * len(target)
+    return {
+        "by-class": _picture(points, len(source), [class_colour(number) for number in classes]),
+        "by-domain": _picture(points, len(source), domains),
+    }
+
+
+def _picture(points: NDArray[Any], source_count: int, colours: list[str]) -> Image.Image:
+    """Rings for the source, and dots for the target."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    canvas = FigureCanvasAgg(Figure(figsize=(4.4, 4.4), dpi=100, facecolor="white"))
+    axes = canvas.figure.add_axes((0.04, 0.04, 0.92, 0.92), xlim=(0, 1), ylim=(1, 0))
+    # In a mixed order, so that neither domain hides the other.
+    rows = np.random.default_rng(0).permutation(len(points))
+    (x, y), edges = points[rows].T, [colours[row] for row in rows]
+    faces = np.where(rows < source_count, "none", edges)
+    axes.scatter(x, y, s=24, facecolors=faces, edgecolors=edges, linewidths=1, clip_on=False)
+    axes.set_axis_off()
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
