@@ -70,10 +70,10 @@ class Evaluation(BaseModel):
         return interval(self.right, self.images + self.skipped)[0] if self.interval else None
 
     def headline(self) -> str:
-        within = (
-            " (95 % interval {:.1f} to {:.1f} %)".format(*self.interval) if self.interval else ""
-        )
-        return f"{self.accuracy:.1f} % of {counted(self.images, 'image')}{within}"
+        said = f"{self.accuracy:.1f} % of {counted(self.images, 'image')}"
+        if self.interval:
+            said += " (95 % interval {:.1f} to {:.1f} %)".format(*self.interval)
+        return said
 
     def remarks(self) -> list[str]:
         """What a reader must know beside the accuracy."""
@@ -110,9 +110,8 @@ class Evaluation(BaseModel):
         said = [f"Accuracy: {self.accuracy:.1f} % of {counted(self.images, 'image')}"]
         if self.interval:
             said.append("95 % interval: {:.1f} to {:.1f} %".format(*self.interval))
-        recall = [
-            f"{n}: {self.recall[n]:.1f} %" for n in sorted(self.recall, key=self.recall.__getitem__)
-        ]
+        ranked = sorted(self.recall.items(), key=lambda item: item[1])
+        recall = [f"{name}: {rate:.1f} %" for name, rate in ranked]
         said += [
             *self.remarks(),
             f"Balanced accuracy: {self.balanced_accuracy:.1f} %",
@@ -137,15 +136,12 @@ def interval(right: int, count: int) -> tuple[float, float]:
 
 def answers_needed(evaluation: Evaluation, floor: float) -> int | None:
     """How many more, at the same rate, lift `lowest` to the floor. None if no number would."""
-    from scipy.special import betaincinv
-
     count = evaluation.images + evaluation.skipped
-    if not evaluation.interval or not evaluation.right:
-        return None
-    counts = count + np.unique(np.geomspace(1, _MOST_ANSWERS, 2000).astype(int)) - 1
-    right = counts * evaluation.right // count
-    enough = counts[100 * betaincinv(right, counts - right + 1, 0.025) >= floor]
-    return int(enough[0]) - count if len(enough) else None
+    for more in np.unique(np.geomspace(1, _MOST_ANSWERS, 2000).astype(int) - 1).tolist():
+        right = (count + more) * evaluation.right // count
+        if interval(right, count + more)[0] >= floor:
+            return more
+    return None
 
 
 def measure(truth: Sequence[str], predicted: Sequence[str], classes: Sequence[str]) -> Evaluation:

@@ -11,8 +11,7 @@ from ida.data.domain import Domain
 from ida.data.wording import counted
 from ida.errors import DataError, SettingsError
 from ida.evidence import risk
-from ida.evidence.scoring import trials_for
-from ida.evidence.trials import true_names
+from ida.evidence.scoring import find_trials
 from ida.models.model import Model
 from ida.workspace import Workspace
 
@@ -79,7 +78,6 @@ def certify(
     *,
     target_x: Tensor,
     attempt: int,
-    vectors: Tensor | None = None,
     workspace: Workspace | None = None,
 ) -> Proof:
     """`attempt` counts the other pairs of a model and an error that were tried before this one.
@@ -87,17 +85,14 @@ def certify(
     Trying the same pair again with more answers is no new attempt. It changes nothing itself.
     """
     fewest, limit = fewest_answers(max_error, attempt), max_error / 100
-    labelled = labelled.knowing(model.classes)
-    truth = true_names(labelled, model.classes, others=True)
-    x = model.encode(labelled, workspace) if vectors is None else vectors
-    trials = trials_for([(model, x)], labelled, truth, workspace)
+    trials = find_trials([model], labelled, workspace, others=True)
     if chosen := trials.counts["chosen"]:
         raise DataError(
             f"'{labelled.name}' holds {counted(chosen, 'image')} that were chosen for teaching, "
             "and a proof needs a random sample. Draw one: ida label DIR --count 100 --check."
         )
-    scores, in_target = model.scores(x[trials.rows]), model.scores(target_x).sureness
-    said = model.decide(scores, defer=False).labels
+    scores, in_target = model.scores(trials.vectors[0]), model.scores(target_x).sureness
+    said = model.with_rule(defer=False).decide(scores).labels
     is_wrong = np.array([one != true for one, true in zip(said, trials.truth, strict=True)])
     thresholds = thresholds_for(in_target)
     shares = (in_target[:, None] >= thresholds).mean(0)
@@ -109,8 +104,8 @@ def certify(
         both = [possible, risk.proven(answered, wrong, error / 100, attempt)]
         return Point(error, *(100 * np.append(shares, 0)[both]).tolist())
 
-    curve, count = [point(error) for error in sorted({*_CURVE, max_error})], len(trials.rows)
-    basis = counted(count, "check image") + _besides(trials.counts)
+    curve = [point(error) for error in sorted({*_CURVE, max_error})]
+    basis = counted(len(trials.truth), "check image") + _besides(trials.counts)
     if (best := int(risk.proven(answered, wrong, limit, attempt))) >= 0:
         found = Certificate(
             max_error=max_error,

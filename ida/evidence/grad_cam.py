@@ -7,8 +7,8 @@ keeps its own gradient there: their mean would lose where the attention went.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,28 +80,21 @@ def _traced_logits(
     inputs = [
         torch.tensor(c, device=model.encoder.device).float().requires_grad_() for c in canvases
     ]
+    traces: list[list[Tensor]] = [[] for _ in extractors]
     with ExitStack() as hooks:
-        # Joined backbones are frozen whole, so the encoder is empty wherever there are two.
-        layers = (nn.ModuleList([extractor.prefix, network.encoder]) for extractor in extractors)
-        traces = [hooks.enter_context(_tracing(own)) for own in layers]
+        for extractor, trace in zip(extractors, traces, strict=True):
+            # Joined backbones are frozen whole, so the encoder is empty wherever there are two.
+            for layer in nn.ModuleList([extractor.prefix, network.encoder]).modules():
+                hooks.enter_context(layer.register_forward_pre_hook(partial(_record, trace)))
         return network(model.encoder.module()(inputs))[1][0], traces
 
 
-@contextmanager
-def _tracing(layers: nn.Module) -> Iterator[list[Tensor]]:
-    trace: list[Tensor] = []
-
-    def record(_module: nn.Module, inputs: tuple[Any, ...]) -> None:
-        for value in inputs[:1]:
-            if isinstance(value, Tensor) and value.requires_grad and _as_grid(value) is not None:
-                trace.append(value)
-
-    with ExitStack() as hooks:
-        for module in layers.modules():
-            # This pooling reads tokens transposed, so their channels could pass for a grid.
-            if not isinstance(module, nn.AdaptiveAvgPool1d):
-                hooks.enter_context(module.register_forward_pre_hook(record))
-        yield trace
+def _record(trace: list[Tensor], layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+    # This pooling reads tokens transposed, so their channels could pass for a grid.
+    if inputs and not isinstance(layer, nn.AdaptiveAvgPool1d):
+        value = inputs[0]
+        if isinstance(value, Tensor) and value.requires_grad and _as_grid(value) is not None:
+            trace.append(value)
 
 
 def _as_grid(batch: Tensor) -> Tensor | None:

@@ -3,11 +3,11 @@
 from statistics import mean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ida.data.domain import Domain
 from ida.data.target_labels import UNKNOWN
 from ida.evidence.accuracy import Evaluation
-from ida.evidence.calibration import calibration_error
 from ida.models.model import Scores
 
 _RECALLED = 10
@@ -39,3 +39,9 @@ def label_metrics(
             "auroc": 100 * float(roc_auc_score(np.less(labels, 0), scores.unfamiliarity)),
         }
     return metrics
+
+
+def calibration_error(confidence: NDArray[np.float32], correct: NDArray[np.bool_]) -> float:
+    """The expected calibration error over 15 bins of equal width, in percent."""
+    bins = np.minimum((confidence * 15).astype(int), 14)
+    return float(100 * np.abs(np.bincount(bins, confidence - correct)).sum() / len(bins))

@@ -1,34 +1,38 @@
-"""The one scorer, and the verdict that follows from its measure."""
+"""The one scorer: which samples of a check set are independent trials, and how a model fares."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.data.classes import class_key
-from ida.data.domain import Domain
+from ida.data.domain import Domain, Sample
 from ida.data.seen import Recognised, Seen
 from ida.data.target_labels import UNKNOWN, is_unknown
-from ida.evidence.accuracy import Evaluation, Mistake, answers_needed, measure
-from ida.evidence.trials import NothingToScore, Trials, trials_of, true_names
-from ida.evidence.verdict import BAD, GOOD, Name, Verdict
+from ida.data.twins import connected, equal_pairs
+from ida.data.wording import counted, quoted
+from ida.errors import DataError
+from ida.evidence.accuracy import Evaluation as Evaluation
+from ida.evidence.accuracy import Mistake, measure
+from ida.evidence.verdict import outranked as outranked
 from ida.models.model import Model
 from ida.workspace import Workspace
 
-__all__ = [
-    "Evaluation",
-    "NothingToScore",
-    "answers_needed",
-    "outranked",
-    "score",
-    "score_holdout",
-    "score_together",
-    "trials_for",
-]
 
-_LOWEST_FOR_GOOD = 70.0
-_ENOUGH_TRIALS = 20
+class NothingToScore(DataError):
+    """No labelled image is left once those that trained are."""
+
+
+class Trials(NamedTuple):
+    samples: list[Sample]
+    truth: list[str | None]
+    """In the spelling of the classes. None for a skipped image."""
+    vectors: list[Tensor]
+    """By each of the compared models."""
+    counts: dict[str, int]
+    """The fields of `Evaluation` that say what became of the samples."""
 
 
 def score(
@@ -44,60 +48,115 @@ def score(
 
     With `others`, classes that the model lacks count as none of these, and are not refused.
     """
-    return score_together(
-        [model], labelled, unknown=unknown, vectors=[vectors], workspace=workspace, others=others
-    )[0]
+    model = model.with_rule(unknown)
+    trials = find_trials([model], labelled, workspace, others, [] if vectors is None else [vectors])
+    return _judged(model, trials.vectors[0], trials)
 
 
 def score_together(
     models: Sequence[Model],
     labelled: Domain,
-    *,
-    unknown: bool | None = None,
-    vectors: Sequence[Tensor | None] = (),
     workspace: Workspace | None = None,
     others: bool = False,
 ) -> list[Evaluation]:
     """On the same trials, which trained none of them. Each is wrong on a class that it lacks."""
-    classes = [name for model in models for name in model.classes]
-    labelled = labelled.knowing(classes)
-    is_open = models[0].card.policy.unknown if unknown is None else unknown
-    shares = not set(map(class_key, classes)).isdisjoint(map(class_key, labelled.classes))
-    truth = true_names(labelled, classes, others or (is_open and shares))
-    given = zip(models, vectors or [None] * len(models), strict=True)
-    encoded = [(m, m.encode(labelled, workspace) if x is None else x) for m, x in given]
-    trials = trials_for(encoded, labelled, truth, workspace)
-    return [_judged(model, labelled, x, trials, unknown) for model, x in encoded]
-
-
-def trials_for(
-    encoded: Sequence[tuple[Model, Tensor]],
-    labelled: Domain,
-    truth: Sequence[str | None],
-    workspace: Workspace | None,
-) -> Trials:
-    nothing = Seen.of_digests(())
-    found = [(model.seen or nothing).recognise(labelled, x, workspace) for model, x in encoded]
-    return trials_of(labelled, truth, found)
+    trials = find_trials(models, labelled, workspace, others)
+    return [_judged(model, x, trials) for model, x in zip(models, trials.vectors, strict=True)]
 
 
 def score_holdout(
     model: Model, held: Domain, vectors: Tensor, groups: NDArray[np.intp]
 ) -> Evaluation:
     """For source images that the caller kept from training, with their whole twin `groups`."""
-    none = np.zeros(len(held), bool)
-    truth = true_names(held, model.classes, others=True)
-    trials = trials_of(held, truth, [Recognised(groups, none, none, none)])
-    return _judged(model, held, vectors, trials, unknown=False)
+    truth, none = _true_names(held, model.classes, others=True), np.zeros(len(held), bool)
+    trials = _trials_of(held, truth, [vectors], [Recognised(groups, none, none, none)])
+    return _judged(model.with_rule(unknown=False), trials.vectors[0], trials)
 
 
-def _judged(
-    model: Model, labelled: Domain, x: Tensor, trials: Trials, unknown: bool | None
-) -> Evaluation:
-    known = {row: name for row, name in zip(trials.rows, trials.truth, strict=True) if name}
+def find_trials(
+    models: Sequence[Model],
+    labelled: Domain,
+    workspace: Workspace | None,
+    others: bool,
+    vectors: Sequence[Tensor] = (),
+) -> Trials:
+    """Those that trained none of the models. `vectors` spare each its `encode(labelled)`."""
+    classes = [name for model in models for name in model.classes]
+    labelled = labelled.knowing(classes)
+    shared = set(map(class_key, classes)) & set(map(class_key, labelled.classes))
+    truth = _true_names(labelled, classes, others or (models[0].policy.unknown and bool(shared)))
+    vectors = vectors or [model.encode(labelled, workspace) for model in models]
+    found = [
+        (model.seen or Seen.of_digests(())).recognise(labelled, x, workspace)
+        for model, x in zip(models, vectors, strict=True)
+    ]
+    return _trials_of(labelled, truth, vectors, found)
+
+
+def _true_names(labelled: Domain, classes: Sequence[str], others: bool) -> list[str | None]:
+    """With `others`, a class that is not among `classes` is none of them. Else it is refused."""
+    spelling = {class_key(name): name for name in reversed(classes)}
+    lacked = [
+        n for n in labelled.classes if class_key(n) not in spelling and not is_unknown(n, classes)
+    ]
+    if lacked and not others:
+        raise DataError(
+            f"'{labelled.name}' has classes that the model lacks: {quoted(lacked)}. Use its "
+            f"names, {quoted(list(dict.fromkeys(classes)))}, or 'unknown' for an image of none."
+        )
+    # A class may bear that very name, and a model must not be right by naming it.
+    none = UNKNOWN if is_unknown(UNKNOWN, classes) else "none of these"
+    names: dict[str | None, str] = {n: spelling.get(class_key(n), none) for n in labelled.classes}
+    first: dict[str, str] = {}
+    for sample in (sample for sample in labelled.samples if sample.label is not None):
+        if names[first.setdefault(sample.key, str(sample.label))] != names[sample.label]:
+            raise DataError(
+                f"'{sample.path}', or a copy of it, is labelled both '{first[sample.key]}' and "
+                f"'{sample.label}'. Keep one label."
+            )
+    return [names.get(sample.label) for sample in labelled.samples]
+
+
+def _trials_of(
+    labelled: Domain, truth: list[str | None], vectors: Sequence[Tensor], found: list[Recognised]
+) -> Trials:
+    """`found` holds what each of the compared models recognises."""
+    groups = connected(len(labelled), *(equal_pairs(one.groups) for one in found))
+    _, trained, twin_trained, chosen = (np.any(part, 0) for part in zip(*found, strict=True))
+    spent = np.isin(groups, groups[twin_trained])
+    keys = [sample.key for sample in labelled.samples]
+    # Which twin stands for a group depends neither on the rows' order nor on any answer of a model.
+    images: dict[str, int] = {}
+    for row in sorted(range(len(keys)), key=lambda row: (truth[row] is None, keys[row])):
+        images.setdefault(keys[row], row)
+    fresh = [row for row in images.values() if not spent[row]]
+    rows = sorted({groups[row]: row for row in reversed(fresh)}.values())
+    left_out = int(trained[list(images.values())].sum())
+    skipped = sum(truth[row] is None for row in rows)
+    if skipped == len(rows):
+        raise NothingToScore(
+            f"Nothing is left to score: of the {counted(len(images), 'image')} of "
+            f"'{labelled.name}', {len(images) - len(fresh):,} were trained on or have a twin that "
+            f"was, and {len(fresh):,} have no label. "
+            "Label a fresh sample: ida label DIR --count 50 --check."
+        )
+    counts = {
+        "left_out": left_out,
+        "twins_of_trained": len(images) - len(fresh) - left_out,
+        "twins": len(fresh) - len(rows),
+        "repeats": len(keys) - len(images),
+        "skipped": skipped,
+        "chosen": int(chosen[fresh].sum()),
+    }
+    samples = [labelled.samples[row] for row in rows]
+    return Trials(samples, [truth[row] for row in rows], [x[rows] for x in vectors], counts)
+
+
+def _judged(model: Model, x: Tensor, trials: Trials) -> Evaluation:
+    known = {row: name for row, name in enumerate(trials.truth) if name}
     truth, scores = list(known.values()), model.scores(x[list(known)])
-    forced = model.decide(scores, unknown, defer=False)
-    answers = [label is not None for label in model.decide(scores, unknown).labels]
+    forced = model.with_rule(defer=False).decide(scores)
+    answers = [label is not None for label in model.decide(scores).labels]
     spelling = {class_key(name): name for name in set(truth)}
     spelled = {name: spelling.get(class_key(name), name) for name in (*model.classes, UNKNOWN)}
     none = UNKNOWN if is_unknown(UNKNOWN, model.classes) else None
@@ -106,7 +165,7 @@ def _judged(
         for true, label, answered in zip(truth, forced.labels, answers, strict=True)
     ]
     wrong = [i for i, true in enumerate(truth) if said[i] != true]
-    samples = labelled.take(known).samples
+    samples = [trials.samples[row] for row in known]
     found = measure(truth, said, [spelled[name] for name in model.classes])
     found = found.model_copy(update=trials.counts)
     found.unknown = sum(true == none for true in truth)
@@ -115,41 +174,8 @@ def _judged(
     ]
     if found.chosen:
         found.interval = None
-    if model.card.policy.defer_below is not None:
+    if model.policy.defer_below is not None:
         found.answered = 100 * sum(answers) / len(answers)
         if any(answers):
             found.error_of_answered = 100 * sum(answers[i] for i in wrong) / sum(answers)
     return found
-
-
-def outranked(verdict: Verdict, evaluation: Evaluation | None) -> Verdict:
-    """The verdict by the measure, where there is one. The estimate stays as it was."""
-    if evaluation is None:
-        return verdict
-    name, why = _by_measure(evaluation, verdict.name)
-    reasons = [f"Measured: right on {evaluation.headline()}.", why]
-    return verdict.model_copy(update={"name": name, "reasons": reasons})
-
-
-def _by_measure(found: Evaluation, estimated: Name) -> tuple[Name, str]:
-    classes, lowest = len(found.recall), found.lowest
-    if lowest is None:
-        poor = estimated == "likely-bad" and found.accuracy < GOOD
-        why = "Some were chosen for teaching, so they do not show how it does on a random image."
-        return "likely-bad" if poor else "unsure", why
-    if found.accuracy < BAD:
-        return "likely-bad", f"That is below {BAD:.0f} %."
-    if classes > 1 and found.balanced_accuracy < 100 / classes + 10:
-        return "likely-bad", "Averaged over the classes, that is hardly better than guessing."
-    if found.images < _ENOUGH_TRIALS:
-        return "unsure", f"Fewer than {_ENOUGH_TRIALS} images are too few to judge by."
-    if found.accuracy < GOOD:
-        return "unsure", f"That is below {GOOD:.0f} %."
-    if lowest < _LOWEST_FOR_GOOD or 100 * found.right / (found.images + found.skipped) < GOOD:
-        skips = ", if it is wrong on the skipped images" * bool(found.skipped)
-        return "unsure", f"The true accuracy may be as low as {lowest:.0f} %{skips}."
-    if lowest <= found.baseline:
-        return "unsure", f"Always naming the commonest class gets {found.baseline:.0f} % of them."
-    if found.balanced_accuracy < _LOWEST_FOR_GOOD:
-        return "unsure", f"Averaged over the classes, it is only {found.balanced_accuracy:.0f} %."
-    return "likely-good", f"With 95 % confidence, it is at least {lowest:.0f} %."

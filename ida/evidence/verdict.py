@@ -1,6 +1,6 @@
-"""May I ship this? An estimate of the accuracy that needs no target label, and a verdict on it.
+"""May I ship this? The verdict, by a measure or else by an estimate that needs no target label.
 
-docs/trust.md gives its measured errors.
+docs/auto.md gives the estimate's measured errors.
 """
 
 from typing import Literal
@@ -9,12 +9,14 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from ida.adapting import Fit
+from ida.evidence.accuracy import Evaluation
 
 GOOD, BAD = 80.0, 58.0
 """The estimates from which a model is likely good, and below which it is likely bad."""
 FITS_SOURCE = 0.5
 """The share of the way from chance to 100 % that a model must get on its own source."""
 
+_LOWEST_FOR_GOOD = 70.0
 _FAINT = 0.6
 _ENOUGH_IMAGES = 20
 
@@ -72,14 +74,47 @@ def judge_fit(
         estimate, reasons = min(estimate, source_accuracy), [fault, *reasons]
     # With two classes, even guessing comes near the usual bar.
     name = "likely-bad" if fault or estimate < 100 / count + 10 else name_for(estimate)
-    doubts = {
-        f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.": len(logits)
-        < _ENOUGH_IMAGES,
-        "The model names one class for every image.": len(logits.argmax(1).unique()) == 1,
-        "No labelled image shows that the names mean what you mean.": fit.sample.names_alone
-        and not signs.by_answers,
-    }
-    if name == "likely-good" and any(doubts.values()):
-        name, reasons = "unsure", [*filter(doubts.get, doubts), *reasons]
+    if name == "likely-good":
+        doubts = []
+        if len(logits) < _ENOUGH_IMAGES:
+            doubts.append(f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.")
+        if len(logits.argmax(1).unique()) == 1:
+            doubts.append("The model names one class for every image.")
+        if fit.sample.names_alone and not signs.by_answers:
+            doubts.append("No labelled image shows that the names mean what you mean.")
+        name, reasons = "unsure" if doubts else name, doubts + reasons
     shown = {"agreement": signs.agreement, "support": signs.support}
     return Verdict(name=name, estimated_accuracy=round(estimate, 1), reasons=reasons, signs=shown)
+
+
+def outranked(verdict: Verdict, evaluation: Evaluation | None) -> Verdict:
+    """The verdict by the measure, where there is one. The estimate stays as it was."""
+    if evaluation is None:
+        return verdict
+    name, why = by_measure(evaluation, verdict.name)
+    reasons = [f"Measured: right on {evaluation.headline()}.", why]
+    return verdict.model_copy(update={"name": name, "reasons": reasons})
+
+
+def by_measure(found: Evaluation, estimated: Name = "unsure") -> tuple[Name, str]:
+    classes, lowest = len(found.recall), found.lowest
+    if lowest is None:
+        poor = estimated == "likely-bad" and found.accuracy < GOOD
+        why = "Some were chosen for teaching, so they do not show how it does on a random image."
+        return "likely-bad" if poor else "unsure", why
+    if found.accuracy < BAD:
+        return "likely-bad", f"That is below {BAD:.0f} %."
+    if classes > 1 and found.balanced_accuracy < 100 / classes + 10:
+        return "likely-bad", "Averaged over the classes, that is hardly better than guessing."
+    if found.images < _ENOUGH_IMAGES:
+        return "unsure", f"Fewer than {_ENOUGH_IMAGES} images are too few to judge by."
+    if found.accuracy < GOOD:
+        return "unsure", f"That is below {GOOD:.0f} %."
+    if lowest < _LOWEST_FOR_GOOD or 100 * found.right / (found.images + found.skipped) < GOOD:
+        skips = ", if it is wrong on the skipped images" * bool(found.skipped)
+        return "unsure", f"The true accuracy may be as low as {lowest:.0f} %{skips}."
+    if lowest <= found.baseline:
+        return "unsure", f"Always naming the commonest class gets {found.baseline:.0f} % of them."
+    if found.balanced_accuracy < _LOWEST_FOR_GOOD:
+        return "unsure", f"Averaged over the classes, it is only {found.balanced_accuracy:.0f} %."
+    return "likely-good", f"With 95 % confidence, it is at least {lowest:.0f} %."

@@ -8,10 +8,10 @@ from ida.data.seen import Seen
 from ida.files import digest_of
 from ida.models.model import Model
 from ida.tracking.entries import Entry
-from ida.tracking.history import LAST_VERSION, Change, changing, locked, version_with_key
-from ida.tracking.registry import SEEN_FILE, SEEN_SUFFIX
-from ida.tracking.serving import VERSION_FOLDER, write_servable, write_version
-from ida.tracking.store import unless_missing
+from ida.tracking.history import Change, changing, locked, version_with_key
+from ida.tracking.registry import SEEN_FILE, SEEN_SUFFIX, address_of_version
+from ida.tracking.serving import write_servable
+from ida.tracking.store import upload
 
 
 def add_candidate(
@@ -30,23 +30,16 @@ def add_candidate(
         if number := version_with_key(store, name, key):
             with changing(store, name, change):
                 return f"models:/{name}/{number}"
-        held = unless_missing(store.get_registered_model, name)
-        taken = [v.version for v in held.latest_versions or ()] if held else []
-        expected = 1 + max(map(int, [*taken, held.tags.get(LAST_VERSION, 0) if held else 0]))
         # A run may be a version of several models, and each knows its own address.
         artifact, run_id = f"registered-{digest_of([name, key])[:8]}", entry.run_id
-        source = f"{store.get_run(run_id).info.artifact_uri}/{artifact}"
+        location = store.get_run(run_id).info.artifact_uri
         with tempfile.TemporaryDirectory(prefix=".", dir=entry.workspace.mlruns) as scratch:
             servable, seen = Path(scratch) / "servable", Path(scratch) / "seen"
             write_servable(model, servable, shipped, entry.workspace.backbones)
-            write_version(servable, f"models:/{name}/{expected}")
-            entry.log_folder(servable, artifact)
+            upload(store, servable, location, artifact)
             (model.seen or Seen.of_digests(())).save(seen / SEEN_FILE)
-            entry.log_folder(seen, artifact + SEEN_SUFFIX)
-            with changing(store, name, change):
-                tags = {**shipped, **private, "version_key": key}
-                number = str(store.create_model_version(name, source, run_id, tags).version)
-                if int(number) != expected:
-                    write_version(servable, f"models:/{name}/{number}")
-                    entry.log_folder(servable / VERSION_FOLDER, f"{artifact}/{VERSION_FOLDER}")
-    return f"models:/{name}/{number}"
+            upload(store, seen, location, artifact + SEEN_SUFFIX)
+        tags = {**shipped, **private, "version_key": key}
+        with changing(store, name, change):
+            version = store.create_model_version(name, f"{location}/{artifact}", run_id, tags)
+    return address_of_version(version)

@@ -7,8 +7,7 @@ from typing import Any
 from ida.data.wording import counted
 from ida.errors import shortened
 from ida.evidence.accuracy import Evaluation
-from ida.evidence.scoring import outranked
-from ida.evidence.verdict import Verdict
+from ida.evidence.verdict import by_measure
 from ida.tracking.decision import Decision
 from ida.tracking.store import unless_missing
 
@@ -16,18 +15,17 @@ _OURS = "**ida:** "
 """Starts our line of a description. The other lines are the user's."""
 
 
-def measure_tags(measure: Evaluation, verdict: str | None) -> dict[str, str]:
+def measure_tags(measure: Evaluation, verdict: str | None = None) -> dict[str, str]:
     """Empty for images that were no random draw, as their figure says nothing of the target."""
     if not measure.interval:
         return {}
-    estimate = {"name": verdict or "unsure", "estimated_accuracy": 0, "reasons": [], "signs": {}}
     low, high = measure.interval
     skipped = f", with {measure.skipped} more skipped" if measure.skipped else ""
     return {
         "measured_accuracy": f"{measure.accuracy:.1f}",
         "measured_interval": f"{low:.1f} to {high:.1f}",
         "measured_on": counted(measure.images, "image") + skipped,
-        "verdict": outranked(Verdict.model_validate(estimate), measure).name,
+        "verdict": by_measure(measure)[0],
     }
 
 

@@ -6,16 +6,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ida.files import digest_of, link_folder, write_json
-from ida.tracking.store import LoggedRun, client, every_page, experiment_id, find_run, moved_uri
+from ida.files import digest_of, write_json
+from ida.tracking.store import client, every_page, experiment_id, has_store, moved_uri, upload
 from ida.workspace import Workspace
 
 _TAG, _LOCKS = "receipt", "receipts"  # released stores use these names
 _SECONDS_BETWEEN_LOGS = 10
+
+
+class LoggedRun(NamedTuple):
+    run_id: str
+    experiment_id: str
+    status: str
+    metrics: dict[str, float]
+    tags: dict[str, str]
 
 
 class Entry:
@@ -24,7 +32,15 @@ class Entry:
         self.key = digest_of([moved_uri(workspace), experiment, identity])[:24]
 
     def find(self) -> LoggedRun | None:
-        return find_run(self.workspace, self.experiment, _TAG, self.key)
+        """The latest run that has its key and is not deleted."""
+        if not has_store(self.workspace):
+            return None
+        store, wanted = client(self.workspace), f"tags.{_TAG} = '{self.key}'"
+        held = store.get_experiment_by_name(self.experiment)
+        for run in store.search_runs([held.experiment_id], wanted) if held else ():
+            head = run.info.run_id, held.experiment_id, run.info.status
+            return LoggedRun(*head, run.data.metrics, run.data.tags)
+        return None
 
     @property
     def run_id(self) -> str | None:
@@ -102,16 +118,7 @@ class Entry:
 
     def log_folder(self, folder: Path, name: str) -> None:
         def write(store: Any, run_id: str) -> None:
-            # The client's own method remembers a run's location, which a move would outdate.
-            from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-            from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
-
-            location = store.get_run(run_id).info.artifact_uri
-            artifacts = get_artifact_repository(location, store.tracking_uri)
-            if isinstance(artifacts, LocalArtifactRepository):
-                link_folder(folder, Path(artifacts.artifact_dir) / name)
-            else:
-                artifacts.log_artifacts(str(folder), name)
+            upload(store, folder, store.get_run(run_id).info.artifact_uri, name)
 
         self._write(write)
 

@@ -13,14 +13,13 @@ from pydantic import BaseModel
 
 from ida.tracking.decision import Decision
 from ida.tracking.descriptions import describe
+from ida.tracking.serving import write_address
 from ida.tracking.store import client, store_lock, unless_missing
 from ida.workspace import Workspace
 
 CANDIDATE, CHAMPION = "candidate", "champion"
-PENDING, LAST_VERSION = "pending", "last_version"
-"""Tags of a registered model. MLflow gives no number twice, though its version be deleted."""
-
-_DECISION = "decision."
+PENDING, _DECISION = "pending", "decision."
+"""Tags of a registered model."""
 
 
 class Change(BaseModel):
@@ -73,14 +72,14 @@ def _complete(store: Any, name: str, change: Change) -> None:
         number = str(decision.version) if happened else None
     else:
         number = version_with_key(store, name, change.version_key)
-    if number and unless_missing(store.get_model_version, name, number):
+    if number and (version := unless_missing(store.get_model_version, name, number)):
         if decision:
             _record(store, model, decision)
-        elif number != champion:
-            store.set_registered_model_alias(name, CANDIDATE, number)
-        if int(number) > int(model.tags.get(LAST_VERSION, 0)):
-            store.set_registered_model_tag(name, LAST_VERSION, number)
-        _note(store, store.get_model_version(name, number), change.tags)
+        else:
+            write_address(store, version)
+            if number != champion:
+                store.set_registered_model_alias(name, CANDIDATE, number)
+        _note(store, version, change.tags)
         model = store.get_registered_model(name)
         describe(store, model, decisions_of(model), int(number))
     store.delete_registered_model_tag(name, PENDING)

@@ -7,14 +7,12 @@ from ida.data.domain import Domain
 from ida.errors import ModelError, SettingsError, shortened
 from ida.evidence.promotion import DRAW, label_free_checks, measured_checks
 from ida.models.saved import verify_bundle
-from ida.tracking.decision import Decision
+from ida.tracking.decision import Decision as Decision
 from ida.tracking.descriptions import measure_tags
 from ida.tracking.history import CANDIDATE, CHAMPION, Change, changing, decisions_of, locked
 from ida.tracking.registry import find_model, model_of, version_folder
 from ida.tracking.store import unless_missing
 from ida.workspace import Workspace
-
-__all__ = ["Decision", "decisions", "promote", "require_floor", "roll_back"]
 
 
 def promote(
@@ -53,9 +51,9 @@ def promote(
         else:
             check = drop_or_refuse_unreadable(check, workspace, skip=False)
             new = model_of(candidate, workspace)
-            old = model_of(champion, workspace, rival=new.seen) if champion else None
+            old = model_of(champion, workspace) if champion else None
             checks, measure = measured_checks(new, old, check, floor, workspace)
-            tags = measure_tags(measure, candidate.tags.get("verdict"))
+            tags = measure_tags(measure)
         decision = Decision(
             outcome="promoted" if all(each.passed is not False for each in checks) else "refused",
             version=candidate.version,

@@ -2,25 +2,18 @@
 
 import json
 import re
-import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
-from urllib.request import url2pathname
-
-from filelock import FileLock
 
 from ida.data.seen import Seen
 from ida.encoders.devices import find_device
 from ida.errors import ModelError, unknown_name
-from ida.files import atomic, digest_of
 from ida.models.model import Model
 from ida.models.saved import load_model
 from ida.tracking.history import CHAMPION, PENDING, locked
 from ida.tracking.serving import MODEL_FOLDER
-from ida.tracking.store import client, every_page, has_store, tracking_uri, unless_missing
+from ida.tracking.store import client, every_page, has_store, local_folder, unless_missing
 from ida.workspace import Workspace
 
 SEEN_SUFFIX, SEEN_FILE = "-seen", "seen.npz"
@@ -113,7 +106,8 @@ def model_folder(uri: str, workspace: Workspace) -> Path:
 def version_folder(version: Any, workspace: Workspace) -> Path:
     if "run_key" not in version.tags:
         raise ModelError(
-            f"{_named(version)} was not registered by ida. Load it with MLflow itself."
+            f"Version {version.version} of '{version.name}' was not registered by ida. "
+            "Load it with MLflow itself."
         )
     return _file(version, "", MODEL_FOLDER, workspace)
 
@@ -123,52 +117,28 @@ def load_version(uri: str, workspace: Workspace, device: str = "cpu") -> Model:
     return model_of(find_version(uri, workspace), workspace, device)
 
 
-def model_of(
-    version: Any, workspace: Workspace, device: str = "cpu", rival: Seen | None = None
-) -> Model:
-    """The oldest versions list their source and their target as one. Of those, only the images
-    that the `rival` saw without labels are known not to have trained them."""
+def model_of(version: Any, workspace: Workspace, device: str = "cpu") -> Model:
     model = load_model(version_folder(version, workspace), find_device(device))
-    if model.seen is not None:
-        return model
-    seen = seen_by(version, workspace)
-    if rival is not None and "version_key" not in version.tags:
-        free = rival.digests[~rival.trained].astype(str)
-        seen = Seen.of_digests(set(seen.digests.astype(str)) - set(free))
-    return replace(model, seen=seen)
+    return model if model.seen else replace(model, seen=seen_by(version, workspace))
 
 
 def seen_by(version: Any, workspace: Workspace) -> Seen:
-    if "version_key" in version.tags:
+    """An earlier release listed source and target as one. All of those count as having trained,
+    so that none can flatter a measure."""
+    listed = version_folder(version, workspace).parents[1] / "seen.json"
+    if not listed.exists():
         return Seen.load(_file(version, SEEN_SUFFIX, SEEN_FILE, workspace))
-    file = _file(version, "", "seen.json", workspace)
     try:
-        return Seen.of_digests(json.loads(file.read_bytes())["digests"])
-    except ValueError as error:
-        raise ModelError(f"'{file}' is damaged. {_RESTORE}") from error
-
-
-def _named(version: Any) -> str:
-    return f"Version {version.version} of '{version.name}'"
+        return Seen.of_digests(json.loads(listed.read_bytes())["digests"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"'{listed}' is damaged. {_RESTORE}") from error
 
 
 def _file(version: Any, suffix: str, name: str, workspace: Workspace) -> Path:
-    place = urlparse(source := version.source + suffix)
-    if place.scheme in ("", "file"):
-        folder = Path(url2pathname(place.path) if place.scheme else source)
-    else:
-        folder = workspace.mlruns / "downloads" / digest_of(source)[:24]
-        _download(source, folder, workspace)
+    folder = local_folder(version.source + suffix, workspace)
     if not (folder / name).exists():
-        raise ModelError(f"{_named(version)} has lost its files, '{folder}'. {_RESTORE}")
+        raise ModelError(
+            f"Version {version.version} of '{version.name}' has lost its files, '{folder}'. "
+            + _RESTORE
+        )
     return folder / name
-
-
-def _download(source: str, folder: Path, workspace: Workspace) -> None:
-    from mlflow.artifacts import download_artifacts
-
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            with atomic(folder) as draft, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                uri = tracking_uri(workspace)
-                shutil.move(download_artifacts(source, dst_path=scratch, tracking_uri=uri), draft)

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import wraps
@@ -20,21 +21,13 @@ from ida.files import write_json
 from ida.models.card import Card
 from ida.models.model import Model, Scores
 from ida.models.saved import load_model, write_model
-from ida.tracking.uploads import Upload, batches, checked_uploads, joined, score_batch, warm_up
+from ida.tracking.store import upload
+from ida.tracking.uploads import Upload, batches, checked_uploads, rows_of, score_batch, warm_up
 
 MODEL_FOLDER = "data/model"
 """Where the saved model lies inside the MLflow model."""
-VERSION_FOLDER = "version"
-"""Holds its address, as MLflow does not tell a model which version it is."""
 
-_VERSION_FILE = f"{VERSION_FOLDER}/version.json"
-_PARAMS = {
-    "skip_unreadable": ("boolean", False),
-    "unknown": ("boolean", None),
-    "threshold": ("double", None),
-    "defer": ("boolean", True),
-}
-"""With their defaults. None leaves it to the model's policy."""
+_VERSION_FOLDER, _VERSION_FILE = "version", "version.json"
 _NEEDED = """filelock imagecodecs mlflow numpy onnx onnxruntime pandas pi-heif pillow pydantic
     pydicom safetensors tifffile timm torch torchvision tqdm transformers"""
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
@@ -60,8 +53,13 @@ def write_servable(model: Model, destination: Path, about: Mapping[str, str], st
     write_model(model, destination / MODEL_FOLDER, store)
 
 
-def write_version(servable: Path, address: str) -> None:
-    write_json(servable / _VERSION_FILE, {"format": 1, "address": address})
+def write_address(store: Any, version: Any) -> None:
+    """Into the version's files, as MLflow does not tell a model which version it is."""
+    note = {"format": 1, "address": f"models:/{version.name}/{version.version}"}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / _VERSION_FOLDER
+        write_json(folder / _VERSION_FILE, note)
+        upload(store, folder, version.source, _VERSION_FOLDER)
 
 
 def _signature(card: Card) -> Any:
@@ -79,8 +77,14 @@ def _signature(card: Card) -> Any:
         ColSpec("string", "model_version"),
     ]
     takes = ColSpec("binary", "image") if card.backbones else vectors
-    params = ParamSchema([ParamSpec(name, *typed) for name, typed in _PARAMS.items()])
-    return ModelSignature(Schema([takes]), Schema(answers), params)
+    # A default of None leaves it to the model's policy.
+    params = [
+        ParamSpec("skip_unreadable", "boolean", False),
+        ParamSpec("unknown", "boolean", None),
+        ParamSpec("threshold", "double", None),
+        ParamSpec("defer", "boolean", True),
+    ]
+    return ModelSignature(Schema([takes]), Schema(answers), ParamSchema(params))
 
 
 def _requirements() -> list[str]:
@@ -93,62 +97,57 @@ class Served:
         self.model, self.address = model, address
 
     def predict(self, request: Any, params: Mapping[str, Any] | None = None) -> Any:
+        import pandas as pd
         from mlflow import MlflowException
 
-        options = {name: default for name, (_, default) in _PARAMS.items()}
-        options |= {name: value for name, value in (params or {}).items() if value is not None}
+        options = {name: value for name, value in (params or {}).items() if value is not None}
+        skip = options.pop("skip_unreadable", False)
         try:
-            answers = self._answers(request, options)
+            model = self.model.with_rule(**options, warn=True)
+            if model.backbones:
+                rows = _of_images(model, request, skip)
+            else:
+                rows = _of_vectors(model, request)
+            _raise_first(rows, skip)
         except IdaError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        return answers.assign(model_version=self.address) if self.address else answers
-
-    def _answers(self, request: Any, options: Mapping[str, Any]) -> Any:
-        import pandas as pd
-
-        model, skip = self.model, options["skip_unreadable"]
-        rule = [options[name] for name in ("unknown", "threshold", "defer")]
-        model.require_options(*rule)
-        rows = self._of_images(request, skip) if model.card.backbones else self._of_vectors(request)
-        _raise_first(rows, skip)
         columns = ["label", "confidence", "probabilities"]
-        columns += ["guesses"] * (model.policy.defer_below is not None) + ["error"] * skip
-        answers: list[dict[str, Any]] = [
-            {"error": str(r)} for r in rows if isinstance(r, DataError)
-        ]
-        if good := [(at, row) for at, row in enumerate(rows) if isinstance(row, Scores)]:
-            scores = joined([row for _, row in good])
-            decided = model.decide(scores, *rule)
-            for number, (at, _) in enumerate(good):
-                shares = scores.probabilities[number].tolist()
-                answer = {
-                    "label": decided.labels[number],
-                    "confidence": float(decided.confidence[number]),
-                    "probabilities": dict(zip(model.classes, shares, strict=True)),
-                    "guesses": list(decided.guesses[number]),
-                }
-                answers.insert(at, answer)
+        columns += ["guesses"] * (self.model.policy.defer_below is not None) + ["error"] * skip
+        answers = [_answer(model, row) for row in rows]
         # As objects, since pandas would turn None into NaN, which is not JSON.
         cells = [[answer.get(column) for column in columns] for answer in answers]
         table = pd.DataFrame(cells, columns=columns, dtype=object)
+        if self.address:
+            table["model_version"] = self.address
         return table if skip else table.astype({"confidence": float})
 
-    def _of_images(self, request: Any, skip: bool) -> list[Scores | DataError]:
-        uploads = checked_uploads([_content(cell) for cell in request["image"]])
-        _raise_first(uploads, skip)
-        good = batches([upload for upload in uploads if isinstance(upload, Upload)])
-        scored = (row for batch in good for row in score_batch(self.model, batch))
-        return [next(scored) if isinstance(upload, Upload) else upload for upload in uploads]
 
-    def _of_vectors(self, request: Any) -> list[Scores | DataError]:
-        vectors = np.asarray(request, np.float32)
-        finite = np.asarray(np.isfinite(vectors).all(1))
-        scores = self.model.classify(np.where(finite[:, None], vectors, 0))[1]
-        fault = DataError("The features hold NaN or infinity. Send finite numbers.")
-        return [
-            Scores(*(part[row : row + 1] for part in scores)) if finite[row] else fault
-            for row in range(len(vectors))
-        ]
+def _answer(model: Model, row: Scores | DataError) -> dict[str, Any]:
+    if isinstance(row, DataError):
+        return {"error": str(row)}
+    decided = model.decide(row)
+    return {
+        "label": decided.labels[0],
+        "confidence": float(decided.confidence[0]),
+        "probabilities": dict(zip(model.classes, row.probabilities[0].tolist(), strict=True)),
+        "guesses": list(decided.guesses[0]),
+    }
+
+
+def _of_images(model: Model, request: Any, skip: bool) -> list[Scores | DataError]:
+    uploads = checked_uploads([_content(cell) for cell in request["image"]])
+    _raise_first(uploads, skip)
+    good = batches([each for each in uploads if isinstance(each, Upload)])
+    scored = (row for batch in good for row in score_batch(model, batch))
+    return [next(scored) if isinstance(each, Upload) else each for each in uploads]
+
+
+def _of_vectors(model: Model, request: Any) -> list[Scores | DataError]:
+    vectors = np.asarray(request, np.float32)
+    finite = np.asarray(np.isfinite(vectors).all(1))
+    scores = model.classify(np.where(finite[:, None], vectors, 0))[1]
+    fault = DataError("The features hold NaN or infinity. Send finite numbers.")
+    return [row if good else fault for row, good in zip(rows_of(scores), finite, strict=True)]
 
 
 def _raise_first(results: Iterable[object], skip: bool) -> None:
@@ -193,7 +192,7 @@ def _refuse_deep_json() -> None:
 
 def _load_pyfunc(data_path: str) -> Served:
     folder = Path(data_path)
-    note = folder.absolute().parents[1] / _VERSION_FILE
+    note = folder.absolute().parents[1] / _VERSION_FOLDER / _VERSION_FILE
     address = json.loads(note.read_bytes())["address"] if note.exists() else None
     model = load_model(folder, find_device("auto") if torch.cuda.is_available() else "cpu")
     if model.card.backbones:

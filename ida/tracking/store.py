@@ -8,37 +8,30 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from filelock import BaseFileLock, FileLock
 
 from ida.console import turn_telemetry_off
 from ida.errors import SettingsError
-from ida.files import atomic, digest_of
-from ida.tracking.database import SQLITE, address_of, connected, database
-from ida.tracking.relocation import follow_move
+from ida.files import atomic, digest_of, link_folder
+from ida.tracking.database import database, make_ready
 from ida.workspace import Workspace
 
-
-class LoggedRun(NamedTuple):
-    run_id: str
-    experiment_id: str
-    status: str
-    metrics: dict[str, float]
-    tags: dict[str, str]
+_SQLITE = "sqlite:///"
 
 
 def moved_uri(workspace: Workspace) -> str | None:
     """MLFLOW_TRACKING_URI, unless it is only another name for the project's own database."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or None
-    if uri and uri.startswith(SQLITE):
+    if uri and uri.startswith(_SQLITE):
         return None if _file_of(uri).resolve() == database(workspace).resolve() else uri
     return uri
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    return moved_uri(workspace) or address_of(database(workspace))
+    return moved_uri(workspace) or _address_of(database(workspace))
 
 
 def is_served(workspace: Workspace) -> bool:
@@ -53,13 +46,18 @@ def has_store(workspace: Workspace) -> bool:
 def store_lock(workspace: Workspace, name: str = ".lock") -> BaseFileLock:
     """One for all the folders that use a store: beside its file, or for a server in the home."""
     uri = tracking_uri(workspace)
-    if uri.startswith(SQLITE):
+    if uri.startswith(_SQLITE):
         return FileLock(_file_of(uri).resolve().with_name(name))
     return FileLock(Path.home() / ".cache" / "ida" / digest_of(uri.rstrip("/"))[:16] / name)
 
 
+def _address_of(file: Path) -> str:
+    """SQLAlchemy decodes %20 in a path, and takes what follows a ? for options."""
+    return _SQLITE + file.absolute().as_posix().replace("%", "%25").replace("?", "%3F")
+
+
 def _file_of(uri: str) -> Path:
-    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0]))
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0]))
 
 
 def client(workspace: Workspace) -> Any:
@@ -79,10 +77,7 @@ def _prepare_database(workspace: Workspace) -> None:
             if not database(workspace).exists():
                 with atomic(database(workspace)) as draft:
                     draft.write_bytes(_empty_database())
-    # MLflow would try a damaged file again and again, for minutes.
-    with connected(workspace) as connection:
-        connection.execute("SELECT * FROM alembic_version")
-    follow_move(workspace)
+    make_ready(workspace)
     with suppress(OSError):  # a bare `mlflow ui` looks for ./mlflow.db
         (workspace.root / "mlflow.db").symlink_to("mlruns/mlflow.db")
 
@@ -91,7 +86,7 @@ def _prepare_database(workspace: Workspace) -> None:
 def _empty_database() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "mlflow.db"
-        _open(address_of(path))
+        _open(_address_of(path))
         return path.read_bytes()
 
 
@@ -136,15 +131,33 @@ def experiment_id(workspace: Workspace, name: str) -> str:
         return store.create_experiment(name, artifacts)
 
 
-def find_run(workspace: Workspace, experiment: str, tag: str, value: str) -> LoggedRun | None:
-    """The latest run that has the tag and is not deleted. No other experiment may use `value`."""
-    if has_store(workspace):
-        store, wanted = client(workspace), f"tags.{tag} = '{value}'"
-        held = store.get_experiment_by_name(experiment)
-        for run in store.search_runs([held.experiment_id], wanted) if held else ():
-            head = run.info.run_id, held.experiment_id, run.info.status
-            return LoggedRun(*head, run.data.metrics, run.data.tags)
-    return None
+def upload(store: Any, folder: Path, location: str, name: str) -> None:
+    artifacts = _artifacts(store, location)
+    if hasattr(artifacts, "artifact_dir"):
+        link_folder(folder, Path(artifacts.artifact_dir) / name)
+    else:
+        artifacts.log_artifacts(str(folder), name)
+
+
+def local_folder(location: str, workspace: Workspace) -> Path:
+    """Where the artifacts lie on this disk. A server's are downloaded once."""
+    artifacts = _artifacts(client(workspace), location)
+    if hasattr(artifacts, "artifact_dir"):
+        return Path(artifacts.artifact_dir)
+    folder = workspace.mlruns / "downloads" / digest_of(location)[:24]
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            with atomic(folder) as draft:
+                draft.mkdir()
+                artifacts.download_artifacts("", str(draft))
+    return folder
+
+
+def _artifacts(store: Any, location: str) -> Any:
+    """The client's own methods remember a run's location, which a move would outdate."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    return get_artifact_repository(location, store.tracking_uri)
 
 
 def every_page(search: Any, *arguments: object) -> Iterator[Any]:

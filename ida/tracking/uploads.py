@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from PIL import Image
 
 from ida.data.images import UnreadableImage, image_size
@@ -69,17 +68,20 @@ def batches(uploads: Sequence[Upload]) -> Iterator[list[Upload]]:
 def score_batch(model: Model, batch: Sequence[Upload]) -> list[Scores | DataError]:
     """A row of scores for each image. A damaged one fails alone."""
     try:
-        scores = model.scores_of_images([io.BytesIO(upload.content) for upload in batch])
+        return [*rows_of(model.scores_of_images([io.BytesIO(each.content) for each in batch]))]
     except UnreadableImage as error:
         if len(batch) == 1:
             return [_bare(error)]
-    else:
-        return [Scores(*(part[row : row + 1] for part in scores)) for row in range(len(batch))]
     return [result for upload in batch for result in score_batch(model, [upload])]
 
 
+def rows_of(scores: Scores) -> Iterator[Scores]:
+    for row in range(len(scores.sureness)):
+        yield Scores(*(part[row : row + 1] for part in scores))
+
+
 def joined(rows: Sequence[Scores]) -> Scores:
-    return Scores(*map(np.concatenate, zip(*rows, strict=True)))
+    return Scores.joined(rows)
 
 
 def warm_up(model: Model) -> None:

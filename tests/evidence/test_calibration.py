@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ida.adapting.signs import temperature_for
-from ida.evidence.calibration import calibration_error
+from ida.evidence.metrics import calibration_error
 
 
 def test_the_error_is_the_weighted_gap_of_each_bin():

@@ -9,8 +9,8 @@ from ida.data.seen import Seen
 from ida.data.twins import twin_groups
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation, answers_needed, interval, measure
-from ida.evidence.scoring import NothingToScore, outranked, score, score_holdout, score_together
-from ida.evidence.verdict import Verdict
+from ida.evidence.scoring import NothingToScore, score, score_holdout, score_together
+from ida.evidence.verdict import Verdict, outranked
 from ida.project.fitting.fitted import fit
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import run_settings

@@ -210,6 +210,20 @@ def test_what_trained_or_was_chosen_is_no_measure(data, fitted_on, offer, name, 
     assert "of 80 images" in promote(name, workspace, check=target).why[0]
 
 
+def test_all_that_an_earlier_release_listed_counts_as_trained(fits, offer, data, name, workspace):
+    source, target, check = data
+    listed = model_folder(offer(fits[0], name), workspace).parents[1] / "seen.json"
+    digests = [sample.digest[:16] for sample in source.samples + target.samples]
+    listed.write_text(json.dumps({"format": 1, "digests": digests}))
+    promote(name, workspace, check=check)
+    offer(fits[1], name)
+    with pytest.raises(DataError, match="90 were trained on"):
+        promote(name, workspace, check=target)
+    listed.write_text("{}")
+    with pytest.raises(ModelError, match=r"seen\.json' is damaged"):
+        promote(name, workspace, check=check)
+
+
 def test_the_check_honours_the_policy(fits, offer, certified, write_features, name, workspace):
     mixed = write_features(workspace.root / "mixed.npz", 7, [20] * 4, 0.5, [*"abc", "unknown"])
     labelled, model = read_domain(mixed), fits[0].model
