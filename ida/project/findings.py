@@ -8,8 +8,7 @@ from ida.data.domain import Domain
 from ida.encoders.framing import framing_warnings
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.metrics import label_metrics
-from ida.evidence.scoring import outranked
-from ida.evidence.verdict import Verdict
+from ida.evidence.verdict import Verdict, by_measure, outranked
 from ida.models.model import Scores
 from ida.project.project import Project
 from ida.workspace import Workspace
@@ -102,5 +101,4 @@ def after_measuring(model: str, measure: Evaluation, workspace: Workspace) -> li
     given = project.answers.history()[project.options.learned :]
     if any(answer.role == "train" and answer.label for answer in given):
         return [f"The model has yet to learn the latest answers: ida adapt {project.where}"]
-    unjudged = Verdict(name="unsure", estimated_accuracy=0, reasons=[], signs={})
-    return [_next_step(project, outranked(unjudged, measure).name, measure)]
+    return [_next_step(project, by_measure(measure)[0], measure)]
