@@ -18,7 +18,6 @@ from ida.files import cached_digest, digest_of
 CUTS: tuple[Cut, ...] = get_args(Cut)
 
 _ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
-_RESNETS = ("resnet18", "resnet50")
 _PINNED = {
     "siglip2": ("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"),
     "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
@@ -29,6 +28,15 @@ _PINNED = {
 """Each name's repository and revision on the hub, so that a name always means the same weights."""
 
 _SMALL_IMAGES = Preprocessing(canvas=16, size=16, mean=(0.5,) * 3, std=(0.5,) * 3, flip=False)
+_SIGLIP_DEFAULTS = {
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "layer_norm_eps": 1e-6,
+    "hidden_act": "gelu_pytorch_tanh",
+    "vision_use_head": True,
+    "max_position_embeddings": 64,
+}
 
 
 class BackboneSpec(BaseModel):
@@ -42,6 +50,19 @@ class BackboneSpec(BaseModel):
     preprocessing: Preprocessing = Preprocessing()
     digest: str | None = None
     """SHA-256 of the weights file; None for a backbone that starts from scratch."""
+
+    def tower(self, name: str = "vision") -> dict[str, Any]:
+        """Its configuration, with the defaults that a published file leaves out."""
+        return _SIGLIP_DEFAULTS | self.architecture.get(f"{name}_config", self.architecture)
+
+    @property
+    def is_siglip(self) -> bool:
+        kind = self.architecture.get("model_type")
+        return kind in ("siglip", "siglip_vision_model") and self.tower()["vision_use_head"]
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.is_siglip or self.architecture.get("model_type") in ("vit", "dinov2")
 
 
 @dataclass(frozen=True)
@@ -77,11 +98,9 @@ def _find(name: str, weights: Path | None) -> Backbone:
     if name == "small-cnn":
         spec = BackboneSpec(name=name, family="small-cnn", preprocessing=_SMALL_IMAGES)
     elif name == "alexnet":
-        spec, weights = (
-            BackboneSpec(name=name, family="alexnet"),
-            weights or torch_file(_ALEXNET_URL),
-        )
-    elif name in _RESNETS:
+        spec = BackboneSpec(name=name, family="alexnet")
+        weights = weights or torch_file(_ALEXNET_URL)
+    elif name in ("resnet18", "resnet50"):
         spec = BackboneSpec(name=name, family="timm", architecture={"model_name": name})
         weights = weights or hub_file(*_PINNED[name], "model.safetensors")
     elif name.startswith("timm:"):
@@ -136,13 +155,13 @@ def _transformers(name: str, weights: Path | None) -> tuple[BackboneSpec, Path]:
     config = _json(model_file(name, weights, "config.json"))
     processor = model_file(name, weights, "preprocessor_config.json")
     declared = _json(processor)
+    if name in _PINNED:
+        preprocessing = as_declared(declared)
+    else:
+        preprocessing = as_observed(name, processor.parent, digest_of([config, declared]))
+    architecture = {k: v for k, v in config.items() if k not in ("id2label", "label2id")}
     spec = BackboneSpec(
-        name=name,
-        family="transformers",
-        architecture={k: v for k, v in config.items() if k not in ("id2label", "label2id")},
-        preprocessing=as_declared(declared)
-        if name in _PINNED
-        else as_observed(name, processor.parent, digest_of([config, declared])),
+        name=name, family="transformers", architecture=architecture, preprocessing=preprocessing
     )
     if not weights and config.get("model_type") == "siglip":
         model_file(name, None, "tokenizer.json")  # now, so that no later run needs the network

@@ -1,25 +1,29 @@
-"""The feature cache: one array for each image's content, in append-only shards."""
+"""The feature cache: one array for each image's content, in append-only shards.
+
+Processes that fill one cache share the work through claims, and hold no common lock while they
+compute. A claim is a list of keys beside a lock, which the system frees if its process dies.
+"""
 
 import hashlib
+import os
+import time
+import uuid
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
 
 from ida.console import log, progress_bar
 from ida.data.domain import Sample
-from ida.encoders.claims import Claims
 from ida.files import atomic, until_changed
 
 CACHE_FORMAT = 1
 SHARD_IMAGES = 256
-
-Compute = Callable[[Sequence[Sample]], Iterable[NDArray[Any]]]
-"""Gives the samples' arrays in order, in batches of any size."""
 
 Progress = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
@@ -28,11 +32,11 @@ Progress = Callable[[int, int], object]
 @contextmanager
 def counting(
     label: str, total: int, progress: Progress | None
-) -> Iterator[Callable[[NDArray[Any]], NDArray[Any]]]:
+) -> Iterator[Callable[[Tensor], Tensor]]:
     """A function that shows a batch's images as done, and hands the batch on."""
     done = 0
 
-    def counted(batch: NDArray[Any]) -> NDArray[Any]:
+    def counted(batch: Tensor) -> Tensor:
         nonlocal done
         done += len(batch)
         bar.update(len(batch))
@@ -52,76 +56,94 @@ class FeatureCache:
 
     def __init__(self, root: Path, recipe: str) -> None:
         self.folder = root / f"v{CACHE_FORMAT}-{recipe[:24]}"
-        self._claims = Claims(self.folder)
+        self._index: dict[str, tuple[Path, int]] = {}
+        self._indexed: set[str] = set()
 
     def missing(self, samples: Sequence[Sample]) -> list[Sample]:
-        index = self._index
-        for shard in self._claims.finished():
-            index.update(_rows_unless_damaged(self.folder / shard))
-        return list({s.cache_key: s for s in samples if s.cache_key not in index}.values())
+        """One sample for each content that no shard holds."""
+        files = os.listdir(self.folder) if self.folder.exists() else []
+        for name in sorted(set(files) - self._indexed):
+            if name.endswith(".npy") and (rows := _rows_unless_damaged(self.folder / name)):
+                self._index.update(rows)
+                self._indexed.add(name)
+        return list({s.cache_key: s for s in samples if s.cache_key not in self._index}.values())
 
     def fill(
         self,
         samples: Sequence[Sample],
-        compute: Compute,
+        compute: Callable[[Sequence[Sample]], Iterable[Tensor]],
         label: str,
         at_once: int = SHARD_IMAGES,
         progress: Progress | None = None,
     ) -> int:
-        """Compute what is not held yet, and return how many images that was.
-
-        Processes that fill one cache share the work, `at_once` images at a time, and repeat none.
-        """
-        vars(self).pop("_index", None)  # a shard may have been removed since
+        """Compute what is not held yet, and return how many images that was. `compute` gives the
+        samples' rows in order, in batches of any size."""
         todo, done = self.missing(samples), 0
+        queue = deque(todo[start : start + at_once] for start in range(0, len(todo), at_once))
         with counting(label, len(todo), progress) as counted:
-            while todo:
-                for start in range(0, len(todo), at_once):
-                    wanted = todo[start : start + at_once]
-                    with self._claims.claim(lambda: _keys(self.missing(wanted))) as own:  # noqa: B023
-                        if shard := [s for s in wanted if s.cache_key in own]:
-                            batches = list(map(counted, compute(shard)))
-                            self._write(_keys(shard), np.concatenate(batches))
-                    done += len(shard)
+            while queue:
+                wanted = queue.popleft()
+                with self._claim(wanted) as own:
+                    if own:
+                        self._write(own, torch.cat([counted(batch) for batch in compute(own)]))
+                done += len(own)
                 # What another process has claimed falls to this one if that process dies.
-                if self.missing(todo):
-                    self._claims.wait()
-                todo = self.missing(todo)
+                if rest := self.missing(wanted):
+                    queue.append(rest)
+                    time.sleep(0.1)
         return done
 
-    def read(self, samples: Sequence[Sample]) -> NDArray[Any]:
-        wanted: dict[Path, list[tuple[int, int]]] = {}
+    def read(self, samples: Sequence[Sample]) -> Tensor:
+        """Of samples that this object has filled."""
+        wanted = defaultdict(list)
         for position, sample in enumerate(samples):
             shard, row = self._index[sample.cache_key]
-            wanted.setdefault(shard, []).append((position, row))
+            wanted[shard].append((position, row))
         like = np.load(next(iter(wanted)), mmap_mode="r")["value"]
         values = np.empty((len(samples), *like.shape[1:]), like.dtype)
         for shard, pairs in wanted.items():
             positions, rows = np.array(pairs).T
             values[positions] = np.load(shard, mmap_mode="r")["value"][rows]
-        return values
+        return torch.from_numpy(values)
 
-    @cached_property
-    def _index(self) -> dict[str, tuple[Path, int]]:
-        """The folder is listed once for a fill. Later shards come from the claims' journal."""
-        self._claims.finished()
-        index: dict[str, tuple[Path, int]] = {}
-        for shard in sorted(self.folder.glob("*.npy")):
-            index.update(_rows_unless_damaged(shard))
-        return index
-
-    def _write(self, keys: list[str], values: NDArray[Any]) -> None:
+    def _write(self, samples: Sequence[Sample], rows: Tensor) -> None:
+        keys, values = [sample.cache_key for sample in samples], rows.numpy()
         table = np.empty(len(keys), [("key", "S80"), ("value", values.dtype, values.shape[1:])])
         table["key"], table["value"] = keys, values
         shard = self.folder / f"{hashlib.sha256(''.join(keys).encode()).hexdigest()[:24]}.npy"
         with atomic(shard) as draft, draft.open("wb") as file:
             np.save(file, table)
-        self._index.update({key: (shard, row) for row, key in enumerate(keys)})
-        self._claims.announce(shard.name)
+
+    @contextmanager
+    def _claim(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+        """Those that are still missing, and that no living process has claimed."""
+        claim = self.folder / ".claims" / f".{uuid.uuid4().hex}.keys"
+        turn = FileLock(self.folder / ".lock")
+        with FileLock(claim.with_suffix(".lock")):
+            with turn:
+                # In this order: a shard is written before its claim ends, so none slips between.
+                taken = _claimed_keys(claim.parent)
+                own = [sample for sample in self.missing(samples) if sample.cache_key not in taken]
+                claim.write_text("\n".join(sample.cache_key for sample in own))
+            yield own
+        with turn:
+            _claimed_keys(claim.parent)
 
 
-def _keys(samples: Sequence[Sample]) -> list[str]:
-    return [sample.cache_key for sample in samples]
+def _claimed_keys(folder: Path) -> set[str]:
+    """Also removes the claims that have ended."""
+    keys = set()
+    for claim in folder.glob(".*.keys"):
+        lock = claim.with_suffix(".lock")
+        try:
+            with FileLock(lock, blocking=False):
+                claim.unlink()
+        except Timeout:
+            keys.update(claim.read_text().split())
+        else:
+            with suppress(OSError):
+                lock.unlink()
+    return keys
 
 
 def _rows_unless_damaged(shard: Path) -> dict[str, tuple[Path, int]]:

@@ -3,57 +3,39 @@
 See Evci et al., "Head2Toe", 2022.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ida.encoders.backbones import BackboneSpec
+from ida.encoders.names import Cut
 
 EPSILON = 1e-6
 _SHARES = (1 / 2, 3 / 4)
 """Of the way through the blocks."""
-
-_SIGLIP = ("siglip", "siglip_vision_model")
-_DEFAULTS = {
-    "hidden_size": 768,
-    "num_hidden_layers": 12,
-    "num_attention_heads": 12,
-    "layer_norm_eps": 1e-6,
-    "hidden_act": "gelu_pytorch_tanh",
-    "vision_use_head": True,
-    "max_position_embeddings": 64,
-}
-
-
-def tower_config(spec: BackboneSpec, tower: str = "vision") -> dict[str, Any]:
-    """With SigLIP's defaults, which a published file leaves out. Needs no transformers."""
-    return _DEFAULTS | spec.architecture.get(f"{tower}_config", spec.architecture)
-
-
-def is_siglip(spec: BackboneSpec) -> bool:
-    return spec.architecture.get("model_type") in _SIGLIP and tower_config(spec)["vision_use_head"]
-
-
-def has_blocks(spec: BackboneSpec) -> bool:
-    return is_siglip(spec) or spec.architecture.get("model_type") in ("vit", "dinov2")
-
-
-def usual_depths(spec: BackboneSpec) -> tuple[int, ...]:
-    """The blocks, counted from 1, after which the patches are read."""
-    count = tower_config(spec)["num_hidden_layers"] if has_blocks(spec) else 0
-    return tuple(sorted({int(share * count) for share in _SHARES} - {0}))
 
 
 class Reading(NamedTuple):
     """What follows a backbone's output in a row."""
 
     blocks: tuple[int, ...] = ()
+    """Counted from 1. The patches are read after each."""
     queries: Tensor | None = None
     """(blocks, heads, width): where to look in each block. Without them, everywhere alike."""
     unpooled: bool = False
     """Give the patches themselves, (blocks, patches, width), in place of the row."""
+
+
+OUTPUT_ALONE = Reading()
+
+
+def usual_reading(spec: BackboneSpec, cut: Cut) -> Reading:
+    if cut != "fc7" or not spec.has_blocks:
+        return OUTPUT_ALONE
+    blocks = {int(share * spec.tower()["num_hidden_layers"]) for share in _SHARES}
+    return Reading(tuple(sorted(blocks - {0})))
 
 
 def attended(patches: Tensor, queries: Tensor) -> Tensor:
@@ -72,7 +54,8 @@ class Tapped(nn.Module):
     def __init__(self, prefix: nn.Sequential, spec: BackboneSpec, reading: Reading) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer for stage in prefix for layer in stage.children())
-        self.crop, self.first_patch = spec.preprocessing.centre, 0 if is_siglip(spec) else 1
+        self.crop = spec.preprocessing.centre
+        self.first_patch = 0 if spec.is_siglip else 1
         self.blocks, self.unpooled = reading.blocks, reading.unpooled
         self.register_buffer("queries", reading.queries)
 

@@ -1,7 +1,9 @@
 """Choosing a device, and what follows from it: precision, threads and memory."""
 
 import re
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -10,9 +12,10 @@ import torch
 from torch import Tensor
 
 from ida.console import log
-from ida.encoders.engines import has_bfloat16, is_mkl_slow
-from ida.encoders.threads import own_threads, set_own_threads
 from ida.errors import SettingsError, TrainingError, unknown_name
+
+CPU = torch.device("cpu")
+_THREAD_COUNTS = threading.Lock()
 
 
 def find_device(name: str) -> torch.device:
@@ -38,16 +41,42 @@ def _is_unusable(name: str) -> bool:
     try:
         (torch.ones(2, device=name) + 1).sum().item()
     except (RuntimeError, AssertionError) as error:
+        reason = str(error).strip().partition("\n")[0]
         log.warning(
-            "torch %s cannot run on '%s' (%s). To use it, install a build that supports it.",
-            *(torch.__version__, name, str(error).strip().partition("\n")[0]),
+            f"torch {torch.__version__} cannot run on '{name}' ({reason}). "
+            "To use it, install a build that supports it."
         )
         return True
     return False
 
 
+def cpu_has(feature: str) -> bool:
+    return torch.cpu.get_capabilities().get(feature, False)
+
+
+def is_mkl_slow() -> bool:
+    """On AMD's AVX-512 cores, its float32 products take twice as long as oneDNN's."""
+    return cpu_has("avx512_bf16") and not cpu_has("amx_tile")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is three times slower than float32."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):  # torch answers for the current GPU
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    # The second is false where ONEDNN_MAX_CPU_ISA has switched the instructions off.
+    allowed = torch.ops.mkldnn._is_mkldnn_bf16_supported
+    return device.type == "cpu" and cpu_has("avx512_bf16") and allowed()
+
+
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
     return has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    # On MPS, BatchNorm gives wrong results in channels-last before torch 2.14.
+    is_faulty = device.type == "mps" and torch.__version__ < "2.14"
+    return torch.contiguous_format if is_faulty else torch.channels_last
 
 
 def resident(values: Tensor, device: torch.device) -> Tensor:
@@ -57,15 +86,35 @@ def resident(values: Tensor, device: torch.device) -> Tensor:
     return values.to(device)
 
 
+def _own_threads() -> int:
+    with _THREAD_COUNTS:
+        return torch.get_num_threads()
+
+
+def _set_own_threads(count: int) -> None:
+    """torch also makes the count the default of every later thread. Only a new thread can read
+    that default, and put it back without changing this one's count."""
+    with _THREAD_COUNTS, ThreadPoolExecutor(1) as new_thread:
+        if torch.get_num_threads() != count:
+            default = new_thread.submit(torch.get_num_threads).result()
+            torch.set_num_threads(count)
+            new_thread.submit(torch.set_num_threads, default)
+
+
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     """For the calling thread alone."""
-    before = own_threads()
-    set_own_threads(count)
+    before = _own_threads()
+    _set_own_threads(count)
     try:
         yield
     finally:
-        set_own_threads(before)
+        _set_own_threads(before)
+
+
+def single_threads() -> ThreadPoolExecutor:
+    """A pool with as many threads as torch gives the caller, on each of which torch uses one."""
+    return ThreadPoolExecutor(_own_threads(), initializer=_set_own_threads, initargs=(1,))
 
 
 @contextmanager
@@ -78,19 +127,14 @@ def fast_products() -> Iterator[None]:
     products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = products.fp32_precision
     # Of overlapping callers, only the one that set the switch puts it back.
-    if switches := is_mkl_slow() and before != "bf16":
+    switches = is_mkl_slow() and before != "bf16"
+    if switches:
         products.fp32_precision = "bf16"
     try:
         yield
     finally:
         if switches:
             products.fp32_precision = before
-
-
-def _index(device: torch.device) -> int:
-    if device.index is None and device.type == "cuda":
-        return torch.cuda.current_device()
-    return device.index or 0
 
 
 def on_gpu(number: int) -> AbstractContextManager[object]:
@@ -103,7 +147,7 @@ def on_gpu(number: int) -> AbstractContextManager[object]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's generators, and give the caller's state back afterwards."""
-    own = [] if device.type == "cpu" else [_index(device)]
+    own = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(own, device_type=device.type if own else "cuda"):
         torch.manual_seed(seed)
         yield

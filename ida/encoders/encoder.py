@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,19 @@ from torch import Tensor, nn
 
 from ida.data.domain import Domain, Sample
 from ida.data.images import Picture
-from ida.encoders.backbones import Backbone, find_backbones
+from ida.encoders.backbones import Backbone, BackboneSpec, find_backbones
 from ida.encoders.cache import SHARD_IMAGES, Progress
-from ida.encoders.depths import Reading
-from ida.encoders.devices import find_device
-from ida.encoders.engines import Precision, nearest_precision
-from ida.encoders.extractor import Extractor, chosen_precision, join
-from ida.encoders.frozen_files import require_intact, weights_digest
-from ida.encoders.int8 import int8_graph
-from ida.encoders.names import Cut
+from ida.encoders.depths import OUTPUT_ALONE, Reading, usual_reading
+from ida.encoders.devices import CPU, cpu_has, find_device, has_bfloat16
+from ida.encoders.extractor import Extractor, join
+from ida.encoders.int8 import has_int8, int8_graph
+from ida.encoders.names import Cut, Precision
 from ida.encoders.text import has_text_tower, phrase_vectors
-from ida.encoders.weights import Weights, read_weights
+from ida.encoders.weights import Weights, read_weights, require_intact, weights_digest
 from ida.errors import ModelError, SettingsError
 from ida.files import digest_of
 from ida.workspace import Workspace
 
-_CPU = torch.device("cpu")
-_PATCH_SHARD = 32
 _QUERIES = "queries"
 
 
@@ -50,7 +45,7 @@ class Encoder:
 
     extractors: tuple[Extractor, ...] = ()
     depths: bool = False
-    device: torch.device = _CPU
+    device: torch.device = CPU
     trained_in: tuple[Precision, ...] = ()
     """A saved model's own engines, which this device may lack."""
 
@@ -66,16 +61,16 @@ class Encoder:
     ) -> "Encoder":
         """Downloads what is missing. No weights are read until an image needs them."""
         device = find_device(str(device))
-        extractors = tuple(
-            Extractor(part, cut, device, chosen_precision(precision, part.spec, cut, device))
-            for part in find_backbones(backbone, weights)
-        )
+        extractors = []
+        for part in find_backbones(backbone, weights):
+            engine = _chosen_precision(precision, part.spec, cut, device)
+            extractors.append(Extractor(part, cut, device, engine, usual_reading(part.spec, cut)))
         if precision == "int8" and all(e.precision != "int8" for e in extractors):
             raise SettingsError(
                 "precision=int8 runs a wholly frozen SigLIP, such as siglip2, on a CPU. "
                 "Set precision=auto, or device=cpu with that backbone and no 'cut'."
             )
-        return cls(extractors, depths, device)
+        return cls(tuple(extractors), depths, device)
 
     @classmethod
     def of(
@@ -84,18 +79,19 @@ class Encoder:
         cut: Cut,
         precisions: Sequence[Precision] = (),
         spec: EncoderSpec | None = None,
-        device: torch.device | str = _CPU,
+        device: torch.device | str = CPU,
         adapter: Path | None = None,
     ) -> "Encoder":
         """A saved model's: on its own engines, or in float32 where the device is bad at those."""
         spec, device = spec or EncoderSpec(), torch.device(device)
-        exact: Precision = "float32"
-        own = tuple(precisions) or (exact,) * len(backbones)
-        extractors = tuple(
-            Extractor(backbone, cut, device, nearest_precision(precision, device), depths)
-            for backbone, precision, depths in zip_longest(backbones, own, spec.depths)
-        )
-        encoder = cls(extractors, bool(spec.depths), device, own)
+        own = tuple(precisions) or ("float32",) * len(backbones)
+        extractors = []
+        for number, (part, engine) in enumerate(zip(backbones, own, strict=True)):
+            runs_well = has_bfloat16(device) if engine == "bfloat16" else device.type == "cpu"
+            reading = Reading(spec.depths[number]) if spec.depths else usual_reading(part.spec, cut)
+            nearest = engine if runs_well else "float32"
+            extractors.append(Extractor(part, cut, device, nearest, reading))
+        encoder = cls(tuple(extractors), bool(spec.depths), device, own)
         if adapter:
             require_intact(adapter)
             encoder = encoder.with_queries(read_weights(adapter).get(_QUERIES))
@@ -106,11 +102,14 @@ class Encoder:
     @property
     def looker(self) -> Extractor | None:
         """The extractor that can learn where to look: the first that is read at several depths."""
-        return next((e for e in self.extractors if e.blocks and self.depths), None)
+        return next((e for e in self.extractors if e.reading.blocks and self.depths), None)
 
     def with_queries(self, queries: Tensor | None) -> "Encoder":
         """Another frozen encoder, which pools its depths by attention in place of their mean."""
-        parts = (replace(e, queries=queries) if e is self.looker else e for e in self.extractors)
+        parts = (
+            replace(e, reading=Reading(e.reading.blocks, queries)) if e is self.looker else e
+            for e in self.extractors
+        )
         return replace(self, extractors=tuple(parts))
 
     def as_trained(self, precision: str = "auto") -> "Encoder":
@@ -123,7 +122,7 @@ class Encoder:
                 "match what it holds. Leave 'precision' unset, or adapt from the source's images."
             )
         extractors = (
-            replace(e, precision=engine, device=_CPU if engine == "int8" else e.device)
+            replace(e, precision=engine, device=CPU if engine == "int8" else e.device)
             for e, engine in zip(self.extractors, own, strict=True)
         )
         return replace(self, extractors=tuple(extractors))
@@ -138,12 +137,12 @@ class Encoder:
 
     @property
     def adapter(self) -> Weights | None:
-        queries = self.looker.queries if self.looker else None
+        queries = self.looker.reading.queries if self.looker else None
         return None if queries is None else {_QUERIES: queries}
 
     @property
     def spec(self) -> EncoderSpec:
-        depths = tuple(extractor.blocks for extractor in self.extractors) if self.looker else ()
+        depths = tuple(e.reading.blocks for e in self.extractors) if self.looker else ()
         return EncoderSpec(
             depths=depths, adapter=weights_digest(self.adapter) if self.adapter else None
         )
@@ -160,7 +159,7 @@ class Encoder:
         feature files, and for a backbone that is cut before its output."""
         if not self._is_whole:
             return ()
-        further = (width for e in self.extractors for width in e.further_widths if self.depths)
+        further = (e.width for e in self.extractors for _ in e.reading.blocks if self.depths)
         return sum(e.width for e in self.extractors), *further
 
     @property
@@ -175,17 +174,15 @@ class Encoder:
             return torch.from_numpy(domain.vectors)
         if not domain.samples:
             return torch.empty(0, sum(self.groups))
-        rows = [e.embed(domain.samples, workspace, progress) for e in self._readers]
-        return _joined(self.extractors, rows, self.depths)
+        return self._joined([e.embed(domain.samples, workspace, progress) for e in self._readers])
 
     def patches(self, domain: Domain, workspace: Workspace, progress: Progress | None) -> Tensor:
         """What the looker pools: (images, depths, patches, width), in half precision."""
         assert self.looker
         if not domain.samples:
             return torch.empty(0)
-        cache = (reader := replace(self.looker, queries=None, unpooled=True)).cache_in(workspace)
-        reader.fill(cache, domain.samples, _PATCH_SHARD, progress)
-        return torch.from_numpy(cache.read(domain.samples))
+        reader = replace(self.looker, reading=Reading(self.looker.reading.blocks, unpooled=True))
+        return reader.embed(domain.samples, workspace, progress)
 
     def cache(
         self, samples: Sequence[Sample], workspace: Workspace, at_once: int = SHARD_IMAGES
@@ -195,8 +192,17 @@ class Encoder:
 
     def run(self, pictures: Sequence[Picture]) -> Tensor:
         """With no cache and no progress bar."""
-        rows = [torch.cat(list(e.batches(pictures))) for e in self._readers]
-        return _joined(self.extractors, rows, self.depths)
+        return self._joined([extractor(pictures) for extractor in self._readers])
+
+    def _joined(self, rows: Sequence[Tensor]) -> Tensor:
+        """Each extractor's rows as one: all the outputs first, and then the depths."""
+        outputs, further = [], []
+        for extractor, own in zip(self.extractors, rows, strict=True):
+            blocks = extractor.reading.blocks
+            outputs.append(own[:, : extractor.width] if blocks else own)
+            if blocks and self.depths:
+                further.append(own[:, extractor.width :])
+        return torch.cat([join(outputs), *further], 1) if further else join(outputs).contiguous()
 
     @property
     def _readers(self) -> tuple[Extractor, ...]:
@@ -214,7 +220,7 @@ class Encoder:
         if self.precisions != ("int8",):
             return None
         (extractor,) = self.extractors
-        return int8_graph(extractor.backbone, extractor.reading if self.depths else Reading())
+        return int8_graph(extractor.backbone, extractor.reading if self.depths else OUTPUT_ALONE)
 
     @property
     def reads_names(self) -> bool:
@@ -235,20 +241,25 @@ class Encoder:
         return F.normalize(torch.cat(parts, dim=1))
 
 
-def _joined(extractors: Sequence[Extractor], rows: Sequence[Tensor], depths: bool) -> Tensor:
-    usual, further = zip(*(e.parted(r) for e, r in zip(extractors, rows, strict=True)), strict=True)
-    wanted = [columns for columns in further if depths and columns is not None]
-    return torch.cat([join(usual), *wanted], dim=1) if wanted else join(usual).contiguous()
+def _chosen_precision(wanted: str, spec: BackboneSpec, cut: Cut, device: torch.device) -> Precision:
+    """`auto` rounds only where that is measured to cost no accuracy: a wholly frozen siglip2."""
+    can_int8 = device.type == "cpu" and cut == "fc7" and has_int8(spec)
+    if wanted == "auto" and spec.name == "siglip2" and cut == "fc7":
+        # With AMX, products are so cheap in bfloat16 that rotating and rounding would not pay.
+        is_fast = has_bfloat16(device) and (not can_int8 or cpu_has("amx_bf16"))
+        wanted = "bfloat16" if is_fast else "int8"
+    if wanted == "bfloat16" and cut != "pixels":
+        return "bfloat16"
+    return "int8" if wanted == "int8" and can_int8 else "float32"
 
 
 class _Module(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.extractors, self.depths = encoder.extractors, encoder.depths
-        self.parts = nn.ModuleList(extractor.tapped for extractor in self.extractors)
+        self.parts = nn.ModuleList(e.tapped(e.prefix) for e in encoder.extractors)
+        self.joined = encoder._joined
 
     def forward(self, canvases: Sequence[Tensor]) -> Tensor:
-        if not self.extractors:
+        if not self.parts:
             return canvases[0]
-        rows = [part(batch) for part, batch in zip(self.parts, canvases, strict=True)]
-        return _joined(self.extractors, rows, self.depths)
+        return self.joined([part(batch) for part, batch in zip(self.parts, canvases, strict=True)])

@@ -4,6 +4,7 @@ The library renames its layers from one release to the next, but goes on reading
 published files. So a trained backbone is saved under those.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,9 +14,10 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from ida.encoders.backbones import BackboneSpec
-from ida.encoders.depths import has_blocks, is_siglip
-from ida.encoders.weights import Layers, Weights
+from ida.encoders.weights import Weights
 from ida.errors import ModelError
+
+Layers = tuple[Sequence[nn.Module], Sequence[nn.Module], Sequence[nn.Module]]
 
 _CLASS_TOKEN = ("vit", "deit", "vit_mae", "vit_msn")
 """Their publishers trained no pooler."""
@@ -73,7 +75,7 @@ class Pooled(nn.Module):
         return output.last_hidden_state[:, 0]
 
 
-def transformers_config(spec: BackboneSpec) -> Any:
+def _config(spec: BackboneSpec) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -81,7 +83,7 @@ def transformers_config(spec: BackboneSpec) -> Any:
     return transformers.AutoConfig.for_model(**spec.architecture)
 
 
-def pretrained(build: Any, config: Any, weights: Weights) -> Any:
+def _pretrained(build: Any, config: Any, weights: Weights) -> Any:
     model, report = build.from_pretrained(
         None, config=config, state_dict=weights, dtype=torch.float32, output_loading_info=True
     )
@@ -96,7 +98,7 @@ def pretrained(build: Any, config: Any, weights: Weights) -> Any:
 def _model(spec: BackboneSpec, weights: Weights | None, trained: Weights | None = None) -> Any:
     from transformers import MODEL_MAPPING
 
-    config = transformers_config(spec)
+    config = _config(spec)
     config = getattr(config, "vision_config", config)
     if type(config) not in MODEL_MAPPING:
         raise ModelError(f"transformers cannot run the image tower of {spec.name} on its own.")
@@ -106,7 +108,7 @@ def _model(spec: BackboneSpec, weights: Weights | None, trained: Weights | None 
     if trained:
         start = f"{build.base_model_prefix}."
         weights = {name.removeprefix(start): w for name, w in ((weights or {}) | trained).items()}
-    return build(config) if weights is None else pretrained(build, config, weights)
+    return build(config) if weights is None else _pretrained(build, config, weights)
 
 
 def _only_class_token(_module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
@@ -114,10 +116,10 @@ def _only_class_token(_module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor
 
 
 def _stages(spec: BackboneSpec, model: Any) -> Layers:
-    if not has_blocks(spec):
+    if not spec.has_blocks:
         return [Pooled(model)], [], []
     blocks = list(next(m for m in model.modules() if isinstance(m, nn.ModuleList)))
-    if is_siglip(spec):
+    if spec.is_siglip:
         tower = getattr(model, "vision_model", model)
         blocks = [Unmasked(block) for block in blocks]
         start, end = tower.embeddings, [tower.post_layernorm, tower.head]
@@ -129,7 +131,9 @@ def _stages(spec: BackboneSpec, model: Any) -> Layers:
     return [start, *blocks[:-2]], blocks[-2:-1], [blocks[-1], *end]
 
 
-def layers(spec: BackboneSpec, weights: Weights | None, trained: Weights | None = None) -> Layers:
+def transformer_layers(
+    spec: BackboneSpec, weights: Weights | None, trained: Weights | None
+) -> Layers:
     """`trained` replaces some or all of the weights."""
     return _stages(spec, _model(spec, weights, trained))
 
@@ -159,7 +163,7 @@ def _as_published(model: Any) -> Weights:
 
 def from_format_1(spec: BackboneSpec, stored: Weights) -> Weights:
     """A suffix that was saved as `STAGE.POSITION.NAME`, under the published names."""
-    config = transformers_config(spec)
+    config = _config(spec)
     if config.model_type not in _PUBLISHED:
         return {name.removeprefix("conv5.1.model."): w for name, w in stored.items()}
     depth = config.num_hidden_layers

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ida.encoders.backbones import Backbone, BackboneSpec
-from ida.encoders.depths import EPSILON, Reading, is_siglip, tower_config
+from ida.encoders.depths import EPSILON, Reading
 from ida.encoders.graph import CONTRIB, Graph
 from ida.encoders.preprocessing import Normalise
 from ida.encoders.weights import explaining_wrong_weights, read_weights
@@ -27,7 +27,7 @@ _LARGEST, _ZERO = 127, np.uint8(128)
 
 
 def has_int8(spec: BackboneSpec) -> bool:
-    return is_siglip(spec) and tower_config(spec)["hidden_act"] == "gelu_pytorch_tanh"
+    return spec.is_siglip and spec.tower()["hidden_act"] == "gelu_pytorch_tanh"
 
 
 def int8_graph(backbone: Backbone, reading: Reading) -> Any:
@@ -50,7 +50,8 @@ def hadamard(size: int) -> Tensor:
 def product(graph: Graph, x: str, weight: Tensor) -> str:
     """x @ weight.T in 8 bits, where x has a row for each token."""
     width = weight.shape[1]
-    rotation = hadamard(size := math.gcd(width, _ROTATED_TOGETHER))
+    size = math.gcd(width, _ROTATED_TOGETHER)
+    rotation = hadamard(size)
     rotated = (weight.reshape(-1, size) @ rotation).view(-1, width)
     # Without VNNI, x86 adds two neighbouring products in 16 bits, and clips the sum unless their
     # weights add up to 128 at most. Within that bound, every processor gives the exact result.
@@ -73,7 +74,7 @@ class _Tower:
     fiftieth of the work, stay in float32."""
 
     def __init__(self, weights: Mapping[str, Tensor], spec: BackboneSpec) -> None:
-        config, self._weights, self._way = tower_config(spec), weights, spec.preprocessing
+        config, self._weights, self._way = spec.tower(), weights, spec.preprocessing
         self._graph = Graph([1, self._way.canvas, self._way.canvas, 3], np.uint8)
         self._heads, self._epsilon = config["num_attention_heads"], config["layer_norm_eps"]
         self._depth, self._width = config["num_hidden_layers"], config["hidden_size"]
@@ -88,13 +89,13 @@ class _Tower:
         ]
         if reading.unpooled:
             shape = [1, len(kept), -1, width]
-            return graph.model({graph("Reshape", graph("Concat", *kept, axis=0), shape): None})
+            return graph.model(graph("Reshape", graph("Concat", *kept, axis=0), shape))
         if reading.queries is None:
             groups = [graph("ReduceMean", patches, [0]) for patches in kept]
         else:
             groups = list(map(self._attended, kept, reading.queries))
         output = self._head(self._normalised(after[-1], "post_layernorm"))
-        return graph.model({graph("Concat", output, *groups, axis=1): [1, (1 + len(kept)) * width]})
+        return graph.model(graph("Concat", output, *groups, axis=1), [1, (1 + len(kept)) * width])
 
     def _attended(self, patches: str, queries: Tensor) -> str:
         graph, heads = self._graph, len(queries)
@@ -131,7 +132,8 @@ class _Tower:
 
         weights, biases = zip(*(self._of(f"{name}.self_attn.{c}_proj") for c in "qkv"), strict=True)
         joined = product(graph, self._normalised(x, f"{name}.layer_norm1"), torch.cat(weights))
-        parts = graph.split(graph("Unsqueeze", joined, [0]), 3, axis=2)
+        joined = graph("Reshape", joined, [1, -1, 3, self._width])
+        parts = [graph("Gather", joined, part, axis=2) for part in range(3)]
         attended = graph(
             "MultiHeadAttention", *parts, torch.cat(biases), num_heads=self._heads, domain=CONTRIB
         )

@@ -1,4 +1,4 @@
-"""The names of backbones and cut points. Light to import, so that a typo is refused at once."""
+"""The names of backbones, cuts and engines. Light to import, so a typo is refused at once."""
 
 from typing import Literal
 
@@ -6,6 +6,8 @@ from ida.errors import SettingsError, unknown_name
 
 Cut = Literal["pixels", "conv5", "fc6", "fc7"]
 """Where a backbone is cut. Off AlexNet, fc7 is the output, and each earlier one a block before."""
+
+Precision = Literal["float32", "bfloat16", "int8"]
 
 BACKBONES = ("siglip2", "alexnet", "resnet18", "resnet50", "dinov2-small", "vit-base", "small-cnn")
 

@@ -14,17 +14,10 @@ class _Pointwise(nn.Conv2d):
         return F.conv2d(maps, self.weight, self.bias, dilation=2 if len(maps) > 1 else 1)
 
 
-def with_onednn_pointwise(frozen: nn.Sequential) -> nn.Sequential:
+def give_pointwise_to_onednn(frozen: nn.Sequential) -> nn.Sequential:
     """The same module, changed in place."""
-    for parent in list(frozen.modules()):
-        for name, layer in list(parent.named_children()):
-            if type(layer) is nn.Conv2d and _is_pointwise(layer):
-                twin = _Pointwise(layer.in_channels, layer.out_channels, 1, device="meta")
-                twin.weight, twin.bias = layer.weight, layer.bias
-                setattr(parent, name, twin)
+    for layer in frozen.modules():
+        is_plain = type(layer) is nn.Conv2d and layer.padding == (0, 0) and layer.groups == 1
+        if is_plain and layer.kernel_size == layer.stride == (1, 1):
+            layer.__class__ = _Pointwise
     return frozen
-
-
-def _is_pointwise(layer: nn.Conv2d) -> bool:
-    is_plain = layer.padding == (0, 0) and layer.groups == 1
-    return is_plain and layer.kernel_size == layer.stride == (1, 1)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ida.data.images import ImageSource, open_image, tinted
 from ida.data.pixel_scale import PixelScale
-from ida.encoders.engines import memory_format
+from ida.encoders.devices import memory_format
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 

@@ -1,9 +1,9 @@
 """A publisher's image processor as our preprocessing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -13,12 +13,6 @@ from torch import Tensor
 from ida.encoders.preprocessing import Interpolation, Normalise, Preprocessing
 from ida.errors import ModelError
 
-_INTERPOLATIONS: dict[int, Interpolation] = {
-    0: "nearest",
-    1: "lanczos",
-    2: "bilinear",
-    3: "bicubic",
-}
 _PROBE_SIZES = (600, 400), (400, 600)
 
 Process = Callable[[Image.Image], Tensor]
@@ -26,14 +20,13 @@ Process = Callable[[Image.Image], Tensor]
 
 def as_declared(processor: dict[str, Any]) -> Preprocessing:
     """Right for the built-in backbones, and spares them the seconds of importing transformers."""
-    canvas = size = _side(processor["size"])
-    if crops := bool(processor.get("do_center_crop")):
-        size = _side(processor["crop_size"])
+    crops = bool(processor.get("do_center_crop"))
+    size = _side(processor["crop_size" if crops else "size"])
     return Preprocessing(
-        canvas=max(canvas, size),
+        canvas=max(_side(processor["size"]), size),
         size=size,
         keep_aspect=crops,
-        interpolation=_INTERPOLATIONS[processor.get("resample", 2)],
+        interpolation=Image.Resampling(processor.get("resample", 2)).name.lower(),
         mean=processor["image_mean"],
         std=processor["image_std"],
     )
@@ -67,7 +60,8 @@ def as_observed(name: str, folder: Path, _content: str) -> Preprocessing:
     size = expected[0].shape[-1]
     if any(pixels.shape != (3, size, size) for pixels in expected):
         raise refusal("its input is not one square of a fixed size")
-    if (interpolation := _INTERPOLATIONS.get(int(processor.resample))) is None:
+    interpolation = Image.Resampling(int(processor.resample)).name.lower()
+    if interpolation not in get_args(Interpolation):
         raise refusal("it resizes with a rare filter")
     common = {"size": size, "interpolation": interpolation, **_colours(processor, process)}
 
@@ -77,9 +71,12 @@ def as_observed(name: str, folder: Path, _content: str) -> Preprocessing:
         gaps = (Normalise(way)(way.centre(canvases)) - torch.stack(expected)).abs()
         return float(gaps.mean((2, 3)).max() * 255 * min(way.std))
 
-    best = min(
-        (Preprocessing(**common, **frame) for frame in _frames(processor, size)), key=error_of
-    )
+    ways = [
+        Preprocessing(canvas=canvas, keep_aspect=keeps, **common)
+        for canvas in _canvases(processor, size)
+        for keeps in (True, False)
+    ]
+    best = min(ways, key=error_of)
     # A crop may start up to a pixel apart.
     if error_of(best) > 1 + 255 / best.canvas:
         raise refusal("it does more than resize, crop and normalise")
@@ -110,8 +107,8 @@ def _colours(processor: Any, process: Process) -> dict[str, Any]:
     return colours
 
 
-def _frames(processor: Any, size: int) -> Iterator[dict[str, Any]]:
+def _canvases(processor: Any, size: int) -> list[int]:
     canvases = [max(size, _side(processor.size)), size]
     if share := getattr(processor, "crop_pct", None):
         canvases.append(max(size, int(size / share)))
-    return ({"canvas": c, "keep_aspect": keeps} for c in canvases for keeps in (True, False))
+    return canvases

@@ -1,17 +1,16 @@
 """Every backbone as three stages, which end at conv5, fc6 and fc7."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
-from ida.encoders import hugging_face
 from ida.encoders.backbones import CUTS, Backbone, BackboneSpec
 from ida.encoders.batch_norm import shorten_filters
+from ida.encoders.hugging_face import Layers, transformer_layers
 from ida.encoders.names import Cut
 from ida.encoders.preprocessing import Normalise
-from ida.encoders.weights import Layers, Weights, explaining_wrong_weights, read_weights
+from ida.encoders.weights import Weights, explaining_wrong_weights, read_weights
 from ida.errors import SettingsError
 
 
@@ -25,10 +24,13 @@ def split(
     spec = backbone.spec
     with explaining_wrong_weights(backbone):
         weights = read_weights(backbone.weights) if backbone.weights else None
-        if spec.family == "transformers":
-            first, second, third = hugging_face.layers(spec, weights, trained)
-        else:
-            first, second, third = _FAMILIES[spec.family](spec, weights)
+        families = {
+            "alexnet": lambda: _alexnet(weights),
+            "small-cnn": lambda: _small_cnn(weights),
+            "timm": lambda: _timm(spec, weights),
+            "transformers": lambda: transformer_layers(spec, weights, trained),
+        }
+        first, second, third = families[spec.family]()
     if not second and cut in ("conv5", "fc6"):
         raise SettingsError(f"{spec.name} has no known blocks to cut at {cut}. Use fc7 or pixels.")
     layers = [[Normalise(spec.preprocessing), *first], second, third]
@@ -46,7 +48,7 @@ def _load(model: nn.Module, weights: Weights | None) -> None:
         raise RuntimeError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
 
 
-def _alexnet(_spec: BackboneSpec, weights: Weights | None) -> Layers:
+def _alexnet(weights: Weights | None) -> Layers:
     from torchvision.models import AlexNet
 
     model = AlexNet()
@@ -56,7 +58,7 @@ def _alexnet(_spec: BackboneSpec, weights: Weights | None) -> Layers:
     return conv5, list(model.classifier[:3]), list(model.classifier[3:])
 
 
-def _small_cnn(_spec: BackboneSpec, weights: Weights | None) -> Layers:
+def _small_cnn(weights: Weights | None) -> Layers:
     def block(inputs: int, outputs: int) -> list[nn.Module]:
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
         return [convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()]
@@ -76,10 +78,3 @@ def _timm(spec: BackboneSpec, weights: Weights | None) -> Layers:
     stem = [model.conv1, model.bn1, model.act1, model.maxpool]
     blocks = [*model.layer1, *model.layer2, *model.layer3, *model.layer4]
     return [*stem, *blocks[:-2]], [blocks[-2]], [blocks[-1], model.global_pool]
-
-
-_FAMILIES: dict[str, Callable[[BackboneSpec, Weights | None], Layers]] = {
-    "alexnet": _alexnet,
-    "small-cnn": _small_cnn,
-    "timm": _timm,
-}

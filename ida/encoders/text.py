@@ -11,17 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from safetensors import safe_open
 from torch import Tensor
 
 from ida.data.domain import Sample
 from ida.encoders.backbones import Backbone, model_file
 from ida.encoders.cache import FeatureCache
-from ida.encoders.depths import tower_config
 from ida.encoders.weights import TEXT_TOWER, Weights, explaining_wrong_weights
 from ida.errors import ModelError
 from ida.files import digest_of
@@ -51,7 +48,7 @@ def has_text_tower(backbone: Backbone) -> bool:
     spec, weights = backbone.spec, backbone.weights
     if spec.architecture.get("model_type") != "siglip" or not weights:
         return False
-    if weights.suffix != ".safetensors" or tower_config(spec, "text")["hidden_act"] not in _GELU:
+    if weights.suffix != ".safetensors" or spec.tower("text")["hidden_act"] not in _GELU:
         return False
     with explaining_wrong_weights(backbone), safe_open(weights, "pt") as file:
         names = file.keys()
@@ -60,16 +57,16 @@ def has_text_tower(backbone: Backbone) -> bool:
 
 def phrase_vectors(backbone: Backbone, texts: Sequence[str], workspace: Workspace | None) -> Tensor:
     if workspace is None:
-        return torch.from_numpy(np.concatenate(list(_batches(backbone, texts))))
+        return torch.cat(list(_batches(backbone, texts)))
     samples = [Sample(text, digest_of(text)) for text in texts]
     cache = FeatureCache(workspace.features, digest_of([TEXT_VERSION, backbone.spec.digest]))
     cache.fill(samples, lambda new: _batches(backbone, [s.path for s in new]), "Class names")
-    return torch.from_numpy(cache.read(samples))
+    return cache.read(samples)
 
 
-def _batches(backbone: Backbone, texts: Sequence[str]) -> Iterator[NDArray[np.float32]]:
+def _batches(backbone: Backbone, texts: Sequence[str]) -> Iterator[Tensor]:
     assert backbone.weights
-    config = tower_config(backbone.spec, "text")
+    config = backbone.spec.tower("text")
     file = model_file(backbone.spec.name, backbone.weights, "tokenizer.json")
     tokenizer = _tokenizer(file, config["max_position_embeddings"])
     ids = torch.tensor([tokenizer.encode(text.lower()).ids for text in texts])
@@ -82,7 +79,7 @@ def _batches(backbone: Backbone, texts: Sequence[str]) -> Iterator[NDArray[np.fl
                 "Put the model's own tokenizer.json beside that file."
             )
         for batch in ids.split(_BATCH):
-            yield _tower(batch, weights, config).numpy()
+            yield _tower(batch, weights, config)
 
 
 @lru_cache(2)
@@ -111,15 +108,14 @@ def _tower(ids: Tensor, weights: Weights, config: Mapping[str, Any]) -> Tensor:
         weight, bias = of(name)
         return F.layer_norm(x, x.shape[-1:], weight, bias, config["layer_norm_eps"])
 
+    heads = config["num_attention_heads"]
     x = weights["embeddings.token_embedding.weight"][ids].float()
     x = x + weights["embeddings.position_embedding.weight"]
     for number in range(config["num_hidden_layers"]):
         layer = f"encoder.layers.{number}"
         inner = normalised(x, f"{layer}.layer_norm1")
         parts = (F.linear(inner, *of(f"{layer}.self_attn.{c}_proj")) for c in "qkv")
-        q, k, v = (
-            p.unflatten(2, (config["num_attention_heads"], -1)).swapaxes(1, 2) for p in parts
-        )
+        q, k, v = (part.unflatten(2, (heads, -1)).swapaxes(1, 2) for part in parts)
         attended = F.scaled_dot_product_attention(q, k, v).swapaxes(1, 2).flatten(2)
         x = x + F.linear(attended, *of(f"{layer}.self_attn.out_proj"))
         hidden = F.linear(normalised(x, f"{layer}.layer_norm2"), *of(f"{layer}.mlp.fc1"))

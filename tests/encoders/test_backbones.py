@@ -8,6 +8,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from ida.encoders.backbones import find_backbones
+from ida.encoders.encoder import Encoder
 from ida.encoders.extractor import Extractor, join
 from ida.encoders.preprocessing import Normalise, Preprocessing
 from ida.encoders.stages import split
@@ -95,7 +96,7 @@ def test_a_transformer_gives_its_class_token_at_every_cut(name, kind, tmp_path):
     assert_every_cut_gives(states.last_hidden_state[:, 0], backbone)
     patches = torch.stack(states.hidden_states[1:3], 1)[:, :, 1:]
     expected = torch.layer_norm(patches, [16], eps=1e-6).mean(2).flatten(1)
-    rows = torch.cat(list(Extractor(backbone, "fc7").batches(PICTURES)))
+    rows = Encoder.open(name, str(tmp_path), device="cpu", depths=True).run(PICTURES)
     torch.testing.assert_close(rows[:, 16:], expected, atol=2e-4, rtol=1e-3)
 
 

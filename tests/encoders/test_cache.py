@@ -1,8 +1,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
+import torch
 
 from ida.data.domain import Sample
 from ida.encoders import cache as cache_module
@@ -22,7 +22,7 @@ class Backbone:
             if len(self.seen) == self.breaks_at:
                 raise KeyboardInterrupt
             self.seen.append(sample.key)
-            yield np.array([[int(sample.digest), bool(sample.tint)]], np.float32)
+            yield torch.tensor([[float(sample.digest), bool(sample.tint)]])
 
 
 def test_each_content_is_computed_once_and_read_in_any_order(tmp_path):
@@ -53,6 +53,7 @@ def test_a_damaged_shard_is_computed_again(tmp_path):
     cache.fill(samples(1, 2), Backbone(), "")
     (shard,) = cache.folder.glob("*.npy")
     shard.write_bytes(shard.read_bytes()[:-9])
+    cache = FeatureCache(tmp_path, "recipe")
     assert cache.fill(samples(1, 2), Backbone(), "") == 2
     assert cache.read(samples(2)).tolist() == [[2, 0]]
 

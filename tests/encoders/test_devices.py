@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from ida.encoders.backbones import find_backbones
-from ida.encoders.devices import threads
-from ida.encoders.engines import has_bfloat16
+from ida.encoders.devices import has_bfloat16, threads
 from ida.encoders.extractor import Extractor
 
 

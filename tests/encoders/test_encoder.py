@@ -53,8 +53,8 @@ def test_every_engine_gives_the_hidden_states_of_transformers(
 @pytest.mark.parametrize("depths", [False, True])
 def test_the_int8_graph_alone_gives_the_very_vector(depths, tiny_siglip, pictures):
     encoder = Encoder.open("siglip2", str(tiny_siglip), "fc7", "cpu", "int8", depths)
-    (row,) = compiled(encoder.int8_graph())(canvases_of(encoder, pictures[:1])[0].numpy())
-    assert np.array_equal(row, encoder.run(pictures[:1])) and row.shape == (1, sum(encoder.groups))
+    row = compiled(encoder.int8_graph())(canvases_of(encoder, pictures[:1])[0])
+    assert torch.equal(row, encoder.run(pictures[:1])) and row.shape == (1, sum(encoder.groups))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 import ida
 from ida.encoders.backbones import find_backbones
 from ida.encoders.extractor import Extractor
-from ida.encoders.frozen_files import save_tensors
 from ida.encoders.preprocessing import Normalise
+from ida.encoders.weights import save_tensors
 from ida.errors import ModelError
 from ida.models.saved import read_card, write_card
 

@@ -16,8 +16,7 @@ from tests.released.write_examples import command
 
 def in_8_bits(x, weight):
     graph = Graph(x.shape)
-    model = graph.model({product(graph, graph.input, weight): [len(x), len(weight)]})
-    return torch.from_numpy(compiled(model)(x.numpy())[0])
+    return compiled(graph.model(product(graph, graph.input, weight)))(x)
 
 
 def error_of(x, weight):
