@@ -3,13 +3,13 @@ they are chosen with one data set left out: `python -m benchmarks.constants`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ida.adapting import Adapter, Fit
-from ida.adapting.constants import DEFAULTS, Constants
+from ida.adapting import Adapter, Fit, constants
 from ida.adapting.queries import choose
 from ida.project.fitting.fitted import fit
 from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
@@ -17,14 +17,14 @@ from ida.studies.plan import plan_study
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
-    "no clusters": {"vote": 0.0},
-    "no class prior": {"prior": 0.0},
-    "always clustered and recognised": {"doubtful": -2.0, "clear": -1.0},
-    "never coarse": {"coarse": 0.0},
-    "two rounds": {"rounds": 2},
-    "sharpness 5": {"sharpness": 5.0},
-    "ridge 0.5": {"ridge": 0.5},
-    "locality 3": {"locality": 3.0},
+    "no clusters": {"VOTE": 0.0},
+    "no class prior": {"PRIOR": 0.0},
+    "always clustered and recognised": {"DOUBTFUL": -2.0, "CLEAR": -1.0},
+    "never coarse": {"COARSE": 0.0},
+    "two rounds": {"ROUNDS": 2},
+    "sharpness 5": {"SHARPNESS": 5.0},
+    "ridge 0.5": {"RIDGE": 0.5},
+    "locality 3": {"LOCALITY": 3.0},
 }
 
 
@@ -38,10 +38,10 @@ class Task(NamedTuple):
     names: Tensor | None
     groups: Sequence[int] | None
 
-    def adapter(self, seed: int = 0, constants: Constants = DEFAULTS) -> Adapter:
+    def adapter(self, seed: int = 0) -> Adapter:
         count = int(self.labels.max()) + 1 if self.names is None else len(self.names)
         options: dict[str, Any] = {"names": self.names, "groups": self.groups, "seed": seed}
-        return Adapter(self.source, self.labels, self.target, count, **options, constants=constants)
+        return Adapter(self.source, self.labels, self.target, count, **options)
 
     def answered(self, adapter: Adapter, count: int, seed: int = 0, at_once: int = 100) -> Tensor:
         """What a person gives who answers the questions. A fifth is set aside, as in a project."""
@@ -114,10 +114,11 @@ def lead_of_seen(task: Task, count: int) -> float:
 
 def ablation(task: Task) -> Iterator[tuple[str, str, int, float]]:
     for variant, changes in VARIANTS.items():
-        adapter = task.adapter(constants=DEFAULTS._replace(**changes))
-        for count in (0, 30):
-            given = task.answered(adapter, count)
-            yield task.data, variant, count, task.accuracy(adapter.fit(given), given)
+        with patch.dict(vars(constants), changes):
+            adapter = task.adapter()
+            answers = {count: task.answered(adapter, count) for count in (0, 30)}
+            found = {n: task.accuracy(adapter.fit(given), given) for n, given in answers.items()}
+        yield from ((task.data, variant, count, accuracy) for count, accuracy in found.items())
 
 
 def with_left_out(rows: Sequence[tuple[str, str, int, float]]) -> pd.DataFrame:

@@ -6,13 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.adapting.constants import DEFAULTS, Constants
-from ida.adapting.fit import Fit
+from ida.adapting import constants
+from ida.adapting.fit import Fit, Sample
 from ida.adapting.geometry import Regression, centred, stratified_rows
-from ida.adapting.given import corrected, with_new_classes
+from ida.adapting.given import with_answers
 from ida.adapting.labeller import label
 from ida.adapting.names import name_classifier, nearest_names
-from ida.adapting.sample import Sample
 from ida.adapting.signs import signs_of, temperature_for
 from ida.adapting.space import Space
 
@@ -36,17 +35,16 @@ class Adapter:
         names: Tensor | None = None,
         groups: Sequence[int] | None = None,
         seed: int = 0,
-        constants: Constants = DEFAULTS,
     ) -> None:
         """`names` has a row for each class, as wide as the first of the column `groups`."""
         self._target, self._class_count = target.cpu().float(), class_count
-        self._seed, self._constants = seed, constants
+        self._seed = seed
         generator, labels = torch.Generator().manual_seed(seed), labels.cpu()
         rows = stratified_rows(labels, SAMPLE_SIZE, generator) if len(labels) else labels
         source = source[rows].cpu().float().reshape(len(rows), target.shape[1])
         self._order = torch.randperm(len(target), generator=generator)
         domains = [x for x in (source, self._target[self._order[:SAMPLE_SIZE]]) if len(x)]
-        self._space = Space(domains, groups or [target.shape[1]], constants.dimensions, generator)
+        self._space = Space(domains, groups or [target.shape[1]], generator)
         self._labels, self._names = labels[rows], None if names is None else names.cpu().float()
         self._name_weight = self._weigh_names(self._space(source))
         # Earlier depths hold what no caption says, so they count as far as the names fail.
@@ -63,27 +61,15 @@ class Adapter:
     ) -> Fit:
         """`given` is each target row's answered class, or -1. `class_count` grows where answers add
         a class. `steers` is false for rows of no known class, which are left out."""
-        constants, count = self._constants, class_count or self._class_count
+        count = class_count or self._class_count
         given = torch.full([len(self._target)], -1) if given is None else given.cpu()
         sample = self._sample(given, steers)
         labelling, given = sample.labelling, given[sample.rows]
-        answered = given >= 0
-
-        # The labelling is believed as far as its support lies above chance, and a little at least.
-        classes, own = labelling.classes, labelling.logits
-        excess = len(classes) * labelling.support(classes[own.argmax(1)]) - 1
-        belief = max(excess / max(1, len(classes) - 1), 1 / len(given))
-        logits = torch.zeros(len(given), count)
-        logits[:, classes] = belief * (own - own.mean(1, keepdim=True))
-        if answered.any():
-            logits = with_new_classes(logits, labelling, given, constants)
-            logits = corrected(logits, belief, labelling.graph, given, constants)
-        logits[:, ~torch.isin(torch.arange(count), torch.cat([classes, given]))] = -torch.inf
-        logits[answered] = F.one_hot(given[answered], count).log()
+        logits, belief = with_answers(labelling, given, count)
         posterior = logits.softmax(1)
 
         y = torch.cat([F.one_hot(sample.labels, count), (logits / belief).softmax(1)])
-        weight, bias = sample.head.solve(constants.sharpness * y)
+        weight, bias = sample.head.solve(constants.SHARPNESS * y)
         logits = sample.target @ weight + bias
         estimate = signs_of(labelling, posterior, given, logits.argmax(1)).accuracy
         temperature = temperature_for(logits, estimate / 100)
@@ -96,9 +82,9 @@ class Adapter:
             assert self._names is not None
             weight = F.pad(self._names, (0, self._target.shape[1] - self._names.shape[1]))
             return weight, torch.zeros(len(weight))
-        y = self._constants.sharpness * F.one_hot(self._labels, self._class_count)
+        y = constants.SHARPNESS * F.one_hot(self._labels, self._class_count)
         output = self._source * (torch.arange(self._source.shape[1]) < self._space.output)
-        return self._space.raw_head(*Regression(output, self._constants.ridge).solve(y))
+        return self._space.raw_head(*Regression(output, constants.RIDGE).solve(y))
 
     def _sample(self, given: Tensor, steers: Tensor | None) -> Sample:
         """Of the rows that steer, with any answered ones beyond it. The last is kept."""
@@ -115,30 +101,24 @@ class Adapter:
         target, names_alone = self._space(self._target[rows]), not len(labels)
         # Target rows that fit its name stand in for a class without images. Names that do badly
         # on the other classes would let it swallow its look-alikes.
-        reliable = self._name_weight is None or self._name_weight > self._constants.doubtful
+        reliable = self._name_weight is None or self._name_weight > constants.DOUBTFUL
         if names is not None and reliable and len(labels.unique()) < self._class_count:
             by_name, clear = nearest_names(self._target[rows], names)
             old = torch.isin(by_name, labels)
             shift = source.mean(0) - target[old].mean(0) if old.any() else 0
-            clear = clear[~old[clear]]
-            source, labels = (
-                torch.cat([source, target[clear] + shift]),
-                torch.cat([labels, by_name[clear]]),
-            )
+            stand_ins = clear[~old[clear]]
+            source = torch.cat([source, target[stand_ins] + shift])
+            labels = torch.cat([labels, by_name[stand_ins]])
         # Names that chose every source row must not count a second time.
         directions = None if names is None or names_alone else self._space.directions(names)
         generator = torch.Generator().manual_seed(self._seed)
-        labelling = label(
-            source, labels, target, directions, self._space.output, self._constants, generator
-        )
+        labelling = label(source, labels, target, directions, self._space.output, generator)
         if names_alone:
             # Stand-ins would bear witness to themselves, so the neighbours' nearest names do.
             others = labelling.graph.neighbours
             witnesses = by_name[others] if others.numel() else labelling.witnesses
             labelling = labelling._replace(witnesses=witnesses, name_weight=1.0)
-        return Sample(
-            self._space, source, labels, target, rows, labelling, self._constants, names_alone
-        )
+        return Sample(self._space, source, labels, target, rows, labelling, names_alone)
 
     def _weigh_names(self, source: Tensor) -> float | None:
         """None where there are no names, or too few classes with images to try them on."""

@@ -11,12 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.adapting.constants import Constants
+from ida.adapting import constants
 from ida.adapting.geometry import best_of_each_class, class_means, span, whitening, within_scatter
 from ida.adapting.neighbours import class_similarities, nearest_others, smooth
-
-_ROUNDING = 1e-5
-"""A mean eigenvalue of unit vectors' covariance below this, over their width, is taken for 0."""
 
 
 class Graph(NamedTuple):
@@ -29,13 +26,13 @@ class Graph(NamedTuple):
     """The source's rows, likewise."""
 
 
-def graph_of(source: Tensor, labels: Tensor, target: Tensor, constants: Constants) -> Graph:
+def graph_of(source: Tensor, labels: Tensor, target: Tensor) -> Graph:
     """Directions in which a class varies, or the whole target does, count less for neighbours."""
     count = int(labels.max()) + 1
-    covariance = within_scatter(source, labels, count) / len(source)
-    white = whitening(covariance + target.T @ target / len(target), constants.ridge)
+    covariance = within_scatter(source, labels) / len(source)
+    white = whitening(covariance + target.T @ target / len(target), constants.RIDGE)
     # Few enough that most of a row's neighbours can be of its class.
-    most = max(0, min(constants.neighbours, len(target) // count - 1))
+    most = max(0, min(constants.NEIGHBOURS, len(target) // count - 1))
     neighbours = nearest_others(F.normalize(target @ white), most)
     smoothed = smooth(target, neighbours)
     return Graph(smoothed, neighbours, F.normalize(smoothed @ white), F.normalize(source @ white))
@@ -45,7 +42,6 @@ def cluster(
     source: Tensor,
     labels: Tensor,
     graph: Graph,
-    constants: Constants,
     names: Tensor | None = None,
     trust: float = 0.0,
     start: Tensor | float = 0.0,
@@ -55,43 +51,39 @@ def cluster(
 
     `trust` says how far the class mix that the rounds find is believed, against an even one.
     """
-    count, size = int(labels.max()) + 1, len(graph.smoothed)
+    means, sizes = class_means(source, labels)
+    count = len(means)
     if count == 1:
-        return torch.ones(size, 1)
-    means, sizes = class_means(source, labels, count)
-    means, source_scatter = means - means.mean(0), within_scatter(source, labels, count)
+        return torch.ones(len(graph.smoothed), 1)
+    means, source_scatter = means - means.mean(0), within_scatter(source, labels)
     nearest = class_similarities(graph.whitened, graph.source, labels)
-    target, joint, scatter, prior = (
-        graph.smoothed + start,
-        means,
-        source_scatter,
-        torch.zeros(count),
-    )
-    for done in range(constants.rounds + 1):
-        white = whitening(scatter, constants.ridge, _ROUNDING * len(source) / len(scatter))
+    target, prior = graph.smoothed + start, torch.zeros(count)
+    joint, scatter = means, source_scatter
+    for done in range(constants.ROUNDS + 1):
+        white = whitening(scatter, constants.RIDGE, len(source))
         axes = white @ span(joint @ white)
         points, prototypes = _shortened(target @ axes), F.normalize(means @ axes)
-        others = constants.sharpness * nearest + prior + (0 if names is None else target @ names)
+        others = constants.SHARPNESS * nearest + prior + (0 if names is None else target @ names)
         if not done:
-            p = (2 * constants.sharpness * points @ prototypes.T + others).softmax(1)
+            p = (2 * constants.SHARPNESS * points @ prototypes.T + others).softmax(1)
         # A recognised target starts from the source's means. All end at their own.
         own = F.normalize(p.T @ points + prototypes)
-        cosines = points @ own.lerp(prototypes, trust * (1 - done / constants.rounds)).T
-        p = (2 * constants.sharpness * cosines + others).softmax(1)
-        if done == constants.rounds:
+        cosines = points @ own.lerp(prototypes, trust * (1 - done / constants.ROUNDS)).T
+        p = (2 * constants.SHARPNESS * cosines + others).softmax(1)
+        if done == constants.ROUNDS:
             break
         # Classes that draw few rows draw fewer still, and the more so the more such there are.
         # Half an even share is added, so that rare classes survive beside a look-alike.
         mix = p.mean(0)
         uneven = 1 - torch.special.entr(mix).sum().exp() / count
-        prior = trust * constants.prior * uneven * (mix + 1 / (2 * count)).log()
+        prior = trust * constants.PRIOR * uneven * (mix + 1 / (2 * count)).log()
         target = graph.smoothed + trust * mix @ means
         best = p.argmax(1)
-        quotas = torch.bincount(best, minlength=count) * (done + 1) / constants.rounds
+        quotas = torch.bincount(best, minlength=count) * (done + 1) / constants.ROUNDS
         rows = best_of_each_class(cosines.gather(1, best[:, None])[:, 0], best, quotas)
         found, found_sizes = class_means(target[rows], best[rows], count)
         joint = means.lerp(found, (found_sizes / (found_sizes + sizes))[:, None])
-        scatter = source_scatter + within_scatter(target[rows], best[rows], count)
+        scatter = source_scatter + within_scatter(target[rows], best[rows])
     return p
 
 

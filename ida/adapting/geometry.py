@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _POWER_STEPS = 4
+_K_MEANS_STEPS = 10
 _LEAST_OF_A_CLASS = 5
 
 
@@ -13,27 +14,26 @@ def centred(x: Tensor) -> Tensor:
     return F.normalize(x - x.mean(0))
 
 
-def class_means(x: Tensor, labels: Tensor, class_count: int) -> tuple[Tensor, Tensor]:
-    """Each class's mean, 0 for an empty one, and its size."""
+def class_means(x: Tensor, labels: Tensor, class_count: int = 0) -> tuple[Tensor, Tensor]:
+    """Each class's mean, 0 for an empty one, and its size. There are at least `class_count`."""
     sizes = torch.bincount(labels, minlength=class_count).to(x.dtype)
-    sums = x.new_zeros(class_count, x.shape[1]).index_add_(0, labels, x)
+    sums = x.new_zeros(len(sizes), x.shape[1]).index_add_(0, labels, x)
     return sums / sizes.clamp_min(1)[:, None], sizes
 
 
-def within_scatter(x: Tensor, labels: Tensor, class_count: int) -> Tensor:
-    residuals = x - class_means(x, labels, class_count)[0][labels]
+def within_scatter(x: Tensor, labels: Tensor) -> Tensor:
+    residuals = x - class_means(x, labels)[0][labels]
     return residuals.T @ residuals
 
 
-def whitening(scatter: Tensor, ridge: float, floor: float = 1e-12) -> Tensor:
+def whitening(scatter: Tensor, ridge: float, rows: int = 0) -> Tensor:
     """A with A' (scatter + ridge * mean eigenvalue * I) A = mean eigenvalue * I.
 
-    A mean eigenvalue below `floor` is taken for rounding error.
+    A scatter of so many `rows` of about length 1 may be nothing but their rounding error.
     """
     identity = torch.eye(len(scatter))
-    lower = torch.linalg.cholesky(
-        scatter / scatter.diag().mean().clamp_min(floor) + ridge * identity
-    )
+    unit = scatter.diag().mean().clamp_min(max(1e-5 * rows / len(scatter), 1e-12))
+    lower = torch.linalg.cholesky(scatter / unit + ridge * identity)
     return torch.linalg.solve_triangular(lower.T, identity, upper=True)
 
 
@@ -86,8 +86,8 @@ def stratified_rows(labels: Tensor, count: int, generator: torch.Generator) -> T
 
 def k_means(x: Tensor, centres: Tensor) -> Tensor:
     """Each row's cluster, numbered without gaps."""
-    for _ in range(10):
+    for _ in range(_K_MEANS_STEPS):
         clusters = (x @ centres.T - centres.square().sum(1) / 2).argmax(1)
-        means, sizes = class_means(x, clusters, len(centres))
+        means, sizes = class_means(x, clusters)
         centres = means[sizes > 0]
     return clusters.unique(return_inverse=True)[1]

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ida.adapting import constants
 from ida.adapting.clusters import Graph
-from ida.adapting.constants import Constants
 from ida.adapting.geometry import class_means
 from ida.adapting.labeller import Labelling
 
@@ -18,16 +18,30 @@ _CURVATURE = 0.25
 """About the most that a cross-entropy bends. Taken as the Hessian, it needs one inverse in all."""
 
 
-def with_new_classes(
-    logits: Tensor, labelling: Labelling, given: Tensor, constants: Constants
-) -> Tensor:
+def with_answers(labelling: Labelling, given: Tensor, count: int) -> tuple[Tensor, float]:
+    """The logits of `count` classes, and how far the labelling is believed in them: as far as its
+    support lies above chance, and a little at least."""
+    classes, own, answered = labelling.classes, labelling.logits, given >= 0
+    excess = len(classes) * labelling.support(classes[own.argmax(1)]) - 1
+    belief = max(excess / max(1, len(classes) - 1), 1 / len(given))
+    logits = torch.zeros(len(given), count)
+    logits[:, classes] = belief * (own - own.mean(1, keepdim=True))
+    if answered.any():
+        logits = _with_new_classes(logits, labelling, given)
+        logits = _corrected(logits, belief, labelling.graph, given)
+    logits[:, ~torch.isin(torch.arange(count), torch.cat([classes, given]))] = -torch.inf
+    logits[answered] = F.one_hot(given[answered], count).log()
+    return logits, belief
+
+
+def _with_new_classes(logits: Tensor, labelling: Labelling, given: Tensor) -> Tensor:
     """A class that only answers know takes the cluster that k-means grows around them."""
     count, predicted, answered = logits.shape[1], logits.argmax(1), given >= 0
     new = torch.isin(torch.arange(count), given).index_fill(0, labelling.classes, False)
     if not new.any():
         return logits
     classes, plain = given.where(answered, predicted), F.normalize(labelling.graph.smoothed)
-    for _ in range(constants.rounds):
+    for _ in range(constants.ROUNDS):
         nearest = (plain @ F.normalize(class_means(plain, classes, count)[0]).T).argmax(1)
         classes = given.where(answered, nearest.where(new[nearest], predicted))
     # There it changes places with the class that led.
@@ -35,9 +49,7 @@ def with_new_classes(
     return logits.scatter(1, pairs, logits.gather(1, pairs.flip(1)))
 
 
-def corrected(
-    logits: Tensor, belief: float, graph: Graph, given: Tensor, constants: Constants
-) -> Tensor:
+def _corrected(logits: Tensor, belief: float, graph: Graph, given: Tensor) -> Tensor:
     """`logits` are the prior's mean, and `belief`, from 0 to 1, is how well they are supported."""
     rows = (given >= 0).nonzero()[:_MOST_ANSWERS, 0]
     truth, weights = F.one_hot(given[rows], logits.shape[1]).float(), torch.ones(len(rows))
@@ -45,7 +57,7 @@ def corrected(
     # hardest cases. They say nothing of the many images that needed none, so those resist.
     odds = (logits[rows, given[rows]] - logits[rows].amax(1)).exp()
     overruled = 2 * float((odds < 1).float().mean()) - 1
-    resistance = constants.resistance * belief**2 * overruled * float(odds.mean())
+    resistance = constants.RESISTANCE * belief**2 * overruled * float(odds.mean())
     logits = _doubted(logits, rows, given[rows])
     if resistance > 0:
         rest = (given < 0).nonzero()[:_STAND_FOR_THE_REST, 0]
@@ -53,8 +65,8 @@ def corrected(
         weights = torch.cat([weights, resistance * torch.ones(len(rest)) / len(rest)])
 
     plain = F.normalize(graph.smoothed)
-    nearby = (constants.locality * (graph.whitened @ graph.whitened[rows].T - 1)).exp()
-    kernel = constants.correction * (nearby + plain @ plain[rows].T)
+    nearby = (constants.LOCALITY * (graph.whitened @ graph.whitened[rows].T - 1)).exp()
+    kernel = constants.CORRECTION * (nearby + plain @ plain[rows].T)
     among = kernel[rows]
     inverse = torch.linalg.inv(among + torch.diag(1 / (_CURVATURE * weights)))
     added = before = torch.zeros_like(truth)

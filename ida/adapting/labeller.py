@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ida.adapting import constants
 from ida.adapting.clusters import Graph, cluster, graph_of
-from ida.adapting.constants import Constants
 from ida.adapting.geometry import Regression, class_means, whitening, within_scatter
 from ida.adapting.modes import are_coarse, cluster_modes, without_class_means
 from ida.adapting.names import name_classifier
@@ -43,60 +43,61 @@ def label(
     target: Tensor,
     names: Tensor | None,
     output: int,
-    constants: Constants,
     generator: torch.Generator,
 ) -> Labelling:
     """The first `output` columns come from the encoder's output, and the rest from its depths."""
     classes, labels = labels.unique(return_inverse=True)
     count = len(classes)
     # Between the classes, so that a common class does not shrink to the origin.
-    centre = class_means(source, labels, count)[0].mean(0)
+    centre = class_means(source, labels)[0].mean(0)
     source, target = source - centre, target - centre
-    reach, centred_reach, uncentred = _shift(
-        source[:, :output], labels, target[:, :output], constants
-    )
+    reach, centred_reach, uncentred = _shift(source[:, :output], labels, target[:, :output])
     mean = target.mean(0)
     start = uncentred * mean / (target - mean).norm(dim=1).mean().clamp_min(1e-3)
     source, target = F.normalize(source), F.normalize(target - mean)
-    means, sizes = class_means(source, labels, count)
+    means, sizes = class_means(source, labels)
 
-    coarse = are_coarse(source, labels, constants, generator)
+    coarse = are_coarse(source, labels, generator)
     view = without_class_means(source, source, labels) if coarse else source
-    kappa = neighbour_kappa(view, labels, 2 * constants.neighbours)
-    clustered = constants.ramp(kappa)
+    clustered = _ramp(neighbour_kappa(view, labels, 2 * constants.NEIGHBOURS))
     # Only a target whose classes are recognised as it lies can tell that some are absent.
-    trust = 0.0 if coarse else clustered * constants.ramp(reach)
+    trust = 0.0 if coarse else clustered * _ramp(reach)
     by_name, name_weight = torch.zeros(source.shape[1], count), 0.0
     if names is not None:
         by_name, name_weight = name_classifier(source, labels, names[classes])
 
-    graph, found = graph_of(source, labels, target, constants), torch.zeros(len(target), count)
+    graph, found = graph_of(source, labels, target), torch.zeros(len(target), count)
     if clustered and coarse:
-        found = cluster_modes(source, labels, target, constants, generator)
+        found = cluster_modes(source, labels, target, generator)
     elif clustered:
-        found = cluster(source, labels, graph, constants, by_name, trust, trust * start)
+        found = cluster(source, labels, graph, by_name, trust, trust * start)
     moved = target + (sizes / len(source)).lerp(found.mean(0), trust) @ means
-    weight, bias = Regression(source, constants.ridge).solve(F.one_hot(labels).float())
-    logits = constants.sharpness * (moved @ weight + bias) + moved @ by_name
+    weight, bias = Regression(source, constants.RIDGE).solve(F.one_hot(labels).float())
+    logits = constants.SHARPNESS * (moved @ weight + bias) + moved @ by_name
     if coarse:
         # The probe would follow a spurious feature, and be too sure of it to be outvoted.
         logits = (1 - clustered) * logits
-    logits = logits + clustered * constants.vote * found
-    witnesses = classes[labels[nearest(moved, source, constants.neighbours)]]
+    logits = logits + clustered * constants.VOTE * found
+    witnesses = classes[labels[nearest(moved, source, constants.NEIGHBOURS)]]
     reach = centred_reach + trust * max(0.0, reach - centred_reach)
     return Labelling(classes, logits, graph, witnesses, reach, clustered, name_weight)
 
 
-def _shift(
-    source: Tensor, labels: Tensor, target: Tensor, constants: Constants
-) -> tuple[float, float, bool]:
+def _ramp(value: float) -> float:
+    share = (value - constants.DOUBTFUL) / (constants.CLEAR - constants.DOUBTFUL)
+    return min(1.0, max(0.0, share))
+
+
+def _shift(source: Tensor, labels: Tensor, target: Tensor) -> tuple[float, float, bool]:
     """How far a target row reaches towards its nearest class, as a share of a source row: as it
     lies, and centred. Then whether centring spoils the fit, as it does for very few classes."""
-    count, mean = int(labels.max()) + 1, target.mean(0)
-    scatter = within_scatter(source, labels, count)
-    white = whitening(scatter, constants.ridge, 1e-5 * len(source) / len(scatter))
-    prototypes = F.normalize(class_means(source, labels, count)[0] @ white)
-    placed = [x @ white for x in (source, target, target - mean)]
-    full, plain, centred = (float((x @ prototypes.T).amax(1).mean()) for x in placed)
-    fits = [(F.normalize(x) @ prototypes.T).amax(1).mean() for x in placed[1:]]
-    return plain / max(full, 1e-12), centred / max(full, 1e-12), bool(fits[0] > fits[1])
+    white = whitening(within_scatter(source, labels), constants.RIDGE, len(source))
+    prototypes = F.normalize(class_means(source, labels)[0] @ white)
+    plain, centred = target @ white, (target - target.mean(0)) @ white
+
+    def towards(x: Tensor) -> float:
+        return float((x @ prototypes.T).amax(1).mean())
+
+    full = max(towards(source @ white), 1e-12)
+    spoils = towards(F.normalize(plain)) > towards(F.normalize(centred))
+    return towards(plain) / full, towards(centred) / full, spoils

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ida.adapting import constants
 from ida.adapting.geometry import principal_components
 
 _TINY = 1e-30
@@ -15,11 +16,7 @@ class Space:
     """A linear map, so that a head that is fitted here is a head on the raw vectors too."""
 
     def __init__(
-        self,
-        domains: Sequence[Tensor],
-        groups: Sequence[int],
-        dimensions: int,
-        generator: torch.Generator,
+        self, domains: Sequence[Tensor], groups: Sequence[int], generator: torch.Generator
     ) -> None:
         """The output counts as much as all earlier depths together."""
         self._origin, self._groups = torch.cat(list(domains)).mean(0), list(groups)
@@ -37,7 +34,7 @@ class Space:
                 scale = (variance + 1e-6 * variance.mean() + _TINY).rsqrt()
             x = x * scale
             unit = float(x.norm(dim=1).mean()) or 1.0
-            count = max(1, round(share * dimensions))
+            count = max(1, round(share * constants.DIMENSIONS))
             basis = principal_components(F.normalize(x / unit), count, generator)
             self._maps.append(scale[:, None] * basis * (share / min(2, len(groups))) ** 0.5 / unit)
 

@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ida.adapting import Adapter, adapter
-from ida.adapting.constants import DEFAULTS
+from ida.adapting import Adapter, adapter, constants
 from ida.adapting.geometry import centred
 from ida.adapting.modes import are_coarse
 from ida.adapting.names import name_classifier
@@ -36,7 +35,7 @@ def names_of(x, classes):
 
 
 def test_the_default_has_at_most_fifteen_numbers():
-    assert len(DEFAULTS) <= 15
+    assert sum(isinstance(value, int | float) for value in vars(constants).values()) <= 15
 
 
 def test_an_offset_that_misleads_the_nearest_mean_is_removed():
@@ -93,13 +92,13 @@ def test_coarse_classes_are_found_and_survive_a_spurious_colour():
     labels = fine % 2
     source[:, 0] += 4 * labels - 2
     target[:, 0] += 4 * torch.randint(2, truth.shape, generator=seeded()) - 2
-    assert are_coarse(centred(source), labels, DEFAULTS, seeded())
+    assert are_coarse(centred(source), labels, seeded())
     assert accuracy(source, labels, target, truth % 2) > 0.97
 
 
 def test_two_plain_classes_are_not_split():
     source, labels, _, _ = clusters([100] * 2, [1] * 2)
-    assert not are_coarse(centred(source), labels, DEFAULTS, seeded())
+    assert not are_coarse(centred(source), labels, seeded())
 
 
 def test_a_quiet_earlier_depth_counts_beside_a_loud_output():
@@ -230,14 +229,14 @@ def test_fifteen_chosen_answers_mend_two_swapped_classes_and_add_one():
     assert share_right(fitter.fit(told, 5), target, truth) == 1
 
 
-def test_corrections_of_the_hardest_cases_are_not_taken_for_the_rule():
+def test_corrections_of_the_hardest_cases_are_not_taken_for_the_rule(monkeypatch):
     source, labels, target, truth = clusters([150] * 2, [250] * 2, noise=3)
     fitter = Adapter(source, labels, target, 2)
     right = fitter.fit().probabilities.argmax(1) == truth
     wrong = (~right).nonzero()[:10, 0]
     fit = fitter.fit(answers(truth, wrong))
-    yielding = Adapter(source, labels, target, 2, constants=DEFAULTS._replace(resistance=0))
-    assert share_right(yielding.fit(answers(truth, wrong)), target[right], truth[right]) < 0.85
+    monkeypatch.setattr(constants, "RESISTANCE", 0)
+    assert share_right(fitter.fit(answers(truth, wrong)), target[right], truth[right]) < 0.85
     assert len(wrong) == 10 and share_right(fit, target[right], truth[right]) > 0.9
 
 
