@@ -84,7 +84,7 @@ class Encoder:
     ) -> "Encoder":
         """A saved model's: on its own engines, or in float32 where the device is bad at those."""
         spec, device = spec or EncoderSpec(), torch.device(device)
-        own = tuple(precisions) or ("float32",) * len(backbones)
+        own: tuple[Precision, ...] = tuple(precisions) or ("float32",) * len(backbones)
         extractors = []
         for number, (part, engine) in enumerate(zip(backbones, own, strict=True)):
             runs_well = has_bfloat16(device) if engine == "bfloat16" else device.type == "cpu"
