@@ -17,8 +17,8 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageEnhance, ImageOps
 
+from ida.data.decoding import SIDE
 from ida.data.domain import Domain, Sample, pool
-from ida.data.fingerprints import SIDE
 from ida.data.images import open_image
 from ida.data.inputs import read_domain
 from ida.data.twins import connected, signs_from, twin_groups, twin_pairs

@@ -39,18 +39,18 @@ def atomic(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
-def link_folder(folder: Path, destination: Path) -> None:
+def link_file(source: Path | str, target: Path | str) -> None:
     """A copy that takes no room where the disk allows hard links. Only for files that are
     replaced whole and never edited, as `atomic` does."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
 
-    def link(source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy2(source, target)
 
+def link_folder(folder: Path, destination: Path) -> None:
     with atomic(destination) as draft:
-        shutil.copytree(folder, draft, copy_function=link)
+        shutil.copytree(folder, draft, copy_function=link_file)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -90,11 +90,19 @@ def note_written(path: Path) -> None:
 
 
 def keep_if_edited(path: Path, *written: str | None) -> None:
-    """Before an output is replaced. `written` are digests that it is known to have as ours."""
-    if not path.is_file() or not (stat := path.stat()).st_size:
+    """Before an output is replaced. `written` are digests that are remembered as ours."""
+    if not path.is_file() or not path.stat().st_size or cached_digest(path) in written:
         return
-    if stat.st_mtime_ns % 10**9 != _mark(path) and cached_digest(path) not in written:
+    if path.stat().st_mtime_ns % 10**9 != _mark(path):
         log.warning("'%s' may hold your edits, so it is kept as '%s'.", path, set_aside(path))
+
+
+@contextmanager
+def editable(path: Path) -> Iterator[None]:
+    """Around the writing of an output that a user may edit."""
+    keep_if_edited(path)
+    yield
+    note_written(path)
 
 
 def set_aside(path: Path) -> Path:

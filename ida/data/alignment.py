@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.data.fingerprints import SIDE
+from ida.data.decoding import SIDE
 
 _WINDOW = 6 / 7
 """The middle that is compared, which a cropped copy still has."""

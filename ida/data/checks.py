@@ -1,13 +1,13 @@
 """The checks that data pass before anything is trained on them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ida.console import log
 from ida.data.decoding import Decoded, decode
-from ida.data.domain import Domain
-from ida.data.expectations import Expectation, failed_rows
+from ida.data.domain import Domain, Sample
+from ida.data.expectations import Expectation, Table, failed_rows
 from ida.data.images import ImageFacts
 from ida.data.pixel_scale import scale_of
 from ida.data.wording import counted, indented, quoted
@@ -17,14 +17,15 @@ from ida.workspace import Workspace
 MIN_SIDE = 8
 
 
-def drop_or_refuse_unreadable(domain: Domain, workspace: Workspace, *, skip: bool) -> Domain:
+def drop_or_refuse_unreadable(domain: Domain, workspace: Workspace | None, *, skip: bool) -> Domain:
     """List every image that cannot be read, and stop or, with `skip`, go on without them.
 
     Images of more than 8 bits come back with their domain's scale.
     """
     facts, faults = decode(domain, workspace)
     if faults:
-        report_unreadable(domain.name, _lines(domain, faults), len(domain), skip)
+        lines = [f"{domain.samples[row].path}: {reason}" for row, reason in faults.items()]
+        report_unreadable(domain.name, lines, len(domain), skip)
         domain = domain.take(row for row in range(len(domain)) if row not in faults)
     return _scaled(domain, facts)
 
@@ -34,8 +35,7 @@ def with_pixel_scale(domain: Domain, workspace: Workspace) -> Domain:
 
 
 def _scaled(domain: Domain, facts: Mapping[str, ImageFacts]) -> Domain:
-    known = (sample.digest for sample in domain.samples if sample.digest in facts)
-    spans = {digest: span for digest in known if (span := facts[digest].span)}
+    spans = {digest: own.span for digest, own in facts.items() if own.span}
     if not spans:
         return domain
     scale = scale_of(spans.values())
@@ -47,7 +47,7 @@ def _scaled(domain: Domain, facts: Mapping[str, ImageFacts]) -> Domain:
 
 def report_unreadable(name: str, lines: Sequence[str], total: int, skip: bool) -> None:
     """A warning with `skip`, unless nothing is left; else an error."""
-    report = _unreadable(name, lines)
+    report = f"'{name}' has {counted(len(lines), 'unreadable image')}:{indented(lines)}"
     if len(lines) == total:
         raise DataError(f"{report}\nNothing would be left even with --skip-unreadable: mend them.")
     if not skip:
@@ -61,8 +61,8 @@ def report_unreadable(name: str, lines: Sequence[str], total: int, skip: bool) -
 def validate(
     source: Domain, target: Domain, workspace: Workspace, only_target: bool = False
 ) -> list[str]:
-    """Run the suites over both manifests. Raise for what spoils a result; return warnings."""
-    findings = [] if only_target else _findings(source, None, workspace)
+    """Run the suites over a matched pair. Raise for what spoils a result; return warnings."""
+    findings = [] if only_target or not source else list(_findings(source, None, workspace))
     findings += _findings(target, source, workspace)
     if errors := [message for message, stops in findings if stops]:
         raise DataError("\n".join(errors))
@@ -75,141 +75,98 @@ def of_source_classes(target: Domain, source: Domain) -> Domain:
     return target.with_labels(s.label if s.label in known else None for s in target.samples)
 
 
-def _lines(domain: Domain, faults: dict[int, str]) -> list[str]:
-    return [f"{domain.samples[row].path}: {reason}" for row, reason in faults.items()]
-
-
-def _unreadable(name: str, lines: Sequence[str]) -> str:
-    return f"'{name}' has {counted(len(lines), 'unreadable image')}:{indented(lines)}"
-
-
 def _between(column: str, low: int | None, high: int | None) -> Expectation:
     return "ExpectColumnValuesToBeBetween", {"column": column, "min_value": low, "max_value": high}
 
 
 _ANY_DOMAIN: dict[str, Expectation] = {
-    "count": ("ExpectTableRowCountToBeBetween", {"min_value": 1}),
     "decodable": _between("decodable", 1, 1),
     "size": _between("shorter_side", MIN_SIDE, None),
     "duplicates": ("ExpectColumnValuesToBeUnique", {"column": "content"}),
     "two classes": _between("classes_of_content", None, 1),
 }
-_SOURCE: dict[str, Expectation] = _ANY_DOMAIN | {
-    "labelled": ("ExpectColumnValuesToNotBeNull", {"column": "label"}),
-    "classes": ("ExpectColumnUniqueValueCountToBeBetween", {"column": "label", "min_value": 2}),
+_SOURCE = _ANY_DOMAIN | {
+    "classes": _between("classes", 2, None),
     "class size": _between("class_size", 2, None),
 }
-_TARGET: dict[str, Expectation] = _ANY_DOMAIN | {
-    "known class": _between("unknown_class", 0, 0),
-    "overlap": _between("in_source", 0, 0),
-}
+_TARGET = _ANY_DOMAIN | {"overlap": _between("in_source", 0, 0)}
 
 
-def _manifest(domain: Domain, source: Domain | None, decoded: Decoded) -> dict[str, list[object]]:
+def _manifest(domain: Domain, source: Domain | None, decoded: Decoded) -> Table:
     """A row for each sample. It holds no paths and, of the source, only what a row shares with it,
     so one remembered result serves a domain wherever it lies, whatever it is paired with, and
     whichever of the source's classes a target's images are given."""
-    samples = domain.samples
-    labels_of = defaultdict(set)
-    for sample in samples:
-        if sample.label is not None:
-            labels_of[sample.key].add(sample.label)
-    sides = (min(decoded.facts.get(s.digest, [MIN_SIDE])[:2]) for s in samples)
-    manifest: dict[str, list[object]] = {
+    samples, copies = domain.samples, _copies(domain)
+    labels_of = {key: {s.label for s in group} - {None} for key, group in copies.items()}
+    sides = {digest: min(facts.width, facts.height) for digest, facts in decoded.facts.items()}
+    manifest: dict[str, Sequence[object]] = {
         "content": [s.key for s in samples],
         "decodable": [int(row not in decoded.faults) for row in range(len(samples))],
-        "shorter_side": list(sides),
+        "shorter_side": [sides.get(s.digest, MIN_SIDE) for s in samples],
         "classes_of_content": [max(len(labels_of[s.key]), 1) for s in samples],
     }
     if source is None:
         sizes = Counter(s.label for s in samples)
-        labels: list[object] = [s.label for s in samples]
-        return manifest | {"label": labels, "class_size": [sizes[s.label] for s in samples]}
-    known, held = {None, *source.classes}, {s.digest for s in source.samples}
-    return manifest | {
-        "unknown_class": [int(s.label not in known) for s in samples],
-        "in_source": [int(s.digest in held) for s in samples],
-    }
+        manifest["classes"] = [len(domain.classes)] * len(samples)
+        manifest["class_size"] = [sizes[s.label] for s in samples]
+    else:
+        held = {s.digest for s in source.samples}
+        manifest["in_source"] = [int(s.digest in held) for s in samples]
+    return manifest
+
+
+def _copies(domain: Domain) -> dict[str, list[Sample]]:
+    copies = defaultdict(list)
+    for sample in domain.samples:
+        copies[sample.key].append(sample)
+    return copies
 
 
 def _findings(
     domain: Domain, source: Domain | None, workspace: Workspace
-) -> list[tuple[str, bool]]:
+) -> Iterator[tuple[str, bool]]:
     """Each failed expectation's message, and whether it stops the run. A target has a `source`."""
     decoded = decode(domain, workspace)
-    suite = _SOURCE if source is None else _TARGET
-    if not len(domain) and domain.declared:
-        return []
-    if domain.declared:
-        suite = {name: check for name, check in suite.items() if name != "classes"}
-    if not len(domain):
-        suite = {"count": suite["count"]}
-    failed = failed_rows(_manifest(domain, source, decoded), suite, workspace)
+    role, suite = ("source", _SOURCE) if source is None else ("target", _TARGET)
+    errors = {"decodable", "classes"}
     # Different things can have equal vectors, and a benchmark is scored as it was published.
     published = str(workspace.raw / "office-home")
-    strict = domain.vectors is None and not all(
-        s.path.startswith(published) for s in domain.samples
-    )
-    title = f"The {'source' if source is None else 'target'} '{domain.name}'"
-    findings = []
-    for name, rows in failed.items():
-        if name == "decodable":
-            report = _unreadable(domain.name, _lines(domain, decoded.faults))
-            findings.append((f"{report}\nMend or remove them.", True))
-            continue
-        stops = {
-            "size": False,
-            "duplicates": False,
-            "class size": False,
-            # A target's labels only score a run, so they do not stop one.
-            "two classes": strict and source is None,
-            "overlap": strict,
-        }.get(name, True)
-        at_fault = replace(domain.take(rows), declared=())
-        findings.append((f"{title} {_fault(name, at_fault, source, stops)}", stops))
-    return findings
+    if domain.vectors is None and not all(s.path.startswith(published) for s in domain.samples):
+        # A target's labels only score a run, so they do not stop one.
+        errors.add("two classes" if source is None else "overlap")
+    for name, rows in failed_rows(_manifest(domain, source, decoded), suite, workspace).items():
+        fault, lines = _fault(name, replace(domain.take(rows), declared=()), source, decoded)
+        stops = name in errors
+        yield f"The {role} '{domain.name}' {fault}{indented(lines, 50 if stops else 3)}", stops
 
 
-def _fault(name: str, at_fault: Domain, source: Domain | None, stops: bool) -> str:
+def _fault(
+    name: str, at_fault: Domain, source: Domain | None, decoded: Decoded
+) -> tuple[str, list[str]]:
+    """What is wrong, and the lines that name its files."""
     noun = "image" if at_fault.vectors is None else "row"
-    paths = [s.path for s in at_fault.samples]
-    copies = defaultdict(list)
-    for sample in at_fault.samples:
-        copies[sample.key].append(sample)
-    most = 50 if stops else 3
+    some, paths = counted(len(at_fault), noun), [s.path for s in at_fault.samples]
+    groups = [group[:4] for group in _copies(at_fault).values()]
     match name:
-        case "count":
-            return "is empty. Give it some samples."
         case "classes":
-            return "has fewer than two classes. Give it at least two."
-        case "labelled":
-            return f"has samples without a class. Label or remove them:{indented(paths, most)}"
-        case "known class":
-            return (
-                f"has classes that the source lacks: {quoted(at_fault.classes)}. "
-                f"Rename or remove them:{indented(paths, most)}"
-            )
+            return "has fewer than two classes. Give it at least two.", []
         case "class size":
-            return f"has a single sample of {quoted(at_fault.classes)}. Add more to learn from."
+            return f"has a single sample of {quoted(at_fault.classes)}. Add more to learn from.", []
+        case "decodable":
+            lines = list(map("{}: {}".format, paths, decoded.faults.values()))
+            return f"has {counted(len(lines), 'unreadable image')}. Mend or remove them:", lines
         case "size":
-            return (
-                f"has {counted(len(paths), noun)} under {MIN_SIDE} pixels a side, too small to "
-                f"show much:{indented(paths, most)}"
-            )
+            return f"has {some} under {MIN_SIDE} pixels a side, too small to show much:", paths
         case "duplicates":
-            lines = [" = ".join(s.path for s in group[:4]) for group in copies.values()]
-            extra = counted(len(paths) - len(copies), f"duplicate {noun}")
-            return f"has {extra}. Each copy counts as a sample:{indented(lines, most)}"
+            lines = [" = ".join(s.path for s in group) for group in groups]
+            extra = counted(len(paths) - len(groups), f"duplicate {noun}")
+            return f"has {extra}. Each copy counts as a sample:", lines
         case "two classes":
-            lines = [" = ".join(f"{s.path} ({s.label})" for s in g[:4]) for g in copies.values()]
-            return (
-                f"has {counted(len(lines), noun)} under more than one class. "
-                f"Keep each under one:{indented(lines, most)}"
-            )
+            lines = [" = ".join(f"{s.path} ({s.label})" for s in group) for group in groups]
+            some = counted(len(groups), noun)
+            return f"has {some} under more than one class. Keep each under one:", lines
         case _:
             twins = {s.digest: s.path for s in source.samples} if source else {}
             lines = [f"{s.path} = {twins[s.digest]}" for s in at_fault.samples]
-            return (
-                f"shares {counted(len(lines), noun)} with the source, which flatters its "
-                f"accuracy. Remove them from one side:{indented(lines, most)}"
-            )
+            harm = "which flatters its accuracy. Remove them from one side:"
+            return f"shares {some} with the source, {harm}", lines

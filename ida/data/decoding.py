@@ -1,24 +1,37 @@
 """Decoding every image of a domain once, and remembering what that showed by its content."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from ida.console import progress_bar
-from ida.data.domain import Domain
-from ida.data.images import ImageFacts, UnreadableImage, image_facts
+from ida.data.domain import Domain, Sample
+from ida.data.images import ImageFacts, UnreadableImage, facts_and_display
 from ida.data.pixel_scale import Span
-from ida.files import digest_of, write_json
+from ida.files import atomic, digest_of
 from ida.workspace import Workspace
 
-_FOLDER = "images-v3"
-_MOST_THREADS, _AT_ONCE = 8, 256
+SIDE = 28
+SHAPE = (3, SIDE, SIDE)
+"""Of a fingerprint: the small copy of an image by which its twins are found."""
+_MARGIN = 1 / 16
+"""Is cut off a fingerprint, as a turned copy is blank in its corners."""
+
+_FOLDER = "images-v4"
+_RECORD = np.dtype(
+    [("digest", "S64"), ("size", "i4", 2), ("span", "f8", 3), ("print", "u1", SHAPE)]
+)
+_NO_SPAN = [-1, 0, 0]
+_MOST_THREADS, _AT_ONCE, _RECORDS_A_FILE = 8, 256, 4096
 
 Item = TypeVar("Item")
+Found = TypeVar("Found")
 
 
 class Decoded(NamedTuple):
@@ -28,30 +41,75 @@ class Decoded(NamedTuple):
     """The reason by row, for those that do not."""
 
 
-def decode(domain: Domain, workspace: Workspace) -> Decoded:
+def decode(domain: Domain, workspace: Workspace | None) -> Decoded:
+    """Without a workspace, nothing is remembered."""
+    decoded = Decoded({}, {})
+    for records in _records(domain, workspace, decoded.faults):
+        for digest, size, span in records[["digest", "size", "span"]].tolist():
+            is_float, low, high = span.tolist()
+            own = None if is_float < 0 else Span(bool(is_float), low, high)
+            decoded.facts[digest.decode()] = ImageFacts(*size.tolist(), own)
+    return decoded
+
+
+def fingerprints(domain: Domain, workspace: Workspace | None) -> NDArray[np.uint8]:
+    """All 0 for a row of a feature file, and for an image that cannot be read."""
+    known: dict[str, NDArray[np.uint8]] = {}
+    for records in _records(domain, workspace, {}):
+        known.update(zip(records["digest"].astype(str), records["print"], strict=True))
+    prints = np.zeros((len(domain), *SHAPE), np.uint8)
+    for row, sample in enumerate(domain.samples):
+        if sample.digest in known:
+            prints[row] = known[sample.digest]
+    return prints
+
+
+def _records(
+    domain: Domain, workspace: Workspace | None, faults: dict[int, str]
+) -> Iterator[NDArray[Any]]:
+    """The remembered records and then new ones, some at a time. `faults` gains the other rows."""
     if domain.vectors is not None:
-        return Decoded({}, {})
-    facts = _remembered(workspace)
-    todo = [(row, s) for row, s in enumerate(domain.samples) if s.digest not in facts]
-    new, faults = {}, {}
+        return
+    missing = {sample.digest for sample in domain.samples}
+    for file in (workspace.checks / _FOLDER).glob("*.npy") if workspace else ():
+        try:
+            stored = np.load(file, "r")
+        except (ValueError, EOFError):  # damage only means that its images are decoded again
+            continue
+        stored = stored[[digest.decode() in missing for digest in stored["digest"].tolist()]]
+        missing.difference_update(stored["digest"].astype(str))
+        yield stored
+    todo = [row for row, sample in enumerate(domain.samples) if sample.digest in missing]
     with progress_bar(f"Checking {domain.name}", len(todo), "image") as bar:
-        for (row, sample), found in checked(todo, lambda t: image_facts(t[1].path, t[1].digest)):
-            if isinstance(found, ImageFacts):
-                new[sample.digest] = found
-            else:
-                faults[row] = found
-            bar.update()
-    if new:
-        write_json(workspace.checks / _FOLDER / f"{digest_of(sorted(new))[:32]}.json", new)
-    return Decoded(facts | new, faults)
+        for rows in chunks(todo, _RECORDS_A_FILE):
+            new = []
+            for row, found in checked(rows, lambda row: _record(domain.samples[row])):
+                if isinstance(found, str):
+                    faults[row] = found
+                else:
+                    new.append(found)
+                bar.update()
+            records = np.array(new, _RECORD)
+            if workspace and new:
+                file = workspace.checks / _FOLDER / f"{digest_of([r[0] for r in new])[:32]}.npy"
+                with atomic(file) as draft, draft.open("wb") as out:
+                    np.save(out, records)
+            yield records
+
+
+def _record(sample: Sample) -> tuple[Any, ...]:
+    facts, image = facts_and_display(sample.path, 2 * SIDE, sample.digest)
+    box = np.outer([_MARGIN, 1 - _MARGIN], image.size).ravel().tolist()
+    small = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, tuple(box)))
+    return sample.digest, facts[:2], facts.span or _NO_SPAN, small.transpose(2, 0, 1)
 
 
 def checked(
-    items: Iterable[Item], read: Callable[[Item], ImageFacts]
-) -> Iterator[tuple[Item, ImageFacts | str]]:
-    """Each item with its facts, or with the reason why it cannot be read."""
+    items: Iterable[Item], read: Callable[[Item], Found]
+) -> Iterator[tuple[Item, Found | str]]:
+    """Each item with what was read, or with the reason why its image cannot be."""
 
-    def attempt(item: Item) -> tuple[Item, ImageFacts | str]:
+    def attempt(item: Item) -> tuple[Item, Found | str]:
         try:
             return item, read(item)
         except UnreadableImage as error:
@@ -64,14 +122,5 @@ def checked(
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     rest = iter(items)
-    return iter(lambda: list(islice(rest, size)), [])
-
-
-def _remembered(workspace: Workspace) -> dict[str, ImageFacts]:
-    facts = {}
-    for record in (workspace.checks / _FOLDER).glob("*.json"):
-        # A damaged record only means that its images are decoded again.
-        with suppress(ValueError):
-            for digest, (width, height, span) in json.loads(record.read_bytes()).items():
-                facts[digest] = ImageFacts(width, height, span and Span(*span))
-    return facts
+    while chunk := list(islice(rest, size)):
+        yield chunk

@@ -1,7 +1,7 @@
 """A domain: a list of images or feature vectors, with or without class names."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -96,6 +96,9 @@ class Domain:
         chosen = list(rows)
         vectors = None if self.vectors is None else self.vectors[chosen]
         return replace(self, samples=tuple(self.samples[i] for i in chosen), vectors=vectors)
+
+    def where(self, is_kept: Callable[[Sample], object]) -> "Domain":
+        return self.take(row for row, sample in enumerate(self.samples) if is_kept(sample))
 
     def with_labels(self, labels: Iterable[str | None]) -> "Domain":
         pairs = zip(self.samples, labels, strict=True)

@@ -55,7 +55,10 @@ def read_header(file: IO[bytes]) -> Header:
     except UnidentifiedImageError:
         if start[4:8] != b"ftyp":
             raise
-        return _heic(file)
+        from pi_heif import HeifImageFile
+
+        file.seek(0)
+        image = HeifImageFile(file)
     return Header(image.size, lambda: _deep_colours(image, file, start) or of_pillow(image))
 
 
@@ -73,9 +76,8 @@ def _deep_colours(image: Any, file: IO[bytes], start: bytes) -> Bands | None:
         values = png_decode(_bytes_of(file))
     elif image.format == "JPEG2000" and image.mode in ("RGB", "RGBA"):
         data = _bytes_of(file)
-        if (bits := data[data.index(b"\xff\x4f\xff\x51") + _JPEG2000_DEPTH_AT] + 1) not in range(
-            9, 17
-        ):
+        bits = data[data.index(b"\xff\x4f\xff\x51") + _JPEG2000_DEPTH_AT] + 1
+        if not 8 < bits <= 16:
             return None
         from imagecodecs import jpeg2k_decode
 
@@ -139,17 +141,6 @@ def _tiff(file: IO[bytes]) -> Header | None:
     return Header((page.imagewidth, page.imagelength * page.imagedepth), decode)
 
 
-def _heic(file: IO[bytes]) -> Header:
-    from pi_heif import open_heif
-
-    heif = open_heif(_bytes_of(file))
-    # The library has turned the pixels, so the EXIF entry that says the same is left behind.
-    return Header(
-        heif.size,
-        lambda: Image.frombytes(heif.mode, heif.size, heif.data, "raw", heif.mode, heif.stride),
-    )
-
-
 def _dicom(file: IO[bytes], start: bytes) -> Header:
     from pydicom import dcmread
 
@@ -202,9 +193,7 @@ def _first_frame(scan: Any) -> NDArray[Any]:
     shape = (scan.Rows, scan.Columns, scan.SamplesPerPixel)[: 2 + (scan.SamplesPerPixel > 1)]
     values = np.empty(shape, f"u{scan.BitsAllocated // 8}")
     (jpeg_decode if is_lossless_jpeg else jpegls_decode)(frame, out=values)
+    if not scan.PixelRepresentation:
+        return values
     spare = scan.BitsAllocated - scan.BitsStored
-    return (
-        (values << spare).view(f"i{values.itemsize}") >> spare
-        if scan.PixelRepresentation
-        else values
-    )
+    return (values << spare).view(f"i{values.itemsize}") >> spare

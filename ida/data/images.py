@@ -4,7 +4,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -62,10 +62,17 @@ def open_image(
 
 
 def open_for_display(source: ImageSource, at_least: int) -> Image.Image:
+    return facts_and_display(source, at_least)[1]
+
+
+def facts_and_display(
+    source: ImageSource, at_least: int, digest: str | None = None
+) -> tuple[ImageFacts, Image.Image]:
     """A deep image is scaled by its own values, so that a person can see what it shows."""
-    with _opened(source) as header:
-        span = _span(image := header.decode())
-        return _to_rgb(image, at_least, scale_of([span] if span else []))
+    with _opened(source, digest) as header:
+        image = header.decode()
+        facts = ImageFacts(*header.size, _span(image))
+        return facts, _to_rgb(image, at_least, scale_of([facts.span] if facts.span else []))
 
 
 def image_size(source: ImageSource) -> tuple[int, int]:
@@ -74,9 +81,9 @@ def image_size(source: ImageSource) -> tuple[int, int]:
         return header.size
 
 
-def image_facts(source: ImageSource, digest: str | None = None, whole: bool = True) -> ImageFacts:
+def image_facts(source: ImageSource, whole: bool = True) -> ImageFacts:
     """As stored. With `whole`, after decoding the image to its last byte."""
-    with _opened(source, digest) as header:
+    with _opened(source) as header:
         image = header.decode()
         if whole and isinstance(image, Image.Image):
             upright_rgb(image, None if image is source else 1)
@@ -95,13 +102,11 @@ def _opened(source: ImageSource, digest: str | None = None) -> Iterator[Header]:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             if isinstance(source, Image.Image):
                 yield _within_limits(Header(source.size, lambda: of_pillow(source)))
-            else:
-                with (
-                    _file(source, digest)
-                    if isinstance(source, str | Path)
-                    else nullcontext(source) as file
-                ):
+            elif isinstance(source, str | Path):
+                with _file(source, digest) as file:
                     yield _within_limits(read_header(file))
+            else:
+                yield _within_limits(read_header(source))
     # Decoders raise nearly every kind of error on damaged files.
     except Exception as error:
         name = f"'{source}'" if isinstance(source, str | Path) else "the image"
@@ -152,8 +157,9 @@ def _reason(error: Exception) -> str:
 
 
 def _span(image: Image.Image | Bands) -> Span | None:
-    is_deep = isinstance(image, Bands) and image.colours.dtype != np.uint8
-    return span_of(image.colours) if isinstance(image, Bands) and is_deep else None
+    if isinstance(image, Image.Image) or image.colours.dtype == np.uint8:
+        return None
+    return span_of(image.colours)
 
 
 def _to_rgb(image: Image.Image | Bands, at_least: int | None, scale: PixelScale) -> Image.Image:

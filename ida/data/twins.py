@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ida.data.alignment import details, differences, hashes
+from ida.data.decoding import SHAPE, fingerprints
 from ida.data.domain import Domain
-from ida.data.fingerprints import SHAPE, fingerprints
 from ida.files import digest_of, remembered_json
 from ida.workspace import Workspace
 

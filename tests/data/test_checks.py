@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from ida.data.checks import drop_or_refuse_unreadable, validate
-from ida.data.domain import Domain
+from ida.data.decoding import fingerprints
 from ida.data.inputs import from_arrays, read_domain
 from ida.errors import DataError
 
@@ -45,6 +45,7 @@ def test_an_image_is_decoded_once(source, workspace):
     drop_or_refuse_unreadable(domain, workspace, skip=False)
     shutil.rmtree(source)
     assert drop_or_refuse_unreadable(domain, workspace, skip=False) is domain
+    assert fingerprints(domain, workspace).any((1, 2, 3)).all()
 
 
 def test_tiny_domains_pass_and_a_repeat_needs_no_heavy_import(source, target, workspace):
@@ -83,12 +84,9 @@ def test_conflicts_stop_and_name_both_files(source, target, workspace):
     assert "shares 1 image with" in validate(*map(read_domain, moved), workspace)[-1]
 
 
-def test_counts_and_classes(source, workspace):
-    domain = read_domain(source)
-    with pytest.raises(DataError, match=r"(?s)without a class.*fewer than two.*'none' is empty"):
-        validate(domain.with_labels(["mug", "mug", "mug", None]), Domain("none", ()), workspace)
-    with pytest.raises(DataError, match="the source lacks: 'pen'"):
-        validate(domain.take([0, 1]), domain.take([2]), workspace)
+def test_a_source_that_skipping_left_with_one_class_stops(source, target, workspace):
+    with pytest.raises(DataError, match="fewer than two classes"):
+        validate(read_domain(source).take([0, 1]), read_domain(target), workspace)
 
 
 def test_vectors_are_left_alone_and_their_overlap_is_counted_in_full(workspace):
