@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ida.console import log
 from ida.data.classes import class_key, class_name
-from ida.data.columns import ID_COLUMNS, PATH_COLUMNS, cell, column
+from ida.data.columns import ID_COLUMNS, PATH_COLUMNS, column
 from ida.data.lists import names_images
 from ida.data.locating import locate
-from ida.data.spreadsheet import rows_of, text_of
+from ida.data.spreadsheet import Row, cell, read_sheet, text_of
 from ida.data.tables import Table
 from ida.data.wording import quoted
 from ida.errors import DataError, unknown_name
@@ -22,19 +21,14 @@ _CLASS = ("class", "classname", "classes", "classnames")
 _LIKE_CLASS = ("label", "labels", "category", "categories", "name", "names", "species", "type")
 _DESCRIPTION = ("description", "descriptions", "prompt")
 _LIKE_AN_ID = re.compile(r"\S*[0-9/\\]")
-
-
-class _Names(NamedTuple):
-    header: list[str]
-    """The columns that have a name; none for a table without a header."""
-    rows: list[tuple[str, str]]
+_REMARK = re.compile(r'^[ \t"]*# .*', re.MULTILINE)
 
 
 def read_descriptions(file: Path, classes: Sequence[str]) -> dict[str, str]:
     """The table of `--names`, in the source's spelling. A title above it is passed over."""
     spelling = {class_key(name): name for name in classes}
     rows: list[tuple[str, str]] = []
-    for name, description in _names_in(file, text_of(file)).rows:
+    for name, description in _names_in(file, text_of(file))[1]:
         if known := spelling.get(class_key(name)):
             rows.append((known, description))
         # Above the classes, only a near miss is a mistake.
@@ -91,36 +85,33 @@ def _once_each(file: Path, rows: Iterable[tuple[str, str]]) -> dict[str, str | N
     return found
 
 
-def _names_in(file: Path, text: str) -> _Names:
-    """Of the separators, the one that gives a header, else the one that comes first in a row."""
+def _names_in(file: Path, text: str) -> tuple[list[str], list[tuple[str, str]]]:
+    """The columns that have a name, and each row's class and description."""
+    _, header, body = read_sheet(file, _REMARK.sub("", text), _header_above_names)
+    if not header:
+        filled = ([*filter(None, cells)] for _, cells in body)
+        return [], [_pair(cells[0], cells[1:]) for cells in filled]
+    names, words = _name_column(header, is_first=True), column(header, _DESCRIPTION)
+    # A description in the last column may hold commas without quotes.
+    start = len(header) if words is None else words
+    end = start + 1 if any(header[start + 1 :]) else None
+    pairs = [_pair(cell(cells, names), cells[start:end]) for _, cells in body]
+    return [*filter(None, header)], pairs
 
-    def fit(names: _Names) -> tuple[int, int]:
-        return len(names.header), 0 if names.header else -sum(len(name) for name, _ in names.rows)
 
-    readings = (
-        [[" ".join(text.split()) for text in cells] for _, cells in rows_of(file, text, delimiter)]
-        for delimiter in "\t;,"
-    )
-    return max(map(_by_header, readings), key=fit)
+def _header_above_names(rows: list[Row]) -> int | None:
+    for index, (_, cells) in enumerate(rows[:10]):
+        if _name_column(cells, is_first=not index) is not None:
+            return index
+    return None
 
 
-def _by_header(rows: list[list[str]]) -> _Names:
-    """A description in the last column may hold commas without quotes."""
-    rows = [row for row in rows if not row[0].startswith("# ")]
-    for number, header in enumerate(rows[:10]):
-        words = column(header, _DESCRIPTION)
-        names = column(header, _CLASS + (_LIKE_CLASS if words is not None or not number else ()))
-        if names is None and words:
-            names = words - 1
-        if names is not None:
-            start = len(header) if words is None else words
-            end = start + 1 if any(header[start + 1 :]) else None
-            body = (row for row in rows[number + 1 :] if row != header)
-            pairs = [_pair(cell(row, names), row[start:end]) for row in body]
-            return _Names([*filter(None, header)], pairs)
-    filled = ([*filter(None, row)] for row in rows)
-    return _Names([], [_pair(row[0], row[1:]) for row in filled])
+def _name_column(header: list[str], is_first: bool) -> int | None:
+    words = column(header, _DESCRIPTION)
+    names = column(header, _CLASS + _LIKE_CLASS if is_first or words is not None else _CLASS)
+    return words - 1 if names is None and words else names
 
 
 def _pair(name: str, description: Iterable[str]) -> tuple[str, str]:
-    return class_name(name) or "", ", ".join(filter(None, description))
+    text = ", ".join(filter(None, description))
+    return class_name(" ".join(name.split())) or "", " ".join(text.split())

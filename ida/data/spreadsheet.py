@@ -3,21 +3,39 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ida.data.classes import is_number
+from ida.data.folders import IMAGE_SUFFIXES, is_image_name
+from ida.data.wording import quoted
 from ida.errors import DataError
 from ida.files import atomic
 
 # Leading apostrophes count too, so that `plain_text` undoes exactly what `as_text` did.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
+_FENCE = re.compile(r'^[ \t"]*(?:`{3,}|~{3,}) ?\w*[ \t",;]*$', re.MULTILINE)
 _MOST_BYTES = 256 * 2**20
 _LONGEST_LINE = 131_072
 """Also the longest cell that the csv module takes."""
 
 Row = tuple[int, list[str]]
 """A line number and that line's cells."""
+
+
+class Sheet(NamedTuple):
+    file: Path
+    header: list[str]
+    """Empty for a table without one."""
+    body: list[Row]
+
+    def cells(self, position: int | None) -> list[str]:
+        return [cell(cells, position) for _, cells in self.body]
+
+
+def cell(cells: Sequence[str], position: int | None) -> str:
+    return cells[position] if position is not None and position < len(cells) else ""
 
 
 def text_of(file: Path) -> str:
@@ -40,11 +58,51 @@ def text_of(file: Path) -> str:
                 f"'{file}', line {number} has {len(line):,} characters, past the limit of "
                 f"{_LONGEST_LINE:,}. Give each image a line of its own, with its path and label."
             )
-    # A table that was pasted from a chat or a page of Markdown keeps its fence.
-    return re.sub(r"(?m)^```\w*$", "", text)
+    return _without_fence(file, text)
 
 
-def rows_of(file: Path, text: str, delimiter: str) -> list[Row]:
+def _without_fence(file: Path, text: str) -> str:
+    """A table that was pasted from a chat keeps its Markdown fence, and may keep the talk below."""
+    parts = _FENCE.split(text)
+    below = parts[-1].strip() if len(parts) > 2 else ""
+    if below and not any(suffix in below.lower() for suffix in IMAGE_SUFFIXES):
+        raise DataError(
+            f"'{file}' goes on after the ``` that ends its table, with {quoted([below])}. Remove "
+            "that text or, if it belongs to the table, the lines of ```."
+        )
+    return "".join(parts)
+
+
+def read_sheet(file: Path, text: str, find_header: Callable[[list[Row]], int | None]) -> Sheet:
+    """Split by the delimiter that fits best. What stands above the header is a title."""
+
+    def split(delimiter: str) -> Sheet:
+        rows = _rows(file, text, delimiter)
+        start = find_header(rows)
+        if start is None:
+            return Sheet(file, [], rows)
+        header = rows[start][1]
+        return Sheet(file, header, [row for row in rows[start + 1 :] if row[1] != header])
+
+    sheet = max(map(split, "\t;,"), key=_fit)
+    last = sheet.body[-1][1][-1] if sheet.body else ""
+    if "\n" in last and not text.rstrip().endswith('"'):
+        raise DataError(
+            f"'{file}' has a quote before {quoted(last.splitlines()[:1])} that is never closed, "
+            "and takes in the lines below it. Close it, or remove it."
+        )
+    return sheet
+
+
+def _fit(sheet: Sheet) -> tuple[int, int, int]:
+    """A wide header counts most, then cells that are images, then what is split earliest."""
+    widths = [len(cells) for _, cells in sheet.body if any(map(is_image_name, cells))]
+    if sheet.header:
+        return len(sheet.header), len(widths), len(sheet.body)
+    return 0, len(widths), min(widths) if widths else -sum(map(len, sheet.cells(0)))
+
+
+def _rows(file: Path, text: str, delimiter: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [plain_text(c.strip()) for c in row]) for row in reader]

@@ -13,7 +13,6 @@ from ida.data.columns import (
     ID_COLUMNS,
     LABEL_COLUMNS,
     PATH_COLUMNS,
-    cell,
     column,
     label_cells,
     words_for_no_label,
@@ -21,7 +20,7 @@ from ida.data.columns import (
 from ida.data.domain import Domain, Doubt, Sample
 from ida.data.folders import Entry, is_image_name
 from ida.data.lists import lines_of, list_labels, names_images
-from ida.data.spreadsheet import Row, rows_of, text_of
+from ida.data.spreadsheet import Row, Sheet, cell, read_sheet, text_of
 from ida.data.wording import counted, printable, quoted
 from ida.errors import DataError
 
@@ -38,24 +37,23 @@ class Table:
     def __init__(self, file: Path) -> None:
         text, suffix = text_of(file), file.suffix.lower()
         self.file = file
-        self._header: list[str] = []
-        self._body: list[Row] = []
+        self._sheet = Sheet(file, [], [])
         self._is_list = suffix not in TABLE_SUFFIXES and not _starts_with_columns(text)
         if self._is_list:
             lines, title = lines_of(file, text)
             self.paths = [line.path for line in lines]
             self._cells = partial(list_labels, file, lines, title)
         else:
-            self._header, body = (_json_rows if suffix == ".jsonl" else _csv_rows)(file, text)
-            position, self._body = _path_column(file, self._header, body) if body else 0, body
-            self.paths = [cell(cells, position).replace("\\", "/") for _, cells in body]
-            self._cells = partial(label_cells, file, self._header, body, position)
+            self._sheet = _json_sheet(file, text) if suffix == ".jsonl" else _csv_sheet(file, text)
+            position = _path_column(self._sheet) if self._sheet.body else 0
+            self.paths = [path.replace("\\", "/") for path in self._sheet.cells(position)]
+            self._cells = partial(label_cells, self._sheet, position)
         _require_short(file, self.paths, "a path", _LONGEST_PATH)
 
     def words_under(self, name: str) -> list[str]:
         """A further column's cells in lower case. No row where the table lacks it."""
-        position = column(self._header, (name,))
-        return [] if position is None else [cell(row, position).lower() for _, row in self._body]
+        position = column(self._sheet.header, [name])
+        return [] if position is None else [text.lower() for text in self._sheet.cells(position)]
 
     def labelled(self, paths: Sequence[str]) -> tuple[list[Entry], list[Doubt]]:
         """Each row's label beside its entry of `paths`, and the other ways to read the labels."""
@@ -76,9 +74,10 @@ class Table:
         if pairs and pair_off(pairs) and all(is_number(n or "") and name for n, name in pairs):
             doubts.append(Doubt({p: w for p, w in rows if w and w not in marks}))
             labels = list(map(dict(pairs).get, labels))
-        if not any(words) and len(self._header) > 1:
+        header = self._sheet.header
+        if not any(words) and len(header) > 1:
             message = (
-                f"'{self.file}' gives no class labels. Its columns are {quoted(self._header, 20)}: "
+                f"'{self.file}' gives no class labels. Its columns are {quoted(header, 20)}: "
                 "name the one that holds the classes 'label', and fill it in."
             )
             doubts.append(Doubt({}, message))
@@ -112,7 +111,7 @@ def _starts_with_columns(text: str) -> bool:
     return len(cells) > 1 and column(cells, names) is not None
 
 
-def _json_rows(file: Path, text: str) -> tuple[list[str], list[Row]]:
+def _json_sheet(file: Path, text: str) -> Sheet:
     """The keys as a header, and a row for each line."""
     form = 'Write each line as {"file_name": "1.jpg", "label": "mug"}.'
     records = {}
@@ -124,7 +123,8 @@ def _json_rows(file: Path, text: str) -> tuple[list[str], list[Row]]:
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     if len(header) > _MOST_KEYS:
         raise DataError(f"'{file}' has more than {_MOST_KEYS:,} different keys. {form}")
-    return header, [(n, [_cell_of(r.get(key)) for key in header]) for n, r in records.items()]
+    body = [(n, [_cell_of(record.get(key)) for key in header]) for n, record in records.items()]
+    return Sheet(file, header, body)
 
 
 def _cell_of(value: object) -> str:
@@ -134,23 +134,10 @@ def _cell_of(value: object) -> str:
     return "" if value is None else printable(text).strip()
 
 
-def _csv_rows(file: Path, text: str) -> tuple[list[str], list[Row]]:
+def _csv_sheet(file: Path, text: str) -> Sheet:
     find_header = _header_above_images if names_images(text) else _header_above_ids
-    readings = (rows_of(file, text, delimiter) for delimiter in ",;\t")
-    rows = max(readings, key=lambda rows: _fit(rows, find_header(rows)))
-    start = find_header(rows)
-    if start is None:
-        return _without_header(file, rows)
-    header = rows[start][1]
-    return header, [row for row in rows[start + 1 :] if row[1] != header]
-
-
-def _fit(rows: list[Row], start: int | None) -> tuple[bool, int, int]:
-    """How well a delimiter splits the table: a known header, then cells that are images."""
-    with_images = [cells for _, cells in rows if any(map(is_image_name, cells))]
-    if start is not None:
-        return True, len(rows[start][1]), len(with_images)
-    return False, len(with_images), min(map(len, with_images), default=0)
+    sheet = read_sheet(file, text, find_header)
+    return sheet if sheet.header else _without_header(file, sheet.body)
 
 
 def _header_above_images(rows: list[Row]) -> int | None:
@@ -175,7 +162,7 @@ def _header_above_ids(rows: list[Row]) -> int | None:
     return scores.index(best) if best[0] else None
 
 
-def _without_header(file: Path, rows: list[Row]) -> tuple[list[str], list[Row]]:
+def _without_header(file: Path, rows: list[Row]) -> Sheet:
     """Paths, and at most one more column, which holds the labels."""
     first = next((i for i, (_, cells) in enumerate(rows) if any(map(is_image_name, cells))), None)
     body = rows[first:]
@@ -186,15 +173,15 @@ def _without_header(file: Path, rows: list[Row]) -> tuple[list[str], list[Row]]:
             "'path,label', or 'path' where there are no labels, or 'class' for class names alone."
         )
     if first:
-        log.info(
-            "'%s' starts with %s without an image, read as a title.", file, counted(first, "row")
-        )
+        title = counted(first, "row")
+        log.info("'%s' starts with %s without an image, read as a title.", file, title)
     paths = next(i for i, text in enumerate(body[0][1]) if is_image_name(text))
     names = dict.fromkeys(used, "label") | {paths: "path"}
-    return [names.get(i, "") for i in range(max(used) + 1)], body
+    return Sheet(file, [names.get(i, "") for i in range(max(used) + 1)], body)
 
 
-def _path_column(file: Path, header: list[str], body: list[Row]) -> int:
+def _path_column(sheet: Sheet) -> int:
+    file, header, body = sheet
     position = column(header, PATH_COLUMNS + ID_COLUMNS)
     with_images = [i for i, text in enumerate(body[0][1][: len(header)]) if is_image_name(text)]
     if with_images and position not in with_images:

@@ -33,6 +33,8 @@ def read(folder, name, text, **options):
         "sep=;\nphoto;label\nx/a 1.jpg; mug \nx/b,c.JPG;pen\nphoto;label\nx/é.png;1",
         "shot\tcategory\nx/a 1.jpg\tmug\nx/b,c.JPG\tpen\nx/é.png\t1",
         "```csv\npath;label\nx/a 1.jpg;mug\nx/b,c.JPG;pen\nx/é.png;1\n```",
+        "Your table:\n  ``` csv \npath;label\nx/a 1.jpg;mug\nx/b,c.JPG;pen\nx/é.png;1\n  ``` \n",
+        "```csv;\npath;label\nx/a 1.jpg;mug\nx/b,c.JPG;pen\n```;\nx/é.png;1",
         "mug;x/a 1.jpg\npen;x/b,c.JPG\n1;x/é.png",
         unicodedata.normalize("NFD", "x/a 1.jpg;mug\nx/b,c.JPG;pen\nx/é.png;1"),
     ],
@@ -57,6 +59,11 @@ def test_lists_as_people_save_them(tree, text):
     )
 
 
+def test_a_path_in_the_only_column_may_hold_a_comma(tree):
+    found = read(tree("set", *NAMES), "a.csv", "\n".join(["path", *NAMES]))
+    assert [path for path, _ in found] == NAMES
+
+
 def test_a_table_without_a_label_column_says_so(tree, notices):
     assert read(tree("set", *NAMES), "a.csv", "path,kind\nx/a 1.jpg,mug") == [(NAMES[0], None)]
     assert "'kind'" in notices.text
@@ -77,6 +84,8 @@ def test_a_table_without_a_label_column_says_so(tree, notices):
         ("a.csv", "file,a,b\nx/é.png,x,0\nx/é.png,0,1\nx/é.png,1,0", "line 2 has 'x' under 'a'"),
         ("a.csv", "x/é.png,mug,3", "no header"),
         ("a.csv", "path,label\n", "is empty"),
+        ("a.csv", 'path,note\nx/é.png,"old\nx/a 1.jpg,new', "before 'old' that is never closed"),
+        ("a.csv", "```\npath\nx/é.png\n```\nHope it helps!", "after the ``` .* 'Hope it helps!'"),
         ("a.txt", "x/é.png 0\nnonsense 1", "line 2: 'nonsense 1'"),
         ("a.txt", "x/é.png 0 3", "at most one label"),
         ("a.txt", "/far/away/x/é.png 0", "--root"),
@@ -95,6 +104,7 @@ def test_faults_name_their_cause(tree, name, text, message):
         ("a.csv", "id,image_id,label\n7,train\\a,mug\n8,train\\b.1,y\n9,train\\003,mug"),
         ("a.csv", "image,label\na.jpg,mug\nb.1.PNG,y\n003.jpg,mug"),
         ("a.csv", "image,mug,Y,pen\na,1.0,0.0,0.0\nb.1,0.0,1.0,0.0\n003,1.0,0.0,0.0"),
+        ("a.csv", "id\tlabel\tnote\na\tmug\nb.1\ty\tx,y,z\n003\tmug"),
         ("a.txt", "# id class\na mug\nb.1 y\n003 mug"),
         ("a.txt", "id label\ntrain/a mug\ntrain/b.1 y\ntrain/003 mug"),
         ("a.jsonl", '{"id":"a","y":"mug"}\n\n{"y":["y"],"id":"b.1"}\n{"id":"003","y":"mug"}'),
