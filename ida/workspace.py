@@ -5,42 +5,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Workspace:
     root: Path = field(default_factory=Path.cwd)
 
-    @property
-    def raw(self) -> Path:
-        return self.root / "data" / "raw"
-
-    @property
-    def colored(self) -> Path:
-        return self.root / "data" / "colored"
-
-    @property
-    def checks(self) -> Path:
-        return self.root / "data" / "checks"
+    def __post_init__(self) -> None:
+        self.raw = self.root / "data" / "raw"
+        self.unpacked = self.root / "data" / "unpacked"
+        self.colored = self.root / "data" / "colored"
+        self.checks = self.root / "data" / "checks"
+        self.runs = self.root / "data" / "runs"
+        self.backbones = self.root / "data" / "backbones"
+        self.mlruns = self.root / "mlruns"
+        self.params = self.root / "params.yaml"
 
     @property
     def features(self) -> Path:
         moved = os.environ.get("IDA_CACHE")
         return self.root / (Path(moved).expanduser() if moved else "data/features")
-
-    @property
-    def runs(self) -> Path:
-        return self.root / "data" / "runs"
-
-    @property
-    def backbones(self) -> Path:
-        return self.root / "data" / "backbones"
-
-    @property
-    def mlruns(self) -> Path:
-        return self.root / "mlruns"
-
-    @property
-    def params(self) -> Path:
-        return self.root / "params.yaml"
 
     def reports(self, study: str) -> Path:
         return self.root / "reports" / study

@@ -39,11 +39,9 @@ def archive_stem(file: Path) -> str | None:
 
 def unpacked(archive: Path, workspace: Workspace) -> Path:
     """The folder with an archive's content. It is kept, as predictions name its files."""
-    store = workspace.raw.with_name("unpacked")
-    folder = store / cached_digest(archive)[:16]
+    folder = workspace.unpacked / cached_digest(archive)[:16]
     if not folder.is_dir():
-        store.mkdir(parents=True, exist_ok=True)
-        with FileLock(store / ".lock"):
+        with FileLock(workspace.unpacked / ".lock"):
             if not folder.is_dir():
                 _unpack_whole(archive, folder)
     # Packing a folder puts its own name on top, which is no class.

@@ -5,14 +5,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from ida.console import log
 from ida.data.classes import class_key, is_number, means_unlabelled, pair_off
-from ida.data.domain import Doubt
-from ida.data.folders import Entry, Parts, files_under, is_image_name
+from ida.data.domain import Domain, Doubt
+from ida.data.folders import Parts, files_under, is_image_name, samples_of
 from ida.data.formats import is_dicom
 from ida.data.locating import images_by_id, locate
 from ida.data.splits import class_level
@@ -29,12 +29,6 @@ _NEVER_IMAGES = {
 }
 _MASK = re.compile(r"(.+)[_. -](?:mask|seg|segmentation|gt)(?:_[0-9]+)?\.\w+", re.IGNORECASE)
 _UNNAMED = re.compile(r"(?:new|untitled) folder.*", re.IGNORECASE)
-
-
-class Contents(NamedTuple):
-    entries: list[Entry]
-    doubts: list[Doubt]
-    empty_classes: list[str]
 
 
 def images_in(folder: Path, rest: defaultdict[str, list[Parts]] | None = None) -> Iterator[Parts]:
@@ -91,21 +85,22 @@ def _masked_by(path: str) -> tuple[str, str] | None:
     return (folder, stem) if found else None
 
 
-def read_folder(folder: Path) -> Contents:
+def read_folder(folder: Path) -> Domain:
+    """Its empty class folders are the declared classes."""
     rest: defaultdict[str, list[Parts]] = defaultdict(list)
-    contents = _by_folders(folder, list(images_in(folder, rest)), rest)
-    tables = [folder.joinpath(*parts) for parts in rest["table"] if contents.entries]
+    domain = _by_folders(folder, list(images_in(folder, rest)), rest)
+    tables = [folder.joinpath(*parts) for parts in rest["table"] if domain.samples]
     used = [file for file in tables if file.stem.lower() in _LABEL_TABLES]
     labels, doubts = _labels_in(used)
     if labels:
-        return _by_tables(contents, labels, doubts, quoted([str(file) for file in used], 3))
+        return _by_tables(domain, labels, doubts, quoted([str(file) for file in used], 3))
     unread = [str(file) for file in tables if file not in used]
-    if unread and len({label for _, label in contents.entries} - {None}) < 2:
+    if unread and len({sample.label for sample in domain.samples} - {None}) < 2:
         log.info(
             "'%s' is read without %s. If a table holds the labels, name it in place of the folder.",
             *(folder, quoted(unread, 3)),
         )
-    return contents
+    return domain
 
 
 def _label(parts: Parts, level: int) -> str | None:
@@ -113,7 +108,7 @@ def _label(parts: Parts, level: int) -> str | None:
     return name_as_text(parts[level]) if is_labelled else None
 
 
-def _by_folders(folder: Path, images: list[Parts], rest: Mapping[str, list[Parts]]) -> Contents:
+def _by_folders(folder: Path, images: list[Parts], rest: Mapping[str, list[Parts]]) -> Domain:
     """Label each image by the first level of folders that is not a wrapper."""
     empty = [parts for parts in rest["empty"] if not any(map(_UNNAMED.fullmatch, parts))]
     level, message = class_level(folder, images)
@@ -133,8 +128,9 @@ def _by_folders(folder: Path, images: list[Parts], rest: Mapping[str, list[Parts
     filled = {_label(p, level) for p in (*images, *rest["text"], *rest["table"], *rest["unknown"])}
     wrappers = {parts[:level] for parts in images or empty}
     named = {_label(parts, level) for parts in empty if parts[:level] in wrappers} - filled
-    entries = [(path, _label(parts, level)) for path, parts in paths.items()]
-    return Contents(entries, doubts, sorted(filter(None, named)))
+    samples = samples_of((path, _label(parts, level)) for path, parts in paths.items())
+    declared = tuple(sorted(filter(None, named)))
+    return Domain(folder.name, samples, declared=declared, doubts=tuple(doubts))
 
 
 def _labels_in(files: Sequence[Path]) -> tuple[dict[str, str], list[Doubt]]:
@@ -157,10 +153,10 @@ def _labels_in(files: Sequence[Path]) -> tuple[dict[str, str], list[Doubt]]:
 
 
 def _by_tables(
-    by_folders: Contents, labels: Mapping[str, str], doubts: list[Doubt], tables: str
-) -> Contents:
+    by_folders: Domain, labels: Mapping[str, str], doubts: list[Doubt], tables: str
+) -> Domain:
     """The tables' labels, unless the folders can be the classes that they describe."""
-    own = {os.path.abspath(path): label for path, label in by_folders.entries}
+    own = {os.path.abspath(sample.path): sample.label for sample in by_folders.samples}
     if absent := sorted(labels.keys() - own.keys()):
         log.warning(
             "The folder lacks %s of %s: %s.",
@@ -177,13 +173,10 @@ def _by_tables(
             "gives. To use the table's, name it in place of the folder; else rename the table."
         )
         doubt = Doubt(labels, None if pair_off(pairs) and all(agree) else message)
-        return by_folders._replace(doubts=[doubt, *by_folders.doubts])
+        return replace(by_folders, doubts=(doubt, *by_folders.doubts))
     instead = f", and not from the folders ({quoted(folders, 3)})" if len(folders) > 1 else ""
     log.info("The labels are read from %s%s.", tables, instead)
     classes = {class_key(label) for label in set(labels.values())}
     named = {name for name in set(own.values()) if class_key(name or "") in classes}
-    entries = [
-        (path, labels.get(os.path.abspath(path), name if name in named else None))
-        for path, name in by_folders.entries
-    ]
-    return Contents(entries, doubts, [])
+    chosen = (labels.get(path, name if name in named else None) for path, name in own.items())
+    return replace(by_folders.with_labels(chosen), declared=(), doubts=tuple(doubts))

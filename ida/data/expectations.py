@@ -8,7 +8,7 @@ from ida.console import turn_telemetry_off
 from ida.files import digest_of, remembered_json
 from ida.workspace import Workspace
 
-_FORMAT = 1
+_FOLDER = "suites-v1"
 
 Table = Mapping[str, Sequence[object]]
 Expectation = tuple[str, dict[str, Any]]
@@ -22,7 +22,7 @@ def failed_rows(
 
     The answer is remembered, as importing the library alone takes seconds.
     """
-    record = workspace.checks / f"suites-v{_FORMAT}" / f"{digest_of([table, suite])[:32]}.json"
+    record = workspace.checks / _FOLDER / f"{digest_of([table, suite])[:32]}.json"
     return remembered_json(record, lambda: _run(table, suite))
 
 

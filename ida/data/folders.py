@@ -81,12 +81,9 @@ def files_under(
 
 
 def samples_of(entries: Iterable[Entry]) -> tuple[Sample, ...]:
-    todo, samples = list(entries), []
-    with progress_bar("Reading images", len(todo), "image") as bar:
-        for path, label in todo:
-            samples.append(Sample(path, _digest(path), label))
-            bar.update()
-    return tuple(samples)
+    todo = list(entries)
+    with progress_bar("Reading images", len(todo), "image", iterable=todo) as bar:
+        return tuple(Sample(path, _digest(path), label) for path, label in bar)
 
 
 def _digest(path: str) -> str:

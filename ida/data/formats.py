@@ -3,13 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
-
-from ida.data.upright import orientation_of
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 # Pillow knows more, among them PostScript, which it hands to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
@@ -66,6 +65,13 @@ def of_pillow(image: Image.Image) -> Image.Image | Bands:
     if image.mode[0] not in "IF":
         return image
     return Bands(np.atleast_3d(np.asarray(image)), None, orientation_of(image))
+
+
+def orientation_of(image: Image.Image) -> int:
+    # Damaged EXIF data raises many kinds of error, and leaves the pixels sound.
+    with suppress(Exception):
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
 
 
 def _deep_colours(image: Any, file: IO[bytes], start: bytes) -> Bands | None:

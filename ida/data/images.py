@@ -11,9 +11,8 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ida.data.formats import Bands, Header, Refused, of_pillow, read_header
+from ida.data.formats import Bands, Header, Refused, of_pillow, orientation_of, read_header
 from ida.data.pixel_scale import PixelScale, Span, scale_of, span_of, to_bytes
-from ida.data.upright import upright_rgb
 from ida.errors import DataError
 
 ImageSource = str | Path | IO[bytes] | Image.Image
@@ -86,7 +85,7 @@ def image_facts(source: ImageSource, whole: bool = True) -> ImageFacts:
     with _opened(source) as header:
         image = header.decode()
         if whole and isinstance(image, Image.Image):
-            upright_rgb(image, None if image is source else 1)
+            _to_rgb(image, None if image is source else 1, PixelScale())
         return ImageFacts(*header.size, _span(image))
 
 
@@ -163,15 +162,32 @@ def _span(image: Image.Image | Bands) -> Span | None:
 
 
 def _to_rgb(image: Image.Image | Bands, at_least: int | None, scale: PixelScale) -> Image.Image:
-    if isinstance(image, Image.Image):
-        return upright_rgb(image, at_least)
-    pixels = to_bytes(image.colours, scale)
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
-    if image.alpha is not None:
-        # A camera that fills 12 bits may do so in the alpha channel too.
-        alpha = to_bytes(image.alpha, scale_of([span_of(image.alpha)._replace(low=0)]))
-        mode = "RGBa" if image.is_premultiplied else "RGBA"
-        picture = Image.merge(mode, [*picture.split(), Image.fromarray(alpha[..., 0])])
-        picture = picture.convert("RGBA")
-    picture.getexif()[ExifTags.Base.Orientation] = image.orientation
-    return upright_rgb(picture)
+    """Laid on white where it is transparent, and turned as EXIF says."""
+    if isinstance(image, Bands):
+        orientation = image.orientation
+        image = _in_8_bits(image, scale)
+    else:
+        if at_least:
+            image.draft(None, (2 * at_least, 2 * at_least))
+        image.load()  # this turns a TIFF already
+        orientation = orientation_of(image)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    image = image.convert("RGB")
+    # Only this entry is kept, as Pillow writes all again when it turns, and fails on an odd one.
+    image.info = {}
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _in_8_bits(bands: Bands, scale: PixelScale) -> Image.Image:
+    pixels = to_bytes(bands.colours, scale)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    if bands.alpha is None:
+        return image
+    # A camera that fills 12 bits may do so in the alpha channel too.
+    alpha = to_bytes(bands.alpha, scale_of([span_of(bands.alpha)._replace(low=0)]))
+    mode = "RGBa" if bands.is_premultiplied else "RGBA"
+    return Image.merge(mode, [*image.split(), Image.fromarray(alpha[..., 0])]).convert("RGBA")

@@ -1,6 +1,7 @@
 """From what a user names (a folder, archive, list, table or feature file) to a domain."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,16 +13,16 @@ from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
 from ida.data.locating import locate
 from ida.data.matching import match_domains
-from ida.data.summary import describe
 from ida.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, Table
 from ida.data.vectors import FEATURE_SUFFIXES, feature_rows, from_arrays, read_features
-from ida.data.wording import name_as_text
-from ida.errors import DataError
+from ida.data.wording import counted, name_as_text, printable
+from ida.errors import DataError, shortened
 from ida.workspace import Workspace
 
 __all__ = ["describe", "from_arrays", "match_domains", "read_domain", "read_images"]
 
 _DOMAIN_SUFFIXES = LIST_SUFFIXES + TABLE_SUFFIXES + FEATURE_SUFFIXES
+_MOST_CLASSES = 70
 
 
 def read_domain(
@@ -37,28 +38,27 @@ def read_domain(
     With `names`, as for a source, a table of names and empty class folders declare classes.
     """
     place, base = _existing(path), _existing(root) if root else None
-    name = name or name_as_text(_name_of(place))
     if folder := _folder_of(place, workspace):
-        entries, doubts, empty = read_folder(folder)
-        declared = tuple(empty) if names else ()
-        domain = Domain(name, samples_of(entries), declared=declared, doubts=tuple(doubts))
+        domain = read_folder(folder)
     elif place.suffix.lower() in FEATURE_SUFFIXES:
-        domain = replace(read_features(place), name=name)
+        domain = read_features(place)
     elif names and (classes := table_of_names(place, base)):
         descriptions = {known: text for known, text in classes.items() if text}
-        domain = Domain(name, (), declared=tuple(classes), descriptions=descriptions)
+        domain = Domain("", (), declared=tuple(classes), descriptions=descriptions)
     else:
-        table = Table(place)
-        rows = _feature_rows(table, base)
-        paths = [s.path for s in rows.samples] if rows else locate(table.paths, place, base)
-        entries, doubts = table.labelled(paths)
-        domain = (
-            rows.with_labels(e[1] for e in entries) if rows else Domain("", samples_of(entries))
-        )
-        domain = replace(domain, name=name, doubts=tuple(doubts))
-    if not len(domain) and not domain.declared:
+        domain = _listed_in(Table(place), base)
+    declared = domain.declared if names else ()
+    if not domain.samples and not declared:
         raise _empty(place)
-    return domain
+    return replace(domain, name=name or name_as_text(_name_of(place)), declared=declared)
+
+
+def _listed_in(table: Table, root: Path | None) -> Domain:
+    if rows := _feature_rows(table, root):
+        entries, doubts = table.labelled([sample.path for sample in rows.samples])
+        return replace(rows.with_labels(label for _, label in entries), doubts=tuple(doubts))
+    entries, doubts = table.labelled(locate(table.paths, table.file, root))
+    return Domain("", samples_of(entries), doubts=tuple(doubts))
 
 
 def read_images(
@@ -100,6 +100,20 @@ def image_paths(
             raise _empty(place)
         yield first
         yield from files
+
+
+def describe(domain: Domain) -> str:
+    """As in `5 images, 2 classes: mug (3), pen (1); 1 without a label`."""
+    size = counted(len(domain), "image" if domain.vectors is None else "row")
+    classes = domain.classes
+    if not classes:
+        return f"{size}, no labels"
+    counts = Counter(sample.label for sample in domain.samples)
+    shown = [f"{printable(shortened(c, 80))} ({counts[c]:,})" for c in classes[:_MOST_CLASSES]]
+    more = f" and {len(classes) - len(shown):,} more" if len(classes) > len(shown) else ""
+    loose = f"; {counts[None]:,} without a label" if counts[None] else ""
+    noun = "class" if len(classes) == 1 else "classes"
+    return f"{size}, {len(classes):,} {noun}: {', '.join(shown)}{more}{loose}"
 
 
 def _folder_of(place: Path, workspace: Workspace | None) -> Path | None:

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations, starmap
+from pathlib import PurePath
 
 from ida.console import log
 from ida.data.classes import class_key
 from ida.data.domain import Domain, pool, require_one_kind
-from ida.data.numbering import numbering_warning
 from ida.data.target_labels import UNKNOWN
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
@@ -49,7 +49,7 @@ def match_domains(
             f"two classes are needed. {_HOW_TO_LABEL}"
         )
     pairs = permutations([*sources, *targets], 2)
-    doubts = list(filter(None, starmap(numbering_warning, pairs)))
+    doubts = list(filter(None, starmap(_numbering_warning, pairs)))
     if open_set and any(class_key(name) in spelling for d in targets for name in d.classes):
         targets = [_with_unknown(domain, spelling) for domain in targets]
         spelling.setdefault(UNKNOWN, UNKNOWN)
@@ -110,7 +110,7 @@ def _labelled_part(source: Domain) -> Domain:
         "Left out of the source for want of a class: %s (%s).",
         *(counted(len(loose), "sample"), quoted(loose, 3)),
     )
-    return source.take(i for i, s in enumerate(source.samples) if s.label is not None)
+    return source.where(lambda sample: sample.label is not None)
 
 
 def _with_unknown(target: Domain, spelling: Mapping[str, str]) -> Domain:
@@ -153,6 +153,34 @@ def _respelled(domain: Domain, spelling: Mapping[str, str]) -> Domain:
         declared=tuple(names[name] for name in domain.declared),
         descriptions={names[name]: text for name, text in domain.descriptions.items()},
     )
+
+
+def _numbering_warning(folders: Domain, listed: Domain) -> str | None:
+    """Tools such as torchvision number folders from 0 in text order, where '10' is before '2'.
+
+    The labels alone cannot tell whether that happened, so this says only that it may have.
+    """
+    names = sorted(folders.classes)
+    if not names or not listed.classes or listed.vectors is not None:
+        return None
+    if not all(name.isdecimal() for name in (*names, *listed.classes)):
+        return None
+    values, numbers = [int(name) for name in names], {int(name) for name in listed.classes}
+    if max(numbers) >= len(names) or 0 not in numbers.union(values):
+        return None
+    moved = [number for number in sorted(numbers) if values[number] != number]
+    if not moved or not _named_by_folders(folders) or _named_by_folders(listed):
+        return None
+    return (
+        f"'{folders.name}' has numbered class folders, and '{listed.name}' has class numbers, "
+        "which are matched to them by value. Many tools number folders from 0 in text order, "
+        f"so that {moved[0]} means the folder '{names[moved[0]]}'. If one wrote these labels, "
+        "classes are mixed up and the accuracy is false: write each folder's name as its label."
+    )
+
+
+def _named_by_folders(domain: Domain) -> bool:
+    return all(s.label is None or s.label in PurePath(s.path).parent.parts for s in domain.samples)
 
 
 def _note_gaps(source: Domain, target: Domain) -> None:

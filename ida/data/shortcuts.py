@@ -18,24 +18,20 @@ _UNFAMILIAR = 0.25
 """The share of an unlabelled target in colours unlike the source's that earns a warning."""
 
 
-def colour_shortcut(
-    source: Domain, target: Domain, workspace: Workspace | None = None
-) -> str | None:
+def colour_shortcut(source: Domain, target: Domain, workspace: Workspace) -> str | None:
     """A warning where an image's mean colour predicts the source's labels but not the target's.
 
     Without target labels, it warns where much of the target has colours that the source lacks.
     """
     if not len(source) or source.vectors is not None or target.vectors is not None:
         return None
-    if not workspace:
-        return _shortcut(source, target, None)
     # The answer is remembered, as importing scikit-learn alone takes a second.
     key = digest_of([(d.name, d.digest, d.scale) for d in (source, target)])
     record = workspace.checks / _FOLDER / f"pair-{key[:32]}.json"
     return remembered_json(record, lambda: _shortcut(source, target, workspace))
 
 
-def _shortcut(source: Domain, target: Domain, workspace: Workspace | None) -> str | None:
+def _shortcut(source: Domain, target: Domain, workspace: Workspace) -> str | None:
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
     from sklearn.model_selection import cross_val_predict
 
@@ -87,12 +83,12 @@ def _mean_colour(sample: Sample) -> list[float]:
     return pixels.mean(axis=(0, 1)).tolist()
 
 
-def _mean_colours(domain: Domain, workspace: Workspace | None) -> NDArray[np.float64]:
+def _mean_colours(domain: Domain, workspace: Workspace) -> NDArray[np.float64]:
     def measure() -> list[list[float]]:
         return list(map(_mean_colour, domain.samples))
 
     name = f"{digest_of([sample.cache_key for sample in domain.samples])[:32]}.json"
-    means = remembered_json(workspace.checks / _FOLDER / name, measure) if workspace else measure()
+    means = remembered_json(workspace.checks / _FOLDER / name, measure)
     # Half a grey level of noise keeps grey images and flat colours from a singular covariance.
     return np.array(means) + np.random.default_rng(0).normal(0, 0.5, (len(means), 3))
 

@@ -59,9 +59,8 @@ def twin_groups(
 ) -> NDArray[np.intp]:
     """A number for each sample, which twins share. Without vectors, the pixels alone decide."""
     copies = equal_pairs([sample.digest for sample in domain.samples])
-    return connected(
-        len(domain), copies, remembered_pairs(signs_of(domain, vectors, workspace), workspace)
-    )
+    twins = remembered_pairs(signs_of(domain, vectors, workspace), workspace)
+    return connected(len(domain), copies, twins)
 
 
 def signs_of(domain: Domain, vectors: ArrayLike | None, workspace: Workspace | None) -> Signs:
@@ -75,9 +74,8 @@ def signs_from(prints: NDArray[np.uint8], vectors: ArrayLike | None) -> Signs:
     projection = torch.randn(width, _WIDTH, generator=torch.Generator().manual_seed(0))
     x = x.flatten(1).float() @ (projection if width > _WIDTH else torch.eye(width, _WIDTH))
     # Without repeats, and whatever the order of the rows.
-    rows = np.unique(
-        prints.sum((1, 2, 3)) if pixels.any() else x.double().sum(1), return_index=True
-    )[1]
+    sums = prints.sum((1, 2, 3)) if pixels.any() else x.double().sum(1).numpy()
+    _, rows = np.unique(sums, return_index=True)
     some = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE), dtype=int)])
     apart = _distances(x[some], x[some])
     if pixels.any():

@@ -161,10 +161,6 @@ def _class_names(name: str, labels: ArrayLike, rows: int) -> Sequence[str | None
             f"'{name}' has {counted(rows, 'row')} of features, but labels of the shape "
             f"{values.shape}. Give one label for each row, and one row for each sample."
         )
-    if values.dtype == object:
-        # MATLAB wraps each string of a cell array in an array of its own.
-        flat = [next(v.flat, None) if isinstance(v, np.ndarray) else v for v in values.flat]
-        return [class_name(value) for value in flat]
-    distinct, positions = np.unique(values.ravel(), return_inverse=True)
-    names = [class_name(value) for value in distinct]
-    return [names[position] for position in positions.tolist()]
+    # MATLAB wraps each string of a cell array in an array of its own.
+    flat = (next(v.flat, None) if isinstance(v, np.ndarray) else v for v in values.flat)
+    return [class_name(value) for value in flat]

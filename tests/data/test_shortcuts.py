@@ -1,12 +1,17 @@
 import shutil
+from functools import partial
 
 import pytest
 from PIL import Image
 
+from ida.data import shortcuts
 from ida.data.inputs import read_domain
-from ida.data.shortcuts import colour_shortcut
 from ida.studies.datasets.colored import colour_pair, write_image_folders
-from ida.workspace import Workspace
+
+
+@pytest.fixture
+def colour_shortcut(workspace):
+    return partial(shortcuts.colour_shortcut, workspace=workspace)
 
 
 @pytest.fixture
@@ -21,7 +26,7 @@ def greys(tmp_path):
     return write
 
 
-def test_brightness_is_a_shortcut_only_where_the_target_breaks_it(greys):
+def test_brightness_is_a_shortcut_only_where_the_target_breaks_it(greys, colour_shortcut):
     source, alike, flat = greys("source", 30, 200), greys("alike", 31, 201), greys("flat", 99, 99)
     assert "100% accuracy (chance: 50%), but 50% in" in colour_shortcut(source, flat)
     assert "100% of the target 'flat' has other" in colour_shortcut(source, flat.unlabelled())
@@ -30,21 +35,20 @@ def test_brightness_is_a_shortcut_only_where_the_target_breaks_it(greys):
     assert colour_shortcut(flat, source) is None
 
 
-def test_colours_are_remembered_by_content(greys, tmp_path):
+def test_colours_are_remembered_by_content(greys, colour_shortcut, tmp_path):
     source, flat = greys("source", 30, 200), greys("flat", 99, 99)
-    workspace = Workspace(tmp_path)
-    warning = colour_shortcut(source, flat, workspace)
-    assert colour_shortcut(source, greys("alike", 31, 201), workspace) is None
+    warning = colour_shortcut(source, flat)
+    assert colour_shortcut(source, greys("alike", 31, 201)) is None
     shutil.rmtree(tmp_path / "source")
-    assert "but 50% in" in warning and colour_shortcut(source, flat, workspace) == warning
+    assert "but 50% in" in warning and colour_shortcut(source, flat) == warning
 
 
 @pytest.mark.parametrize("count", [2, 3])
-def test_a_few_images_prove_nothing(greys, count):
+def test_a_few_images_prove_nothing(greys, colour_shortcut, count):
     assert colour_shortcut(greys("source", 30, 200, count), greys("flat", 99, 99)) is None
 
 
-def test_real_office_images(shared_data, tmp_path):
+def test_real_office_images(shared_data, colour_shortcut, tmp_path):
     amazon, webcam = (read_domain(shared_data / "office31" / d) for d in ("amazon", "webcam"))
     source, target = amazon.take(range(0, 2817, 12)), webcam.take(range(0, 795, 8))
     assert colour_shortcut(source, target) is None

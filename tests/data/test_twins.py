@@ -95,7 +95,7 @@ def test_copies_of_real_cells_are_found_and_the_cells_stay_apart(shared_data, tm
     cells = read_domain(shared_data / "shifts/blood/cellavision").take(range(0, 97, 4))
     copies, rows = planted(cells, 2, tmp_path)
     both = pool([cells, copies])
-    groups = twin_groups(both, Encoder.open("resnet18").embed(both, None), None)
+    groups = twin_groups(both, Encoder.open("resnet18").embed(both, Workspace(tmp_path)), None)
     assert len(set(groups[:25])) == 25 and (groups[25:] == groups[rows]).all()
 
 
