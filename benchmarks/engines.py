@@ -36,7 +36,7 @@ def main() -> None:
         "float32": Encoder.of([backbone], "fc7", ["float32"], spec),
     }
     for name, encoder in others.items():
-        other = fitted.model.scores(encoder.embed(images, None)).probabilities
+        other = fitted.model.scores(encoder.run([s.picture for s in images.samples])).probabilities
         moved, same = np.abs(other - own).max(1), other.argmax(1) == own.argmax(1)
         print(
             f"{name}: {same.mean():.1%} of the labels stay; probabilities move by "

@@ -120,5 +120,5 @@ def _bare_product(precision: str, side: int) -> Callable[[], object]:
     graph, one = Graph(x.shape), np.float32(1)
     rounded, weight = graph("QuantizeLinear", graph.input, one), np.ones((side, side), np.int8)
     product = graph("MatMulIntegerToFloat", rounded, weight, one, one, domain=CONTRIB)
-    run = compiled(graph.model({product: x.shape}))
-    return lambda: run(x.numpy())
+    run = compiled(graph.model(product, x.shape))
+    return lambda: run(x)

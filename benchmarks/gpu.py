@@ -16,7 +16,7 @@ from benchmarks.plain import plain_sgd, supervised_step
 from benchmarks.steps import CLASSES, office_sized, trainer
 from benchmarks.timing import Case, alternate, rate_case, seconds, time_case
 from ida.encoders.backbones import Backbone, BackboneSpec
-from ida.encoders.engines import has_bfloat16
+from ida.encoders.devices import has_bfloat16
 from ida.encoders.stages import split
 from ida.methods.base import TrainingSet
 from ida.models.network import Network

@@ -10,7 +10,7 @@ import pytest
 
 import ida
 from ida.encoders.backbones import find_backbones
-from ida.encoders.frozen_files import store_frozen
+from ida.encoders.weights import store_frozen
 from ida.project.project import Project
 from ida.workspace import Workspace
 from tests.released.write_examples import command

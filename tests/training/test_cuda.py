@@ -10,7 +10,7 @@ from ida.encoders.stages import split
 from ida.errors import TrainingError
 from ida.methods import TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
-from ida.models.inference import outputs
+from ida.models.inference import outputs_from_encodings
 from ida.models.network import Network
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
@@ -34,7 +34,9 @@ def test_every_method_learns_with_its_data_on_the_card(name, compiled):
         trainer, labels = trainer_for(name, compile=compiled)
         trainer.fit()
     assert trainer.data.target.is_cuda
-    predicted = outputs(trainer.method.export(), trainer.data.target).logits.argmax(1)
+    predicted = outputs_from_encodings(trainer.method.export(), trainer.data.target).logits.argmax(
+        1
+    )
     assert (predicted == labels).float().mean() > 0.9
 
 
