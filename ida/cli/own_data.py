@@ -1,6 +1,7 @@
 """The commands for a user's own images."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -120,28 +121,26 @@ def check(
     from ida.data.inputs import describe
     from ida.encoders.encoder import Encoder
     from ida.project import checking
-    from ida.project.fitting.settings import run_settings
-    from ida.project.reading import checked_pair, read_places
-    from ida.project.yaml_text import read_assignments
+    from ida.project.project import Project
 
-    workspace = Workspace()
-    settings = run_settings({"backbone": backbone}, read_assignments(assignments or ()))
-    sources = read_places([source, *(more_sources or ())], root, "source", workspace)
-    targets = read_places([target, *(more_targets or ())], root, "target", workspace)
-    skip = skip_unreadable or settings.skip_unreadable
-    labelled, unlabelled, warnings = checked_pair(sources, targets, workspace, skip=skip)
+    workspace, flags = Workspace(), {"skip_unreadable": skip_unreadable}
+    given = {"backbone": backbone, "root": root} | settings_of(assignments, flags, ["root"])
+    sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
+    with TemporaryDirectory() as scratch:
+        project = Project.create(Path(scratch), sources, targets, workspace, **given)
+    labelled, unlabelled, warnings = project.inputs
     for role, domain in (("Source", labelled), ("Target", unlabelled)):
         print(f"{role} '{domain.name}': {describe(domain)}")
     for warning in warnings:
         print(f"Warning: {warning}")
 
     def embed(domain: Any) -> Any:
-        encoder = settings.encoder(False) if domain.vectors is None else Encoder()
+        encoder = project.settings.encoder(False) if domain.vectors is None else Encoder()
         return encoder.embed(domain, workspace)
 
     try:
         print(checking.describe_distance(labelled, unlabelled, embed))
-        if settings.frozen and len(some := labelled.take(checking.judged_rows(labelled))):
+        if project.settings.frozen and len(some := labelled.take(checking.judged_rows(labelled))):
             faults = checking.find_source_faults(some, embed(some), workspace)
             print(checking.describe_faults(faults))
             if out:

@@ -91,26 +91,24 @@ class LabelTable:
             a for a in self._answers.history() if self._first_stored or a.origin == self._origin
         )
         then = {(answer.path, answer.label): answer.digest for answer in given}
-        kept, stale = [], []
-        for row, sample in enumerate(rows.samples):
-            if then.get((os.path.abspath(sample.path), sample.label)) in (None, sample.digest):
-                kept.append(row)
-            else:
-                stale.append(sample.path)
-        if stale:
+
+        def is_stale(row: Sample) -> bool:
+            return then.get((os.path.abspath(row.path), row.label), row.digest) != row.digest
+
+        if stale := [row.path for row in rows.samples if is_stale(row)]:
             log.warning(
                 "'%s' has %s whose image has changed since it was labelled. Those rows are left "
                 "out; put labels for the new images into a table of another name:%s",
                 *(self._file, counted(len(stale), "row"), indented(stale, _NAMED)),
             )
-        return rows.take(kept)
+        return rows.where(lambda row: not is_stale(row))
 
     def new_answers(self, rows: Domain, earlier: Sequence[Answer] = ()) -> list[Answer]:
         """What its rows add to the answers and to the `earlier` ones that are not yet stored.
 
         A row that its table has given before is not given again, or it would undo a later change.
         """
-        labelled = rows.take(i for i, s in enumerate(rows.samples) if s.label)
+        labelled = rows.where(lambda sample: sample.label)
         labels, origin = target_labels(labelled, self.classes).classes, self._origin
         history = [*self._answers.history(), *earlier]
         roles = self._exported_roles(rows) | self._answers.roles()

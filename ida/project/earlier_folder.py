@@ -13,6 +13,7 @@ import numpy as np
 
 from ida.data.domain import Domain
 from ida.data.tables import written_labels
+from ida.encoders.backbones import find_backbones
 from ida.errors import DataError, IdaError
 from ida.files import cached_digest
 from ida.models.model import Model
@@ -38,40 +39,36 @@ def migrate(folder: Path, workspace: Workspace, options: Options | None = None) 
     Where the user has given `options` again, they need not be guessed.
     """
     with locked(folder):
-        samples, asked = _read(folder)
+        samples = _read(folder)
         paths = samples["paths"].tolist()
         file = paths[0].rpartition("#")[0] or paths[0]
         # The nearest first: a copy of the project has its own copy of the images.
         starts = [*folder.absolute().parents, workspace.root, Path(str(samples["folder"]))]
         start = next((start for start in starts if (start / file).exists()), starts[-1])
         targets = _target(paths, start, bool(samples["has_images"]), workspace)
-        tabled = _note_questions(folder, samples, asked, targets, workspace)
+        is_tabled = _note_questions(folder, samples, _digests_now(targets, workspace))
         if options:
             options.written = _unedited(folder, samples)
             return
-        model, source = open_model(folder, workspace), None
+        options = Options(targets=targets, caches=str(start), homes=[os.path.abspath(folder)])
+        options.written, model = _unedited(folder, samples), open_model(folder, workspace)
         # Answers that stand in no table live on only in the model.
-        if set(samples["digests"][samples["trained"]].tolist()) <= tabled:
-            source = _source(samples["examples"], start, model, workspace)
-        options = Options(
-            sources=[source] if source else [],
-            targets=targets,
-            parent=None if source else str(folder),
-            settings=_settings(model) if source else {},
-            caches=str(start),
-            homes=[os.path.abspath(folder)],
-            written=_unedited(folder, samples),
-        )
+        source = is_tabled and _source(samples["examples"], start, model, workspace)
+        if source and (settings := _settings(model)):
+            options.sources, options.settings = [source], settings
+        else:
+            options.parent = str(folder)
         Material(folder, options).store_parent()
         options.write(folder)
 
 
-def _read(folder: Path) -> tuple[dict[str, Any], set[str]]:
+def _read(folder: Path) -> dict[str, Any]:
+    """The arrays, and under `asked` the short digests that were asked about."""
     try:
-        with np.load(folder / _SAMPLES) as stored:
-            samples = dict(stored)
         file = folder / _ASKED
-        return samples, set(json.loads(file.read_bytes())["digests"] if file.exists() else ())
+        asked = json.loads(file.read_bytes())["digests"] if file.exists() else ()
+        with np.load(folder / _SAMPLES) as stored:
+            return dict(stored, asked=set(asked))
     except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise DataError(
             f"'{folder / _SAMPLES}' or its {_ASKED} is damaged. Delete both, and run `ida adapt "
@@ -111,35 +108,33 @@ def _target(paths: Sequence[str], start: Path, images: bool, workspace: Workspac
     return [_place(path, start) for path in paths]
 
 
-def _note_questions(
-    folder: Path,
-    samples: dict[str, Any],
-    asked: set[str],
-    places: list[Place],
-    workspace: Workspace,
-) -> set[str]:
-    """Return the short digests that have a label in a table.
-
-    What was asked and stands in no check table counts as chosen for teaching.
-    """
-    now: dict[str, str] = {}
+def _digests_now(places: list[Place], workspace: Workspace) -> dict[str, str]:
+    """The whole digest for each short one."""
     with suppress(IdaError):
         there = [place.path for place in places if os.path.exists(place.path)]
         domains = read_places(there, None, "target", workspace)
-        now = {s.digest[:16]: s.digest for domain in domains for s in domain.samples}
+        return {s.digest[:16]: s.digest for domain in domains for s in domain.samples}
+    return {}
+
+
+def _note_questions(folder: Path, samples: dict[str, Any], now: dict[str, str]) -> bool:
+    """Return whether each image that trained has its label in a table.
+
+    What was asked and stands in no check table counts as chosen for teaching.
+    """
     rows = {table: written_labels(table, samples["classes"]) for table in own_tables(folder)}
     checks = {p for t, own in rows.items() if t.name.startswith("to-check") for p, _ in own}
     listed = {path for own in rows.values() for path, _ in own}
-    labelled = {path for own in rows.values() for path, label in own if label}
-    questions, tabled = [], set()
+    labelled = [path for own in rows.values() for path, label in own if label]
+    questions = []
     columns = (samples[key].tolist() for key in ("paths", "digests", "trained"))
     for path, short, trained in zip(*columns, strict=True):
         role: Role = "check" if path in checks and not trained else "train"
-        if trained or short in asked or path in listed:
+        if trained or short in samples["asked"] or path in listed:
             questions.append(Question(now.get(short, short), path, role, 0.0))
-        tabled |= {short} if path in labelled else set()
     Answers(folder).note_questions(questions)
-    return tabled
+    tabled = samples["digests"][np.isin(samples["paths"], labelled)]
+    return set(samples["digests"][samples["trained"]]) <= set(tabled)
 
 
 def _source(examples: Any, start: Path, model: Model, workspace: Workspace) -> Place | None:
@@ -151,17 +146,14 @@ def _source(examples: Any, start: Path, model: Model, workspace: Workspace) -> P
     if not found or found.name != model.card.source or not set(found.classes) <= set(model.classes):
         return None
     is_same = model.seen.holds(sample.digest for sample in found.samples).all()
-    return _place(common, start) if is_same and _settings(model) else None
+    return _place(common, start) if is_same else None
 
 
 def _settings(model: Model) -> dict[str, Any]:
-    """None for a model whose weights came from a file, which its card does not name."""
-    from ida.encoders.backbones import find_backbones
-
+    """Empty for a model whose weights came from a file, which its card does not name."""
     name = "+".join(spec.name for spec in model.card.backbones)
     with suppress(IdaError):
-        if [b.spec.digest for b in find_backbones(name)] == [
-            s.digest for s in model.card.backbones
-        ]:
+        published = [backbone.spec.digest for backbone in find_backbones(name)]
+        if published == [spec.digest for spec in model.card.backbones]:
             return {"backbone": name, "cut": model.card.cut}
     return {}

@@ -39,14 +39,14 @@ class Findings:
         """The check answers, or the target's own labels where it has more of those."""
         target, checks = self.project.inputs.target, self.project.check_set()
         measured = self.project.material.measured
-        own = [row for row, s in enumerate(target.samples) if s.label and s.digest in measured]
-        return target.take(own) if len(own) > len(checks) else checks
+        own = target.where(lambda sample: sample.label and sample.digest in measured)
+        return own if len(own) > len(checks) else checks
 
     @cached_property
     def untrained(self) -> Domain:
         """Those of `labelled` that have a label, and did not train."""
-        samples, trained = enumerate(self.labelled.samples), self.fitted.run.labels.classes
-        return self.labelled.take(row for row, s in samples if s.label and s.key not in trained)
+        trained = self.fitted.run.labels.classes
+        return self.labelled.where(lambda sample: sample.label and sample.key not in trained)
 
     @cached_property
     def measure(self) -> Evaluation | None:

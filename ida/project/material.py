@@ -1,4 +1,4 @@
-"""A project's images as they lie on disk now, and which of them its answers belong to."""
+"""A project's images as they lie on disk now: checked, and found for each of its answers."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,10 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from ida.console import log
-from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.checks import drop_or_refuse_unreadable, of_source_classes, validate, with_pixel_scale
 from ida.data.domain import Domain, pool
+from ida.data.matching import match_domains
+from ida.data.shortcuts import colour_shortcut
+from ida.data.target_labels import UNKNOWN, is_unknown
 from ida.data.wording import counted, indented, quoted
 from ida.errors import DataError
 from ida.files import atomic
@@ -17,6 +21,7 @@ from ida.models.model import Model
 from ida.models.saved import read_card, write_model
 from ida.project.answers import Answer
 from ida.project.fitting.parent import parent_source
+from ida.project.fitting.settings import RunSettings
 from ida.project.inbox import Inbox
 from ida.project.loading import SEEN, is_model, open_model
 from ida.project.options import Options, Place
@@ -25,6 +30,13 @@ from ida.workspace import Workspace
 
 _PARENT = "parent"
 _NAMED = 5
+
+
+class Inputs(NamedTuple):
+    source: Domain
+    target: Domain
+    """With any labels that it has, which only score the result."""
+    warnings: list[str]
 
 
 class Material:
@@ -70,6 +82,30 @@ class Material:
     @property
     def targets(self) -> list[Domain]:
         return [domain for domain, _ in self._targets]
+
+    def checked(self, settings: RunSettings, answers: Iterable[Answer]) -> Inputs:
+        """Each side pooled, and matched with the other. The answers may add classes."""
+        workspace, labels = self.workspace, [answer.label for answer in answers if answer.label]
+        added = [label for label in labels if not is_unknown(label, ())]
+        open_set = settings.unknown or UNKNOWN in labels
+        # Each source may come from another camera, and so gets its own pixel scale.
+        sources = [with_pixel_scale(domain, workspace) for domain in self.sources]
+        warnings: list[str] = []
+        warn = (lambda _: None) if self.parent else warnings.append
+        readable, faults, skip = [], [], settings.skip_unreadable
+        for domain in match_domains(sources, self.targets, added, open_set, warn):
+            # Both sides are checked before either is refused, so one message lists every file.
+            try:
+                readable.append(drop_or_refuse_unreadable(domain, workspace, skip=skip))
+            except DataError as error:
+                faults.append(str(error))
+        if faults:
+            raise DataError("\n".join(faults))
+        source, target = readable
+        checked = of_source_classes(target, source)
+        warnings += validate(source, checked, workspace, self.parent is not None)
+        warnings += filter(None, [colour_shortcut(source, checked, workspace)])
+        return Inputs(source, target, warnings)
 
     @cached_property
     def measured(self) -> set[str]:

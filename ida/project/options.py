@@ -75,7 +75,7 @@ def places_of(places: Places, root: str | Path | None, role: str, folder: Path) 
 
 class Options(BaseModel):
     format: int = OPTIONS_FORMAT
-    sources: list[Place]
+    sources: list[Place] = []
     targets: list[Place]
     parent: str | None = None
     """Where the saved model that stands in for the source came from."""
@@ -102,7 +102,7 @@ class Options(BaseModel):
     @classmethod
     def new(cls, folder: Path, source: Any, target: Any, caches: Path, /, **given: Any) -> Self:
         """`given` is as for `change`. A saved model may stand in for the source."""
-        options = cls(sources=[], targets=[], caches=str(caches), homes=[os.path.abspath(folder)])
+        options = cls(targets=[], caches=str(caches), homes=[os.path.abspath(folder)])
         sources = []
         for place in listed(source):
             if not options.parent and isinstance(place, str | Path) and is_model(place):

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample, pool
-from ida.data.target_labels import UNKNOWN, is_unknown
+from ida.data.target_labels import UNKNOWN
 from ida.data.wording import counted
 from ida.encoders.encoder import Encoder
 from ida.errors import ModelError
@@ -32,11 +32,11 @@ from ida.project.fitting.run import Run
 from ida.project.fitting.settings import RunSettings, checked_settings
 from ida.project.inbox import Inbox
 from ida.project.loading import is_model, open_model, with_questions
-from ida.project.material import Material
+from ida.project.material import Inputs, Material
 from ida.project.options import OPTIONS, Options, plain_name
-from ida.project.reading import Inputs, Labels, checked_pair, label_places, require_labels
+from ida.project.reading import Labels, label_places, require_labels
 from ida.project.reserve import Reserve
-from ida.project.teaching import most_useful, training_labels, with_answered_images
+from ida.project.teaching import most_useful, taught_outside, training_labels
 from ida.workspace import Workspace
 
 CERTIFICATE = "certificate.json"
@@ -97,7 +97,7 @@ class Project:
         self.options, self.material = options, Material(self.folder, options)
         self._fitted: Fitted | None = None
         self._reserve: Reserve | None = None
-        for name in ("settings", "inputs", "_unlabelled"):
+        for name in ("settings", "inputs"):
             vars(self).pop(name, None)
 
     def store_options(self) -> None:
@@ -113,19 +113,7 @@ class Project:
 
     @cached_property
     def inputs(self) -> Inputs:
-        return self._checked_inputs()
-
-    def _checked_inputs(self, unstored: Sequence[Answer] = ()) -> Inputs:
-        material, given = self.material, [*self.answers.current().values(), *unstored]
-        return checked_pair(
-            material.sources,
-            material.targets,
-            material.workspace,
-            skip=self.settings.skip_unreadable,
-            added=[a.label for a in given if a.label and not is_unknown(a.label, ())],
-            open_set=self.settings.unknown or any(a.label == UNKNOWN for a in given),
-            is_model=material.parent is not None,
-        )
+        return self.material.checked(self.settings, self.answers.current().values())
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -148,8 +136,9 @@ class Project:
             rows = table.rows(root)
             new = table.new_answers(rows, found)
             found += new if number < len(own) else self._handed_over(rows, new)
-        if given:
-            self.inputs = self._checked_inputs(found)  # refuses bad data before anything is stored
+        if given:  # bad data are refused before anything is stored
+            answers = [*self.answers.current().values(), *found]
+            self.inputs = self.material.checked(self.settings, answers)
         self.answers.extend(found)
         for table in tables:
             table.note_stored()
@@ -166,7 +155,7 @@ class Project:
         if not (fresh := labelled - inside - roles.keys()):
             return new
         needed = inside | fresh
-        images = rows.take(i for i, s in enumerate(rows.samples) if s.label and s.digest in needed)
+        images = rows.where(lambda sample: sample.label and sample.digest in needed)
         skip = self.settings.skip_unreadable
         images = drop_or_refuse_unreadable(images, self.material.workspace, skip=skip)
         joining = fresh & {sample.digest for sample in images.samples}
@@ -199,17 +188,19 @@ class Project:
         if self.options.is_outdated(self.folder):
             self.use(Options.read(self.folder))
         self.learned = self.answers.revision if revision is None else revision
-        given, source = self.answers.current(self.learned).values(), self.inputs.source
-        material, options, classes = self.material, self.options, (*self.classes, *source.classes)
-        target = with_answered_images(self._unlabelled, given, material, source, options.joined)
-        if not self._fitted or self._fitted.run.target.samples != target.samples:
-            labels = training_labels(given, target, classes, self.reserve)
-            how = options.method, options.seed, self.settings, material.workspace
-            run = Run(source, target, *how, labels, material.parent, self._encoder)
+        given, material = self.answers.current(self.learned).values(), self.material
+        source, target, _ = self.inputs
+        classes = (*self.classes, *source.classes)
+        more = taught_outside(given, material, self.inputs, self.options.joined)
+        if not self._fitted or self._fitted.run.target.samples[len(target) :] != more.samples:
+            whole = replace(pool([target, more]), name=target.name) if more else target
+            labels = training_labels(given, whole, classes, self.reserve)
+            how = self.options.method, self.options.seed, self.settings, material.workspace
+            run = Run(source, whole.unlabelled(), *how, labels, material.parent, self._encoder)
             self._fitted = fit(run, progress)
             self.reserve.fill()
         # Twins are known only from the first fit on.
-        labels = training_labels(given, target, classes, self.reserve)
+        labels = training_labels(given, self._fitted.run.target, classes, self.reserve)
         if labels.classes != self._fitted.run.labels.classes:
             self._fitted = self._fitted.with_labels(labels)
         return self._fitted
@@ -220,10 +211,6 @@ class Project:
         if self._fitted:
             return self._fitted
         return self.fit(revision=self.options.learned if is_model(self.folder) else None)
-
-    @cached_property
-    def _unlabelled(self) -> Domain:
-        return self.inputs.target.unlabelled()
 
     @property
     def _encoder(self) -> Encoder | None:

@@ -1,18 +1,16 @@
-"""A user's sources, targets and labels, read, matched and checked before anything is fitted."""
+"""A user's sources, targets and labels, in any form that Python or a command gives them."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
-from ida.data.checks import drop_or_refuse_unreadable, of_source_classes, validate, with_pixel_scale
 from ida.data.classes import class_name
 from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
-from ida.data.inputs import match_domains, read_domain, read_images
-from ida.data.shortcuts import colour_shortcut
+from ida.data.inputs import read_domain, read_images
 from ida.data.vectors import feature_rows
 from ida.errors import DataError
 from ida.workspace import Workspace
@@ -20,13 +18,6 @@ from ida.workspace import Workspace
 Places = str | Path | Iterable[str | Path]
 Labels = Places | Mapping[str, str] | Mapping[Path, str]
 """Labelled images in any form that a source may have, or a class for each path."""
-
-
-class Inputs(NamedTuple):
-    source: Domain
-    target: Domain
-    """With any labels that it has, which only score the result."""
-    warnings: list[str]
 
 
 def listed(places: Places) -> list[Any]:
@@ -61,37 +52,6 @@ def read_places(
         else:
             domains.append(read_domain(os.fspath(place), **how))
     return domains + ([replace(read_images(files), name=role)] if files else [])
-
-
-def checked_pair(
-    sources: Sequence[Domain],
-    targets: Sequence[Domain],
-    workspace: Workspace,
-    *,
-    skip: bool,
-    added: Sequence[str] = (),
-    open_set: bool = False,
-    is_model: bool = False,
-) -> Inputs:
-    """Each side pooled. `added` are the classes of the answers; a saved model has only classes."""
-    warnings: list[str] = []
-    # Each source may come from another camera, and so gets its own pixel scale.
-    sources = [with_pixel_scale(domain, workspace) for domain in sources]
-    warn = (lambda _: None) if is_model else warnings.append
-    readable, faults = [], []
-    for domain in match_domains(sources, targets, added, open_set, warn):
-        # Both sides are checked before either is refused, so one message lists every file.
-        try:
-            readable.append(drop_or_refuse_unreadable(domain, workspace, skip=skip))
-        except DataError as error:
-            faults.append(str(error))
-    if faults:
-        raise DataError("\n".join(faults))
-    source, target = readable
-    checked = of_source_classes(target, source)
-    warnings += validate(source, checked, workspace, is_model)
-    warnings += filter(None, [colour_shortcut(source, checked, workspace)])
-    return Inputs(source, target, warnings)
 
 
 def label_places(labels: Labels | None) -> list[Any]:

@@ -6,35 +6,30 @@ from dataclasses import replace
 import numpy as np
 
 from ida.data.classes import class_key
-from ida.data.domain import Domain, pool
+from ida.data.domain import Domain
 from ida.data.target_labels import UNKNOWN, TargetLabels
 from ida.project.answers import Answer
 from ida.project.fitting.fitted import Fitted, Progress
-from ida.project.material import Material
+from ida.project.material import Inputs, Material
 from ida.project.reserve import Reserve
 
 
-def with_answered_images(
-    target: Domain,
-    answers: Iterable[Answer],
-    material: Material,
-    source: Domain,
-    handed_over: Collection[str],
+def taught_outside(
+    answers: Iterable[Answer], material: Material, inputs: Inputs, handed_over: Collection[str]
 ) -> Domain:
-    """Images outside the target join it, unless their answers are left from another job."""
+    """The images that join the target for their answers, unless those are left from another job."""
     taught = [answer for answer in answers if answer.label and answer.role == "train"]
     inside = [answer.label for answer in taught if material.holds(answer.digest)]
-    known = {class_key(name or "") for name in (*source.classes, *inside, UNKNOWN)}
+    known = {class_key(name or "") for name in (*inputs.source.classes, *inside, UNKNOWN)}
     outside = [
         answer
         for answer in taught
         if not material.holds(answer.digest)
         and (answer.digest in handed_over or class_key(answer.label or "") in known)
     ]
-    if not len(more := material.images_of(outside).unlabelled()):
-        return target
-    scaled = (s._replace(scale=s.scale and (target.scale or s.scale)) for s in more.samples)
-    return replace(pool([target, replace(more, samples=tuple(scaled))]), name=target.name)
+    more, scale = material.images_of(outside).unlabelled(), inputs.target.scale
+    scaled = (s._replace(scale=s.scale and (scale or s.scale)) for s in more.samples)
+    return replace(more, samples=tuple(scaled))
 
 
 def training_labels(

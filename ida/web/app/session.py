@@ -16,10 +16,10 @@ from ida.errors import DataError, IdaError, SettingsError, is_disk_full
 from ida.files import keep_if_edited, note_written
 from ida.project.answers import Answer
 from ida.project.destination import claim
+from ida.project.material import Inputs
 from ida.project.options import OPTIONS, Options
 from ida.project.outputs import OUTPUTS, save
 from ida.project.project import Project
-from ida.project.reading import Inputs
 from ida.project.teaching import most_useful
 from ida.web.app.view import View, guesses_of, named
 from ida.workspace import Workspace
