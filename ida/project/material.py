@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ida.console import log
-from ida.data.checks import drop_or_refuse_unreadable, of_source_classes, validate, with_pixel_scale
+from ida.data.checks import drop_or_refuse_unreadable, validate, with_pixel_scale
 from ida.data.domain import Domain, pool
 from ida.data.matching import match_domains
 from ida.data.shortcuts import colour_shortcut
@@ -102,9 +102,8 @@ class Material:
         if faults:
             raise DataError("\n".join(faults))
         source, target = readable
-        checked = of_source_classes(target, source)
-        warnings += validate(source, checked, workspace, self.parent is not None)
-        warnings += filter(None, [colour_shortcut(source, checked, workspace)])
+        warnings += validate(source, target, workspace, self.parent is not None)
+        warnings += filter(None, [colour_shortcut(source, target, workspace)])
         return Inputs(source, target, warnings)
 
     @cached_property

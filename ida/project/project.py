@@ -19,7 +19,8 @@ from ida.data.target_labels import UNKNOWN
 from ida.data.wording import counted
 from ida.encoders.encoder import Encoder
 from ida.errors import ModelError
-from ida.evidence.scoring import Evaluation, NothingToScore, score
+from ida.evidence.accuracy import Evaluation
+from ida.evidence.scoring import NothingToScore, score
 from ida.files import cached_digest
 from ida.models.model import Model
 from ida.project.answer_tables import LabelTable, own_tables

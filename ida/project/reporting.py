@@ -124,8 +124,7 @@ class Report:
         is_adapted = self.fitted.method != "source" or run.labels
         if not (is_adapted and run.settings.frozen and run.source and not run.earlier):
             return None
-        baseline = self.fitted.baseline.scores(self.fitted.target_x).probabilities
-        before, names = baseline.argmax(1)[self.findings.rows], self.model.classes
+        before, names = self.fitted.source_only_classes[self.findings.rows], self.model.classes
         numbers = {class_key(name): number for number, name in enumerate(names)}
         judged = self.findings.untrained.samples if self.findings.measure else ()
         known = {s.digest: numbers.get(class_key(s.label), -1) for s in judged if s.label}

@@ -118,7 +118,7 @@ def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
     path, findings = report(clusters(1, [30] * 4), clusters(2, [30] * 4, offset=4))
     fitted = findings.fitted
     labels, after = np.arange(120) // 30, fitted.decisions.classes
-    before = fitted.baseline.scores(fitted.target_x).probabilities.argmax(1)
+    before = fitted.source_only_classes
     changed = before != after
     right, wrong = sum(changed & (after == labels)), sum(changed & (before == labels))
     with opened(path) as page:

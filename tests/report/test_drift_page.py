@@ -11,6 +11,7 @@ from ida.errors import DataError
 from ida.models.saved import write_model
 from ida.project.monitoring import monitor
 from ida.project.project import OPTIONS
+from ida.workspace import Workspace
 from tests.models.conftest import model_on
 
 
@@ -21,7 +22,7 @@ def root(tmp_path_factory, draw_domain, tiny_siglip):
     draw_domain(root / "it's <b>new", 1, count=12, brightness=0)
     encoder = Encoder.open("siglip2", str(tiny_siglip), device="cpu", precision="int8", depths=True)
     labels = torch.from_numpy(old.class_numbers(old.classes))
-    model = model_on(encoder.embed(old, None), labels, old.classes, encoder)
+    model = model_on(encoder.embed(old, Workspace(root)), labels, old.classes, encoder)
     write_model(model, root / "my project" / "model")
     return root
 

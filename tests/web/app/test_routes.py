@@ -105,7 +105,7 @@ def test_class_names_alone_and_search_by_words(serve, draw_domain, tiny_siglip, 
 
     model, found = app.session.view.fitted.model, listed(app, words="lying bars")
     x = model.embed([item["path"] for item in found])
-    phrase = model.encoder.name_vectors(["lying bars"], None)[0].numpy()
+    phrase = model.encoder.name_vectors(["lying bars"], Workspace(tmp_path))[0].numpy()
     cosines = x @ phrase / np.linalg.norm(x, axis=1)
     assert len(found) > 5 and np.ptp(cosines) > 1e-3 and (np.diff(cosines) < 1e-4).all()
 
