@@ -31,18 +31,14 @@ def turn_telemetry_off() -> None:
         os.environ.setdefault(name, value)
 
 
-def show_notices() -> None:
-    """Print the package's notices; for commands, as a library leaves logging alone."""
-    log.handlers = [logging.StreamHandler()]
-    log.setLevel(logging.INFO)
-    log.propagate = False
-
-
 @contextmanager
 def as_command() -> Iterator[None]:
     """Show notices, and end a user's mistake with one message and exit code 2."""
     turn_telemetry_off()
-    show_notices()
+    # Only for commands, as a library leaves logging alone.
+    log.handlers = [logging.StreamHandler()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
     try:
         yield
     except IdaError as error:

@@ -62,8 +62,8 @@ def _unpack_whole(archive: Path, folder: Path) -> None:
         ) from error
     if left_out:
         log.warning(
-            "Links and devices are not unpacked: '%s' is read without %s (%s).",
-            *(archive, counted(len(left_out), "member"), quoted(left_out, 3)),
+            f"Links and devices are not unpacked: '{archive}' is read without "
+            f"{counted(len(left_out), 'member')} ({quoted(left_out, 3)})."
         )
 
 

@@ -61,8 +61,10 @@ def label_cells(sheet: Sheet, path_column: int) -> list[str]:
             position = named[0]
             log.info("'%s': the column %s is read as the labels.", file, names)
         else:
-            hint = f"If one of {names} holds them, name that column 'label'."
-            log.info("'%s' is read without labels. %s", file, hint)
+            log.info(
+                f"'{file}' is read without labels. If one of {names} holds them, name that column "
+                "'label'."
+            )
     return sheet.cells(position)
 
 
@@ -155,9 +157,10 @@ def words_for_no_label(file: Path, entries: list[Entry]) -> dict[str, str | None
     in_folders = {own for path, own in entries if own in marks and own in PurePosixPath(path).parts}
     marks = {word for word in marks if word not in in_folders or means_unlabelled(word)}
     if marks:
+        rows = counted(sum(counts[word] for word in marks), "row")
         log.info(
-            "'%s': %s is read as no label, in %s, unless the source or the model has that class.",
-            *(file, quoted(sorted(marks)), counted(sum(counts[word] for word in marks), "row")),
+            f"'{file}': {quoted(sorted(marks))} is read as no label, in {rows}, unless the source "
+            "or the model has that class."
         )
     grades = (
         f"'{file}' has the labels -1, 0 and 1, where -1 could be a class or stand for no label. "

@@ -14,7 +14,7 @@ from ida.data.classes import class_key, is_number, means_unlabelled, pair_off
 from ida.data.domain import Domain, Doubt
 from ida.data.folders import Parts, files_under, is_image_name, samples_of
 from ida.data.formats import is_dicom
-from ida.data.locating import images_by_id, locate
+from ida.data.locating import Listing, images_by_id, locate
 from ida.data.splits import class_level
 from ida.data.tables import TABLE_SUFFIXES, Table
 from ida.data.wording import counted, name_as_text, quoted
@@ -34,11 +34,13 @@ _UNNAMED = re.compile(r"(?:new|untitled) folder.*", re.IGNORECASE)
 def images_in(folder: Path, rest: defaultdict[str, list[Parts]] | None = None) -> Iterator[Parts]:
     """One at a time, as a folder may hold a million. `rest` gains the other files, by kind."""
     rest = defaultdict(list) if rest is None else rest
-    by_id, is_empty = lru_cache(2)(images_by_id), True
+    by_id = lru_cache(2)(images_by_id)
+    is_empty = True
     for parts in files_under(folder):
-        kind = _kind_of(path := os.path.join(folder, *parts))
-        if kind == "image" and (original := _masked_by(path)):
-            kind = "mask" if original[1] in by_id(original[0]) else kind
+        path = os.path.join(folder, *parts)
+        kind = _kind_of(path)
+        if kind == "image" and _is_mask(path, by_id):
+            kind = "mask"
         if kind == "image":
             is_empty = False
             yield parts
@@ -63,10 +65,14 @@ def images_in(folder: Path, rest: defaultdict[str, list[Parts]] | None = None) -
 def _kind_of(path: str) -> str:
     name = os.path.basename(path).lower()
     suffix = os.path.splitext(name)[1] or name
-    if not name or is_image_name(name):
-        return "image" if name else "empty"
-    if suffix in TABLE_SUFFIXES or suffix in _NEVER_IMAGES:
-        return "table" if suffix in TABLE_SUFFIXES else "text"
+    if not name:
+        return "empty"
+    if is_image_name(name):
+        return "image"
+    if suffix in TABLE_SUFFIXES:
+        return "table"
+    if suffix in _NEVER_IMAGES:
+        return "text"
     # Scanners name their files by numbers, without an extension.
     with suppress(OSError):
         if os.path.isfile(path):
@@ -75,14 +81,14 @@ def _kind_of(path: str) -> str:
     return "unknown"
 
 
-def _masked_by(path: str) -> tuple[str, str] | None:
-    """Where `1_mask.png` or `masks/1.png` would have its image: a folder, and an id."""
+def _is_mask(path: str, by_id: Listing) -> bool:
+    """As `1_mask.png` beside `1.jpg`, or `masks/1.png` beside `images/1.jpg`."""
     folder, name = os.path.split(path)
     found = _MASK.fullmatch(name)
     stem = found[1] if found else os.path.splitext(name)[0]
     if os.path.basename(folder).lower() == "masks":
-        return os.path.join(os.path.dirname(folder), "images"), stem
-    return (folder, stem) if found else None
+        return stem in by_id(os.path.join(os.path.dirname(folder), "images"))
+    return found is not None and stem in by_id(folder)
 
 
 def read_folder(folder: Path) -> Domain:
@@ -97,8 +103,8 @@ def read_folder(folder: Path) -> Domain:
     unread = [str(file) for file in tables if file not in used]
     if unread and len({sample.label for sample in domain.samples} - {None}) < 2:
         log.info(
-            "'%s' is read without %s. If a table holds the labels, name it in place of the folder.",
-            *(folder, quoted(unread, 3)),
+            f"'{folder}' is read without {quoted(unread, 3)}. If a table holds the labels, name it "
+            "in place of the folder."
         )
     return domain
 
@@ -115,14 +121,16 @@ def _by_folders(folder: Path, images: list[Parts], rest: Mapping[str, list[Parts
     if empty and len({_label(parts, level) for parts in images} - {None}) < 2:
         level, message = class_level(folder, images + empty)
     paths = {os.path.join(folder, *parts): parts for parts in images}
-    doubts = [
-        Doubt({path: name for path, p in paths.items() if (name := _label(p, below))}, message)
-        for below in range(level + 1, max(map(len, images + empty)) if message else 0)
-    ]
-    if apart := sorted({n for p in images for n in p[:-1][: level + 1] if means_unlabelled(n)}):
+    doubts = []
+    if message:
+        for below in range(level + 1, max(map(len, images + empty))):
+            labels = {path: _label(parts, below) for path, parts in paths.items()}
+            doubts.append(Doubt({path: name for path, name in labels.items() if name}, message))
+    folders = {name for parts in images for name in parts[:-1][: level + 1]}
+    if apart := sorted(filter(means_unlabelled, folders)):
         log.info(
-            "'%s': the images in %s have no label. If that is a class, give it another name.",
-            *(folder, quoted(apart)),
+            f"'{folder}': the images in {quoted(apart)} have no label. If that is a class, give it "
+            "another name."
         )
     # A folder of other files, such as notes or annotations, is no class.
     filled = {_label(p, level) for p in (*images, *rest["text"], *rest["table"], *rest["unknown"])}
@@ -158,10 +166,8 @@ def _by_tables(
     """The tables' labels, unless the folders can be the classes that they describe."""
     own = {os.path.abspath(sample.path): sample.label for sample in by_folders.samples}
     if absent := sorted(labels.keys() - own.keys()):
-        log.warning(
-            "The folder lacks %s of %s: %s.",
-            *(counted(len(absent), "image"), tables, quoted(absent, 3)),
-        )
+        images = counted(len(absent), "image")
+        log.warning("The folder lacks %s of %s: %s.", images, tables, quoted(absent, 3))
     pairs = {(own[path], label) for path, label in labels.items() if path in own}
     folders = sorted({name for name, _ in pairs if name})
     if len(folders) > 1 and len(set(labels.values())) == len(labels) > len(folders):

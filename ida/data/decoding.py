@@ -45,10 +45,10 @@ def decode(domain: Domain, workspace: Workspace | None) -> Decoded:
     """Without a workspace, nothing is remembered."""
     decoded = Decoded({}, {})
     for records in _records(domain, workspace, decoded.faults):
-        for digest, size, span in records[["digest", "size", "span"]].tolist():
+        for digest, (width, height), span in records[["digest", "size", "span"]].tolist():
             is_float, low, high = span.tolist()
             own = None if is_float < 0 else Span(bool(is_float), low, high)
-            decoded.facts[digest.decode()] = ImageFacts(*size.tolist(), own)
+            decoded.facts[digest.decode()] = ImageFacts(int(width), int(height), own)
     return decoded
 
 

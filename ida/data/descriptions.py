@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ida.console import log
@@ -53,26 +52,36 @@ def table_of_names(file: Path, root: Path | None) -> dict[str, str | None] | Non
     header, rows = _names_in(file, text)
     if not rows or (len(header) > 1 and column(header, _DESCRIPTION) is None):
         return None
-    if not header:
-        described = [description for _, description in rows if description]
-        is_plain = len(set(described)) == len(described) and not any(
-            _LIKE_AN_ID.match(name) for name, _ in rows
-        )
-        if not is_plain or column([rows[0][0].split()[0]], PATH_COLUMNS + ID_COLUMNS) is not None:
-            return None
-    if len(header) != 1 and set(map(class_key, header)) != {"class", "description"}:
-        with suppress(DataError):
-            table = Table(file)
-            entries, _ = table.labelled(table.paths)
-            if all(label for _, label in entries) and locate(table.paths, file, root):
-                return None
+    if not header and _look_like_ids(rows):
+        return None
+    is_plain = len(header) == 1 or set(map(class_key, header)) == {"class", "description"}
+    if not is_plain and _labels_images(file, root):
+        return None
     if not header:
         log.warning(
-            "'%s' has no header, so its first row, %s, is a class too. If that is a heading, "
-            "write 'class' in its place.",
-            *(file, quoted([rows[0][0]])),
+            f"'{file}' has no header, so its first row, {quoted([rows[0][0]])}, is a class too. If "
+            "that is a heading, write 'class' in its place."
         )
     return _once_each(file, rows)
+
+
+def _look_like_ids(rows: list[tuple[str, str]]) -> bool:
+    """Labels repeat, and descriptions do not."""
+    described = [description for _, description in rows if description]
+    return (
+        len(set(described)) < len(described)
+        or any(_LIKE_AN_ID.match(name) for name, _ in rows)
+        or class_key(rows[0][0].split()[0]) in PATH_COLUMNS + ID_COLUMNS
+    )
+
+
+def _labels_images(file: Path, root: Path | None) -> bool:
+    try:
+        table = Table(file)
+        entries, _ = table.labelled(table.paths)
+        return all(label for _, label in entries) and bool(locate(table.paths, file, root))
+    except DataError:
+        return False
 
 
 def _once_each(file: Path, rows: Iterable[tuple[str, str]]) -> dict[str, str | None]:

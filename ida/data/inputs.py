@@ -69,19 +69,22 @@ def read_images(
 ) -> Domain:
     """Image files and whole domains, in the order given and without labels."""
     domains = []
-    for path in paths:
-        place = Path(os.path.expanduser(path))
-        rows = read_features(_existing(place)) if names_features([place]) else None
-        if place.suffix.lower() in LIST_SUFFIXES + TABLE_SUFFIXES and place.is_file():
-            rows = _feature_rows(Table(place), _existing(root) if root else None)
-        files = image_paths([place], root, workspace)
-        domain = Domain("", samples_of((file, None) for file in files)) if rows is None else rows
-        name = place.name if _is_one_image(place) else _name_of(place)
-        domains.append(replace(domain, name=name_as_text(name)))
+    for place in (Path(os.path.expanduser(path)) for path in paths):
+        name = name_as_text(place.name if _is_one_image(place) else _name_of(place))
+        domains.append(replace(_samples_at(place, root, workspace), name=name))
     if not domains:
         raise DataError("No images were given. Name image files, folders, lists or tables.")
     name = domains[0].name if len(domains) == 1 else "images"
     return replace(pool(domains).unlabelled(), name=name)
+
+
+def _samples_at(place: Path, root: str | Path | None, workspace: Workspace | None) -> Domain:
+    if names_features([place]):
+        return read_features(_existing(place))
+    is_table = place.suffix.lower() in LIST_SUFFIXES + TABLE_SUFFIXES and place.is_file()
+    if is_table and (rows := _feature_rows(Table(place), _existing(root) if root else None)):
+        return rows
+    return Domain("", samples_of((file, None) for file in image_paths([place], root, workspace)))
 
 
 def image_paths(
@@ -130,7 +133,7 @@ def _folder_of(place: Path, workspace: Workspace | None) -> Path | None:
 
 
 def _feature_rows(table: Table, root: Path | None) -> Domain | None:
-    bases = [*filter(None, [table.file.parent, root]), Path()]
+    bases = [table.file.parent, root or Path(), Path()]
     return feature_rows(table.file.stem, [(path, None) for path in table.paths], bases)
 
 

@@ -69,22 +69,19 @@ def lines_of(file: Path, text: str) -> tuple[list[_Line], list[str]]:
             *before, path = found[1].replace("\\", "/").split("\t")
             lines.append(_Line(number, before, path, found[2] or "", found[3] or ""))
     if titles:
-        log.info(
-            "'%s' starts with %s without an image, read as a title: %s.",
-            *(file, counted(len(titles), "line"), quoted(titles, 3)),
-        )
+        title = f"{counted(len(titles), 'line')} without an image, read as a title"
+        log.info("'%s' starts with %s: %s.", file, title, quoted(titles, 3))
     return _without_counts(file, lines), _GAP.split(titles[-1]) if titles else []
 
 
 def _without_counts(file: Path, lines: list[_Line]) -> list[_Line]:
     """`0 a.jpg`, `1 b.jpg` count their lines, unless the first is a file's own name."""
-    split = [line.path.partition(" ") for line in lines]
-    counts = [head for head, _, path in split if path]
-    if lines and any(counts == [str(n + start) for n in range(len(lines))] for start in (0, 1)):
-        is_name = os.path.isfile(file.parent / lines[0].path)
-        pairs = zip(lines, split, strict=True)
-        return lines if is_name else [line._replace(path=own[2].strip()) for line, own in pairs]
-    return lines
+    counts = [line.path.partition(" ")[0] for line in lines if " " in line.path]
+    numbers = [str(number) for number in range(len(lines) + 1)]
+    are_counted = lines and counts in (numbers[:-1], numbers[1:])
+    if not are_counted or os.path.isfile(file.parent / lines[0].path):
+        return lines
+    return [line._replace(path=line.path.partition(" ")[2].strip()) for line in lines]
 
 
 def _cells(file: Path, lines: Sequence[_Line]) -> list[list[str]]:
@@ -160,10 +157,8 @@ def _label_position(
             "could be the class. Give each image at most one label, or name the columns in a "
             "first line such as 'path label x y'."
         )
-    log.info(
-        "'%s' has further columns. In line %d, %s is read as the label.",
-        *(file, line.number, quoted([cells[position]])),
-    )
+    label = quoted([cells[position]])
+    log.info(f"'{file}' has further columns. In line {line.number}, {label} is read as the label.")
     return position
 
 

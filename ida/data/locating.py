@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -17,13 +18,13 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _SEARCHED_LEVELS = 3
 _FILLER = re.compile(r"labels?|images?|imgs?|list|set|data|[\W_]")
 
-_Listing = Callable[[str], Mapping[str, list[str]]]
+Listing = Callable[[str], Mapping[str, list[str]]]
 """Gives a folder's images by their ids."""
 
 
 def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
     """The place of each path, or id without an extension, that `file` names."""
-    listing: _Listing = cache(images_by_id)
+    listing: Listing = cache(images_by_id)
     located = _as_written(paths, file, root, listing)
     if paths and not any(map(os.path.isfile, located.values())):
         located = _in_folders_nearby(paths, file, root, listing)
@@ -38,33 +39,44 @@ def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
 
 
 def _as_written(
-    paths: list[str], file: Path, root: Path | None, listing: _Listing
+    paths: list[str], file: Path, root: Path | None, listing: Listing
 ) -> dict[str, str]:
     """Paths with one prefix move together, so none is taken from elsewhere."""
-    groups: dict[tuple[str, ...], list[str]] = {}
+    groups = defaultdict(list)
     for path in paths:
-        prefix = PurePosixPath(path).parts[:2] if _ABSOLUTE.match(path) else ()
-        groups.setdefault(prefix, []).append(path)
+        groups[PurePosixPath(path).parts[:2] if _ABSOLUTE.match(path) else ()].append(path)
     located = {}
     for group in groups.values():
-        probes = group[:: len(group) // 40 + 1]
-        depth = min(len(PurePosixPath(path).parts) for path in group)
-        # The first wins a tie: one root serves every list, also those whose paths need none.
-        bases = (file.parent, root) if root and depth == 1 else (file.parent, root, Path())
-        places = [(base, 0) for base in bases if base]
-        # A cut that makes two paths one would give an image another's label.
-        parts = {PurePosixPath(path).parts for path in group} if root else set()
-        cuts = (n for n in range(1, depth) if len({own[n:] for own in parts}) == len(parts))
-        places += [(root, cut) for cut in cuts if root]
-        hits = [sum(os.path.isfile(_moved(s, *p, listing)) for s in probes) for p in places]
-        place = places[hits.index(max(hits))]
-        if root and depth == 1 and all(hits) and not os.path.samefile(root, file.parent):
-            raise _either(file, [file.parent, root])
-        located.update({path: _moved(path, *place, listing) for path in group})
+        base, cut = _start_of(group, file, root, listing)
+        located.update({path: _moved(path, base, cut, listing) for path in group})
     return located
 
 
-def _moved(path: str, base: Path, cut: int, listing: _Listing) -> str:
+def _start_of(
+    paths: list[str], file: Path, root: Path | None, listing: Listing
+) -> tuple[Path, int]:
+    """The folder where most of the paths lead to a file, and how many parts of each it replaces."""
+    probes = paths[:: len(paths) // 40 + 1]
+
+    def hits(start: tuple[Path, int]) -> int:
+        return sum(os.path.isfile(_moved(path, *start, listing)) for path in probes)
+
+    # The first wins a tie: one root serves every list, also those whose paths need none.
+    if root is None:
+        return max([(file.parent, 0), (Path(), 0)], key=hits)
+    parts = {PurePosixPath(path).parts for path in paths}
+    depth = min(map(len, parts))
+    starts = [(file.parent, 0), (root, 0)]
+    if depth != 1:
+        # A cut that makes two paths one would give an image another's label.
+        cuts = (n for n in range(1, depth) if len({own[n:] for own in parts}) == len(parts))
+        starts += [(Path(), 0), *((root, cut) for cut in cuts)]
+    elif all(map(hits, starts)) and not os.path.samefile(root, file.parent):
+        raise _either(file, [file.parent, root])
+    return max(starts, key=hits)
+
+
+def _moved(path: str, base: Path, cut: int, listing: Listing) -> str:
     """The path under `base` without its first parts. macOS and others write accents differently."""
     rest = "/".join(PurePosixPath(path).parts[cut:]) if cut else path
     spellings = [rest, unicodedata.normalize("NFC", rest), unicodedata.normalize("NFD", rest)]
@@ -72,7 +84,7 @@ def _moved(path: str, base: Path, cut: int, listing: _Listing) -> str:
     return places[0] if len(places) == 1 else next(filter(os.path.isfile, places), places[0])
 
 
-def _completed(path: str, listing: _Listing) -> str:
+def _completed(path: str, listing: Listing) -> str:
     """An id with the extension that its image has."""
     if is_image_name(path) or os.path.isfile(path):
         return path
@@ -100,7 +112,7 @@ def images_by_id(folder: str) -> dict[str, list[str]]:
 
 
 def _in_folders_nearby(
-    paths: list[str], file: Path, root: Path | None, listing: _Listing
+    paths: list[str], file: Path, root: Path | None, listing: Listing
 ) -> dict[str, str]:
     """Tables often leave out the folder that holds their images. Empty where none does."""
     held = _holders(paths, root or file.parent)

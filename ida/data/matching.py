@@ -65,8 +65,8 @@ def match_domains(
 
 def _pooled_source(sources: Sequence[Domain], warn: Callable[[str], None]) -> Domain:
     """Nothing is known before the source, so a doubt about its classes is the user's to settle."""
-    for message in (doubt.message for d in sources for doubt in d.doubts if doubt.message):
-        raise DataError(message)
+    if messages := [doubt.message for d in sources for doubt in d.doubts if doubt.message]:
+        raise DataError(messages[0])
     spelling: dict[str, str] = {}
     for domain in sources:
         # Where one source has two spellings, the commoner wins.
@@ -106,10 +106,8 @@ def _labelled_part(source: Domain) -> Domain:
     loose = [s.path for s in source.samples if s.label is None]
     if not loose:
         return source
-    log.warning(
-        "Left out of the source for want of a class: %s (%s).",
-        *(counted(len(loose), "sample"), quoted(loose, 3)),
-    )
+    some = counted(len(loose), "sample")
+    log.warning("Left out of the source for want of a class: %s (%s).", some, quoted(loose, 3))
     return source.where(lambda sample: sample.label is not None)
 
 
@@ -128,9 +126,8 @@ def _matched_target(target: Domain, spelling: Mapping[str, str]) -> Domain:
         return _respelled(target, spelling)
     if len(unknown) == len(target.classes):
         log.warning(
-            "The target '%s' is taken as unlabelled: none of its folders or labels (%s) is a "
-            "class of the source (%s).",
-            *(target.name, quoted(unknown, 3), quoted(known, 3)),
+            f"The target '{target.name}' is taken as unlabelled: none of its folders or labels "
+            f"({quoted(unknown, 3)}) is a class of the source ({quoted(known, 3)})."
         )
         return target.unlabelled()
     nearest = difflib.get_close_matches(unknown[0], known, n=1)
@@ -190,6 +187,6 @@ def _note_gaps(source: Domain, target: Domain) -> None:
         log.info("The target '%s' has no samples labelled %s.", target.name, quoted(absent))
     if loose := sum(s.label is None for s in target.samples):
         log.info(
-            "The target '%s' has %s without a label: adapted to and predicted, but not scored.",
-            *(target.name, counted(loose, "sample")),
+            f"The target '{target.name}' has {counted(loose, 'sample')} without a label: adapted "
+            "to and predicted, but not scored."
         )

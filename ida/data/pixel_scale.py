@@ -82,9 +82,8 @@ def to_bytes(values: NDArray[Any], scale: PixelScale) -> NDArray[np.uint8]:
     if values.dtype == np.uint8:
         return values
     is_float = values.dtype.kind == "f"
-    own = scale.floats if is_float else scale.integers or FULL_RANGE
     # Doubles only where singles would lose the differences.
     exact = np.float32 if values.itemsize <= 2 or values.dtype == np.float32 else np.float64
     values = np.nan_to_num(values.astype(exact), copy=False, posinf=0, neginf=0)
-    low, high = own or scale.range_for(Span(True, 0, float(values.max())))
+    low, high = scale.range_for(Span(is_float, 0, float(values.max())))
     return ((values.clip(low, high) - low) * (255 / (high - low))).round().astype(np.uint8)

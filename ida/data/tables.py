@@ -57,23 +57,14 @@ class Table:
 
     def labelled(self, paths: Sequence[str]) -> tuple[list[Entry], list[Doubt]]:
         """Each row's label beside its entry of `paths`, and the other ways to read the labels."""
-        words = [class_name(text) for text in self._cells()]
-        _require_short(self.file, filter(None, words), "a label", _LONGEST_LABEL)
-        for word in filter(_SEVERAL.fullmatch, sorted(filter(None, set(words)))):
-            raise DataError(
-                f"'{self.file}' has several values in the label {quoted([word])}, but an image "
-                "has one class. Give one name or number."
-            )
-        rows = list(zip(paths, words, strict=True))
+        words = self._words()
         marks = words_for_no_label(self.file, list(zip(self.paths, words, strict=True)))
+        rows = list(zip(paths, words, strict=True))
         doubts = [Doubt({p: w for p, w in rows if w == mark}, why) for mark, why in marks.items()]
         labels = [None if word in marks else word for word in words]
-        # Class numbers differ between lists, so folders that pair off with them are better names.
-        folders = (PurePosixPath(path).parent.name for path in self.paths if self._is_list)
-        pairs = {pair for pair in zip(labels, folders, strict=False) if pair[0]}
-        if pairs and pair_off(pairs) and all(is_number(n or "") and name for n, name in pairs):
-            doubts.append(Doubt({p: w for p, w in rows if w and w not in marks}))
-            labels = list(map(dict(pairs).get, labels))
+        if self._is_list and (folders := _folders_of_numbers(labels, self.paths)):
+            doubts.append(Doubt({p: w for p, w in rows if w in folders}))
+            labels = [label and folders[label] for label in labels]
         header = self._sheet.header
         if not any(words) and len(header) > 1:
             message = (
@@ -82,6 +73,25 @@ class Table:
             )
             doubts.append(Doubt({}, message))
         return list(zip(paths, labels, strict=True)), doubts
+
+    def _words(self) -> list[str | None]:
+        words = [class_name(text) for text in self._cells()]
+        distinct = sorted(filter(None, set(words)))
+        _require_short(self.file, distinct, "a label", _LONGEST_LABEL)
+        if several := [word for word in distinct if _SEVERAL.fullmatch(word)]:
+            raise DataError(
+                f"'{self.file}' has several values in the label {quoted(several[:1])}, but an "
+                "image has one class. Give one name or number."
+            )
+        return words
+
+
+def _folders_of_numbers(labels: list[str | None], paths: list[str]) -> dict[str, str]:
+    """Class numbers differ between lists, so folders that pair off with them are better names."""
+    rows = zip(labels, paths, strict=True)
+    pairs = {(label, PurePosixPath(path).parent.name) for label, path in rows if label}
+    are_numbers = all(is_number(label) and folder for label, folder in pairs)
+    return dict(pairs) if are_numbers and pair_off(pairs) else {}
 
 
 def written_labels(table: Path, classes: Iterable[str] = ()) -> list[Entry]:
@@ -98,9 +108,10 @@ def written_labels(table: Path, classes: Iterable[str] = ()) -> list[Entry]:
 
 
 def _require_short(file: Path, texts: Iterable[str], kind: str, most: int) -> None:
-    for text in (text for text in texts if len(text) > most):
+    longest = max(texts, key=len, default="")
+    if len(longest) > most:
         raise DataError(
-            f"'{file}' has {kind} of over {most:,} characters, {quoted([text])}. Check that "
+            f"'{file}' has {kind} of over {most:,} characters, {quoted([longest])}. Check that "
             "line's quotes and its end."
         )
 

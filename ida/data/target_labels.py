@@ -33,9 +33,9 @@ def is_unknown(label: str, classes: Sequence[str]) -> bool:
 
 
 def refuse_class_named_unknown(classes: Sequence[str]) -> None:
-    for name in (name for name in classes if class_key(name) == UNKNOWN):
+    if names := [name for name in classes if class_key(name) == UNKNOWN]:
         raise DataError(
-            f"The class '{name}' could not be told from an image of no known class. Rename it, "
+            f"The class '{names[0]}' could not be told from an image of no known class. Rename it, "
             "for example to 'other', or leave --unknown out."
         )
 
