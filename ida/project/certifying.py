@@ -1,11 +1,9 @@
 """`ida certify`: prove an error rate from a project's check answers, and make it the policy."""
 
-import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from ida.data.domain import Domain
-from ida.errors import DataError, IdaError, SettingsError
+from ida.errors import DataError
 from ida.evidence import certificate
 from ida.evidence.certificate import Certificate, Proof
 from ida.files import write_json
@@ -13,7 +11,7 @@ from ida.models.model import Model
 from ida.models.saved import write_card
 from ida.project.destination import locked
 from ida.project.evaluation import read_check_set
-from ida.project.outputs import save
+from ida.project.outputs import save, save_if_fitted
 from ida.project.project import CERTIFICATE, Project
 from ida.project.reading import Labels, label_places
 from ida.workspace import Workspace
@@ -34,19 +32,17 @@ def certify(
     project, labelled = Project(folder, Workspace()), None
     project.take_in()
     if places := label_places(check_set):
-        labelled = read_check_set(places, root, project.classes, project.workspace, project)
+        labelled = read_check_set(places, root, project.classes, project)
     return prove(project, max_error, labelled)
 
 
 def prove(project: Project, max_error: float, labelled: Domain | None = None) -> Proof:
-    if not 0 < max_error < 100:
-        raise SettingsError(f"--max-error cannot be {max_error:g}. Give a percentage, such as 5.")
     labelled = project.check_set() if labelled is None else labelled
     if not labelled.classes:
         count = certificate.fewest_answers(max_error)
         raise DataError(
             f"'{project.folder}' has no check answers for the images that it meets now. Proving "
-            f"{max_error:g} % takes at least {count}: ida label {shlex.quote(str(project.folder))} "
+            f"{max_error:g} % takes at least {count}: ida label {project.where} "
             f"--count {min(count, 2000)} --check"
         )
     model, saved = project.model, project.saved_model
@@ -106,6 +102,4 @@ def set_certificate(project: Project, model: Model, proof: Certificate | None) -
         write_card(changed.card, project.folder / "model")
         if stored:
             write_json(project.folder / CERTIFICATE, stored)
-    with suppress(IdaError):  # the certificate stands even where the source has gone
-        if project.fitted.run.key == model.card.run_key:
-            save(project)
+    save_if_fitted(project, model)

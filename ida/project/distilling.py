@@ -6,27 +6,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import BaseModel, Field, InstanceOf
 
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
 from ida.data.wording import counted, quoted
 from ida.errors import DataError, ModelError, SettingsError, unknown_name
-from ida.evidence.scoring import score_together
+from ida.evidence.scoring import Evaluation, score_together
 from ida.files import write_json
 from ida.methods.distillation import Distillation
 from ida.models.model import Model
 from ida.models.saved import read_card, size_in_bytes, write_model
 from ida.project.destination import DISTILLATION, claim, replacing
-from ida.project.fitting import registration
+from ida.project.evaluation import read_check_set
 from ida.project.fitting.fitted import Fitted, fit
+from ida.project.fitting.registration import register as register_fit
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import RunSettings, checked_settings, merged
 from ida.project.fitting.tracked import track
 from ida.project.loading import SEEN, load
 from ida.project.options import checked_name
-from ida.project.reading import Labels, Places, read_labelled, read_places, require_labels
+from ida.project.reading import Labels, Places, read_places
 from ida.training.settings import TrainingSettings
 from ida.workspace import Workspace
 
@@ -43,8 +44,6 @@ _SETTINGS = (
 class Distilled(BaseModel):
     """The content of `distillation.json`, and the model. Rates are in percent."""
 
-    model_config = ConfigDict(frozen=True)
-
     model: InstanceOf[Model] = Field(exclude=True, repr=False)
     registered: str | None = Field(default=None, exclude=True)
     format: int = DISTILLATION_FORMAT
@@ -54,8 +53,8 @@ class Distilled(BaseModel):
     agreement: float
     """How often the student names the teacher's class, on the images kept aside."""
     interval: tuple[float, float]
-    accuracy: float | None = None
-    teacher_accuracy: float | None = None
+    accuracy: float | None
+    teacher_accuracy: float | None
     """On the check set, as is `accuracy`."""
     megabytes: float
     teacher_megabytes: float
@@ -92,38 +91,31 @@ def distil(
             "This model was trained on feature files, so it reads no images and has no backbone "
             "to replace. Distil a model that was adapted on images."
         )
-
-    def readable(domain: Domain) -> Domain:
-        return drop_or_refuse_unreadable(domain, workspace, skip=chosen.skip_unreadable)
-
-    checks = None
+    checks, skip = None, chosen.skip_unreadable
     if check_set is not None:
-        checks = readable(
-            require_labels(read_labelled(check_set, root, teacher.classes, workspace))
-        )
+        checks = read_check_set(check_set, root, teacher.classes, skip_unreadable=skip)
     if not (domains := read_places(images, root, "images", workspace)):
         raise DataError("No images were given. Name image files, folders, lists or tables.")
-    distinct = _distinct(readable(pool(domains).unlabelled()), checks, teacher)
-    scores = teacher.scores(teacher.encode(distinct, workspace))
-    taught = distinct.with_labels(teacher.decide(scores, unknown=False, defer=False).labels)
+    readable = drop_or_refuse_unreadable(pool(domains).unlabelled(), workspace, skip=skip)
+    distinct = _distinct(readable, checks, teacher)
+    best = teacher.scores(teacher.encode(distinct, workspace)).probabilities.argmax(1)
+    taught = distinct.with_labels(teacher.classes[number] for number in best)
     chosen = chosen.model_copy(update={"holdout": min(_ASIDE, _MOST_ASIDE / len(distinct))})
     fitted = fit(Run(taught, distinct, Distillation.name, seed, chosen, workspace, teacher=teacher))
-    done, measure = _measured(fitted, teacher), None
+    measure = to_reach = None
     if checks:
         measure, to_reach = score_together([fitted.model, teacher], checks, workspace=workspace)
-        both = {"accuracy": measure.accuracy, "teacher_accuracy": to_reach.accuracy}
-        done = done.model_copy(update=both)
+    done = _measured(fitted, teacher, measure, to_reach)
     if folder:
         with replacing(folder) as draft:
             write_model(fitted.model, draft / "model", workspace.backbones)
             fitted.seen.save(draft / SEEN)
             write_json(draft / DISTILLATION, done.model_dump())
     metrics = {key: value for key, value in done if isinstance(value, float)}
-    entry = track(
-        fitted, "distil", distinct.name, workspace, metrics, {"teacher": teacher.card.run_key}
-    )
-    address = name and registration.register(fitted, entry, workspace, name=name, measure=measure)
-    return done.model_copy(update={"registered": address})
+    tags = {"teacher": teacher.card.run_key}
+    entry = track(fitted, "distil", distinct.name, workspace, metrics, tags)
+    done.registered = name and register_fit(fitted, entry, workspace, name=name, measure=measure)
+    return done
 
 
 def _checked(settings: Mapping[str, Any], seed: int) -> RunSettings:
@@ -158,7 +150,9 @@ def _distinct(images: Domain, checks: Domain | None, teacher: Model) -> Domain:
     return replace(images, samples=tuple(samples))
 
 
-def _measured(fitted: Fitted, teacher: Model) -> Distilled:
+def _measured(
+    fitted: Fitted, teacher: Model, measure: Evaluation | None, to_reach: Evaluation | None
+) -> Distilled:
     run, small, agreed = fitted.run, fitted.model, fitted.holdout
     if not (agreed and agreed.interval):
         raise DataError(
@@ -171,8 +165,7 @@ def _measured(fitted: Fitted, teacher: Model) -> Distilled:
             f"The teacher finds no training image of {quoted(unseen)}, so the student will hardly "
             "ever answer so. Add such images; those of the source will do."
         )
-    for warning in warnings:
-        log.warning(warning)
+        log.warning(warnings[0])
     files = [sample.path for sample in run.source.samples[-_TIMED:]]
     small.warn_about(files)
     return Distilled(
@@ -182,6 +175,8 @@ def _measured(fitted: Fitted, teacher: Model) -> Distilled:
         images_aside=len(run.split.held),
         agreement=agreed.accuracy,
         interval=agreed.interval,
+        accuracy=measure and measure.accuracy,
+        teacher_accuracy=to_reach and to_reach.accuracy,
         megabytes=round(size_in_bytes(small) / 1e6, 2),
         teacher_megabytes=round(size_in_bytes(teacher) / 1e6, 2),
         images_per_second=_rate(small, files),

@@ -12,6 +12,7 @@ import torch
 
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.domain import Domain
 from ida.data.inputs import read_images
 from ida.data.wording import counted
 from ida.errors import DataError
@@ -21,8 +22,10 @@ from ida.models.model import Model
 from ida.project.destination import writable
 from ida.project.loading import load
 from ida.project.reading import Places, listed
+from ida.report.page import thumbnail, write_page
 from ida.workspace import Workspace
 
+_MOVED, _MOST_CLASSES = 30, 200
 _OUTPUTS = {"report.html": b": drift report</title>", "drift.json": b'"reference_images"'}
 """Each with a mark that tells it from a user's own file."""
 
@@ -49,7 +52,7 @@ def monitor(
             log.info("A sample of %d of the %d images is tested.", MOST_IMAGES, len(distinct))
         images = images.take(distinct[:MOST_IMAGES])
         images = drop_or_refuse_unreadable(images, workspace, skip=skip_unreadable)
-        drift, labels, moved_first = drift_of(opened, opened.encode(images))
+        drift, moved_first = drift_of(opened, opened.encode(images))
         if not isinstance(model, Model):
             drift.model = str(model) if str(model).startswith("models:/") else _absolute(model)
             if drift.drift and opened.card.cut == "fc7":
@@ -57,16 +60,14 @@ def monitor(
                 options += ["--skip-unreadable"] * skip_unreadable
                 drift.command = _command(drift.model, places, options, folder or Path())
         if folder:
-            from ida.report.monitoring import write_drift_report
-
-            write_drift_report(folder / "report.html", drift, images, labels, moved_first)
+            _write_report(folder / "report.html", drift, images, moved_first)
             write_json(folder / "drift.json", drift.model_dump())
     return drift
 
 
-def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[str], list[int]]:
-    """From the vectors of distinct new images: the test, their likeliest classes, and their rows,
-    those that moved most first. Of many images, it takes a sample."""
+def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[tuple[int, str]]]:
+    """From the vectors of distinct new images: the test, and their rows with their likeliest
+    classes, those that moved most first. Of many images, it takes a sample."""
     summary = model.require_summary("look for drift")
     if min(len(x), before := int(summary.counts.sum())) < FEWEST_IMAGES:
         fix = "Collect" if before >= FEWEST_IMAGES else "Adapt the model to"
@@ -74,9 +75,9 @@ def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[str], list[int]
             f"{counted(len(x), 'distinct image')} against the {before:,} that the model was "
             f"adapted to are too few to judge: each side needs {FEWEST_IMAGES}. {fix} more images."
         )
-    classes = torch.from_numpy(model.decide(model.scores(x), False, defer=False).classes)
     rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:MOST_IMAGES]
-    drift, order = measure_drift(summary, x[rows], classes[rows], model.classes)
+    classes = torch.from_numpy(model.scores(x[rows]).probabilities).argmax(1)
+    drift, order = measure_drift(summary, x[rows], classes, model.classes)
     drift.model = f"the model with the digest {model.digest[:12]}"
     drift.time = datetime.now(UTC).isoformat(timespec="seconds")
     if drift.drift and model.policy.certificate:
@@ -84,7 +85,15 @@ def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[str], list[int]
             "The model's proven error does not hold for these images. Adapt it, check some of "
             "them, and run `ida certify` again."
         )
-    return drift, [model.classes[number] for number in classes.tolist()], rows[order].tolist()
+    return drift, [(int(rows[number]), model.classes[classes[number]]) for number in order]
+
+
+def _write_report(path: Path, drift: Drift, images: Domain, rows: list[tuple[int, str]]) -> None:
+    is_image = images.vectors is None
+    moved = [(thumbnail(images.samples[row].path, is_image), name) for row, name in rows[:_MOVED]]
+    shares = sorted(drift.class_shares.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
+    shown = {"drift": drift, "moved": moved, "shares": shares[:_MOST_CLASSES]}
+    write_page(path, "monitor.html", name=images.name, **shown)
 
 
 def _absolute(path: str | Path) -> str:
@@ -96,9 +105,9 @@ def _command(model: str, places: Sequence[str | Path], options: list[str], out: 
     from ida.project.project import Project
 
     first, *more = map(_absolute, places)
-    for folder in (Path(model), *[Path(model).parent] * (Path(model).name == "model")):
-        if Project.exists(folder):
-            return shlex.join(["ida", "refresh", str(folder), first, *more, *options])
+    home = model if Project.exists(model) else model.removesuffix("/model")
+    if Project.exists(home):
+        return shlex.join(["ida", "refresh", home, first, *more, *options])
     targets = [word for place in more for word in ("--target", place)]
     adapted = _absolute(out / "adapted")
     return shlex.join(["ida", "adapt", model, first, *targets, *options, "--out", adapted])

@@ -1,14 +1,13 @@
 """`ida refresh`: test new images for drift, learn from them and from their corrections, and keep
 the better model."""
 
-import shlex
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ida.data.checks import drop_or_refuse_unreadable
-from ida.data.domain import Domain, pool
+from ida.data.domain import pool
 from ida.data.wording import counted
 from ida.errors import DataError, SettingsError
 from ida.evidence.drift import Drift
@@ -17,9 +16,9 @@ from ida.models.model import Model
 from ida.project.adaptation import Adaptation, adapt, adapt_project
 from ida.project.certifying import set_certificate
 from ida.project.monitoring import drift_of, monitor
-from ida.project.options import places_of
+from ida.project.options import Place, places_of
 from ida.project.project import Project
-from ida.project.reading import Labels, Places, listed, read_labelled, read_places, require_labels
+from ida.project.reading import Labels, Places, listed, read_labelled, require_labels
 from ida.project.shipping import promote, register_model
 from ida.workspace import Workspace
 
@@ -54,18 +53,19 @@ def refresh(
 def refresh_project(
     project: Project, images: Places, labels: Labels | None, root: str | Path | None, skip: bool
 ) -> Refreshed:
-    current, options, where = project.model, project.options, shlex.quote(str(project.folder))
+    current, options, where = project.model, project.options, project.where
     images = listed(images) or project.inbox.take_sample(f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}")
-    options.settings |= {"skip_unreadable": True} if skip else {}
-    drift, why = _drift(project, current, images, root) if images else (None, [])
-    drifted, added = bool(drift and drift.drift), places_of(images, root, "target", project.folder)
-    paths = {place.path for place in added}
+    if skip:
+        options.settings["skip_unreadable"] = True
+    project.use(options)
+    added = places_of(images, root, "target", project.folder)
+    drift, why = _drift(project, current, added) if added else (None, [])
+    drifted, paths = bool(drift and drift.drift), {place.path for place in added}
     kept = {place.path for place in options.targets if place.measured}
     options.targets = [*(place for place in options.targets if place.path not in paths), *added]
     for place in options.targets:
         # Images that have not drifted are like the old ones, whose check answers then stand.
         place.measured = place.path in (paths if drifted else kept)
-    project.use(options)
     project.take_in(labels, root)
     _keep_corrected_images(project)
     project.fit()
@@ -89,15 +89,11 @@ def refresh_project(
     return Refreshed(drift, why, adaptation)
 
 
-def _drift(
-    project: Project, model: Model, images: Places, root: str | Path | None
-) -> tuple[Drift | None, list[str]]:
-    caches, skip = project.material.workspace, project.options.settings.get("skip_unreadable")
-    batch = pool(read_places(images, root, "target", caches)).unlabelled()
-    batch = drop_or_refuse_unreadable(batch, caches, skip=bool(skip))
-    x = model.encode(
-        batch.take({s.key: row for row, s in enumerate(batch.samples)}.values()), caches
-    )
+def _drift(project: Project, model: Model, places: list[Place]) -> tuple[Drift | None, list[str]]:
+    caches, batch = project.material.workspace, pool(project.material.images_at(places))
+    batch = drop_or_refuse_unreadable(batch, caches, skip=project.settings.skip_unreadable)
+    distinct = {sample.key: row for row, sample in enumerate(batch.samples)}
+    x = model.encode(batch.take(distinct.values()), caches)
     try:
         drift = drift_of(model, x)[0]
     except DataError as error:
@@ -107,14 +103,14 @@ def _drift(
 
 def _keep_corrected_images(project: Project) -> None:
     """Tomorrow's batch may take the place of today's."""
-    added = {s.digest: s for d in project.material.targets if d.vectors is None for s in d.samples}
-    for digest, answer in project.answers.current().items():
-        if answer.label and answer.role == "train" and digest in added:
-            project.inbox.hold(digest, Path(added[digest].path))
+    for answer in project.answers.labelled("train"):
+        path = project.material.path_of(answer.digest)
+        if path and Path(path).is_file():  # a row of features has no file of its own
+            project.inbox.hold(answer.digest, Path(path))
 
 
 def _compare(project: Project, current: Model) -> tuple[bool, str]:
-    checks: Domain = project.check_set(of_any_time=True)
+    checks = project.check_set(of_any_time=True)
     try:
         if not checks.classes:
             raise NothingToScore
@@ -160,9 +156,8 @@ def refresh_registered(
         if not (done.adaptation and project.options.name):
             return done
         name, check = project.options.name, check or project.check_set()
-        done = replace(
-            done, adaptation=replace(done.adaptation, registered=register_model(project))
-        )
+        adaptation = replace(done.adaptation, registered=register_model(project))
+        done = replace(done, adaptation=adaptation)
     else:
         require_floor(min_accuracy, check)
         champion = address_of_version(find_version(f"models:/{name}@{CHAMPION}", workspace))

@@ -107,7 +107,7 @@ def promote(
     project, check = _project_of(candidate, workspace), None
     if places := label_places(check_set):
         classes = json.loads(candidate.tags.get("classes", "[]")) if candidate else []
-        check = read_check_set(places, root, classes, workspace, project)
+        check = read_check_set(places, root, classes, project)
     elif project:
         project.take_in()
         found = project.check_set()
