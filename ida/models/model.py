@@ -174,24 +174,11 @@ class Model:
         scores = self._scores_of(images)
         return ruled.decide(scores), scores
 
-    def rule(self, unknown: bool | None, threshold: float | None, defer: bool) -> Policy:
-        return self.with_rule(unknown, threshold, defer).policy
-
-    def require_options(self, unknown: bool | None, threshold: float | None, defer: bool) -> None:
-        self.with_rule(unknown, threshold, defer, warn=True)
-
-    def decide(
-        self,
-        scores: Scores,
-        unknown: bool | None = None,
-        threshold: float | None = None,
-        defer: bool = True,
-    ) -> Decisions:
+    def decide(self, scores: Scores) -> Decisions:
         p, names = scores.probabilities, (*self.classes, UNKNOWN, None)
         order = np.argsort(-p, axis=1, kind="stable")[:, :GUESSES]
         best, unfamiliarity, sureness = map(torch.tensor, (order[:, 0], *scores[1:]))
-        rule = self.rule(unknown, threshold, defer)
-        classes = decided(best, unfamiliarity, sureness, rule, len(self.classes)).numpy()
+        classes = decided(best, unfamiliarity, sureness, self.policy, len(self.classes)).numpy()
         guesses = [tuple(self.classes[number] for number in row) for row in order.tolist()]
         return Decisions(classes, [names[n] for n in classes.tolist()], p.max(1), guesses)
 

@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import starmap, zip_longest
 from pathlib import Path
@@ -53,20 +54,26 @@ def write_model(
     """
     with atomic(folder) as draft:
         _write_own(model, draft)
-        for name, backbone in dict(
-            zip(model.card.frozen_files, model.backbones, strict=False)
-        ).items():
-            held = folder / name
-            if not (held.exists() and (is_intact if verify else opens)(held)):
-                if backbone.weights and backbone.weights.name == name:
-                    require_intact(held := backbone.weights)
-                else:
-                    store_frozen(backbone, held := (store or draft) / name, verify=True)
-            if held.parent != draft:
-                try:
-                    os.link(held, draft / name)
-                except OSError:
-                    shutil.copyfile(held, draft / name)
+        frozen = dict(zip(model.card.frozen_files, model.backbones, strict=False))
+        is_whole = is_intact if verify else opens
+        for name, backbone in frozen.items():
+            if (folder / name).exists() and is_whole(folder / name):
+                link_file(folder / name, draft / name)
+            elif backbone.weights and backbone.weights.name == name:
+                require_intact(backbone.weights)
+                link_file(backbone.weights, draft / name)
+            elif store:
+                store_frozen(backbone, store / name, verify=True)
+                link_file(store / name, draft / name)
+            else:
+                store_frozen(backbone, draft / name)
+
+
+def link_file(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def _write_own(model: Model, folder: Path) -> None:
@@ -83,11 +90,9 @@ def _write_own(model: Model, folder: Path) -> None:
     write_card(model.card.model_copy(update={"format": MODEL_FORMAT}), folder)
 
 
-def store_backbones(
-    backbones: Sequence[Backbone], card: Card, store: Path, verify: bool = False
-) -> None:
+def store_backbones(backbones: Sequence[Backbone], card: Card, store: Path) -> None:
     for backbone, name in zip(backbones, card.frozen_files, strict=False):
-        store_frozen(backbone, store / name, verify)
+        store_frozen(backbone, store / name)
 
 
 def size_in_bytes(model: Model) -> int:
@@ -102,10 +107,6 @@ def size_in_bytes(model: Model) -> int:
 def _trained_transformer(card: Card) -> BackboneSpec | None:
     trains = card.cut != "fc7" and card.backbones[0].family == "transformers"
     return card.backbones[0] if trains else None
-
-
-def _has_summary(card: Card) -> bool:
-    return card.policy.unknown_threshold is not None
 
 
 def write_card(card: Card, folder: Path) -> None:
@@ -131,13 +132,15 @@ def read_card(folder: Path) -> Card:
 
 def verify_bundle(folder: Path) -> None:
     card = read_card(folder)
-    for name in card.frozen_files:
-        _frozen_file(folder, name, ())
-    own = [_NETWORK, *[_ADAPTER] * bool(card.encoder.adapter), *[_SUMMARY] * _has_summary(card)]
-    for file in {*(folder / name for name in own), *folder.glob("*.safetensors")}:
-        if not file.exists():
-            raise _damaged(file)
-        require_intact(file)
+    files = {folder / _NETWORK, *folder.glob("*.safetensors")}
+    files.update(_frozen_file(folder, name, ()) for name in card.frozen_files)
+    if card.encoder.adapter:
+        files.add(folder / _ADAPTER)
+    if card.policy.unknown_threshold is not None:
+        files.add(folder / _SUMMARY)
+    for file in files:
+        with _reading(file):
+            require_intact(file)
 
 
 def load_model(
@@ -151,52 +154,46 @@ def load_model(
     files = [_frozen_file(folder, name, stores) for name in card.frozen_files]
     backbones = tuple(starmap(Backbone, zip_longest(card.backbones, files)))
     adapter = folder / _ADAPTER if card.encoder.adapter else None
-    if adapter and not opens(adapter):
-        raise _damaged(adapter)
+    if adapter:
+        with _reading(adapter):
+            require_intact(adapter)
     encoder = Encoder.of(backbones, card.cut, card.precisions, card.encoder, device, adapter)
     model = Model(card, _read_network(folder, card, backbones).to(device), encoder)
     if card.format < 3:
         return _from_format_2(model, folder)
-    if (folder / _SUMMARY).exists() or _has_summary(card):
-        try:
-            model = replace(model, summary=Summary(**_read_tensors(folder / _SUMMARY)))
-        except TypeError as error:
-            raise _damaged(folder / _SUMMARY) from error
+    if (folder / _SUMMARY).exists() or card.policy.unknown_threshold is not None:
+        with _reading(folder / _SUMMARY) as file:
+            model = replace(model, summary=Summary(**load_file(file)))
     return _as_certified(model)
 
 
 def _read_network(folder: Path, card: Card, backbones: Sequence[Backbone]) -> Network:
-    stored, trained = _read_tensors(folder / _NETWORK), None
+    with _reading(folder / _NETWORK) as file:
+        stored, trained = load_file(file), None
     if spec := _trained_transformer(card):
         names = [name for name in stored if name.startswith(_ENCODER_START)]
         old = {name.removeprefix(_ENCODER_START): stored.pop(name) for name in names}
-        trained = from_format_1(spec, old) if old else _read_tensors(folder / _ENCODER)
+        with _reading(folder / _ENCODER) as file:
+            trained = from_format_1(spec, old) if old else load_file(file)
     with torch.random.fork_rng(devices=[]):
         suffix = trainable_suffix(backbones, card.cut, trained)
         network = Network(suffix, card.width, len(card.classes), card.bottleneck)
-    try:
+    with _reading(folder / _NETWORK):
         network.load_state_dict(stored | (suffix.state_dict(prefix=_ENCODER_START) if spec else {}))
-    except RuntimeError as error:
-        raise _damaged(folder / _NETWORK) from error
     return network.eval()
 
 
 def _as_certified(model: Model) -> Model:
     """A certificate holds for one digest and one threshold. Without it, the model still defers."""
     proof = model.policy.certificate
-    if not proof or (proof.get("model"), proof.get("threshold")) == (
-        model.digest,
-        model.policy.defer_below,
-    ):
+    if not proof:
         return model
-    own, here = (
-        "+".join(engines) for engines in (model.encoder.trained_in, model.encoder.precisions)
-    )
-    cause = (
-        f"it was proven in {own}, and runs in {here} here"
-        if own != here
-        else "it has changed since"
-    )
+    if proof.get("model") == model.digest and proof.get("threshold") == model.policy.defer_below:
+        return model
+    own, here = "+".join(model.encoder.trained_in), "+".join(model.encoder.precisions)
+    cause = "it has changed since"
+    if own != here:
+        cause = f"it was proven in {own}, and runs in {here} here"
     log.warning(
         "This model still defers where it is unsure, but its proven error does not hold: %s. "
         "Run `ida certify` again where it is to run.",
@@ -207,35 +204,28 @@ def _as_certified(model: Model) -> Model:
 
 def _from_format_2(model: Model, folder: Path) -> Model:
     """Its digests stay in memory, and its sample of vectors becomes a summary."""
-    if (file := folder / _TRAINED_ON).exists():
-        try:
+    if (folder / _TRAINED_ON).exists():
+        with _reading(folder / _TRAINED_ON) as file:
             model = replace(model, seen=Seen.of_digests(json.loads(file.read_bytes())["digests"]))
-        except (ValueError, KeyError, TypeError) as error:
-            raise _damaged(file) from error
     if not (folder / _REFERENCE).exists():
         return model
-    old = _read_tensors(folder / _REFERENCE)
-    try:
-        source, target = (
-            old[side].float() * old["unit"] + old["origin"] for side in ("source", "target")
-        )
-        labels, p = old["source_labels"], torch.from_numpy(model.scores(target).probabilities)
-        names = old["names"] if old["names"].any() and len(old["names"]) == p.shape[1] else None
-    except KeyError as error:
-        raise _damaged(folder / _REFERENCE) from error
-    summary, threshold = summarise(source, labels, target, p, names=names)
+    with _reading(folder / _REFERENCE) as file:
+        old = load_file(file)
+        source = old["source"].float() * old["unit"] + old["origin"]
+        target = old["target"].float() * old["unit"] + old["origin"]
+        labels, names = old["source_labels"], old["names"]
+    p = torch.from_numpy(model.scores(target).probabilities)
+    has_names = names.any() and len(names) == len(model.classes)
+    summary, threshold = summarise(source, labels, target, p, names=names if has_names else None)
     return replace(model, summary=summary).with_policy(unknown_threshold=threshold)
 
 
-def _read_tensors(file: Path) -> Weights:
+@contextmanager
+def _reading(file: Path) -> Iterator[Path]:
     try:
-        return load_file(file)
-    except (OSError, SafetensorError) as error:
-        raise _damaged(file) from error
-
-
-def _damaged(file: Path) -> ModelError:
-    return ModelError(f"'{file}' is missing or damaged. Copy the model again.")
+        yield file
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise ModelError(f"'{file}' is missing or damaged. Copy the model again.") from error
 
 
 def trainable_suffix(

@@ -135,7 +135,7 @@ def adapt_project(project: Project, register: bool = False, name: str | None = N
         track_fit(project, findings)
     registered, step = None, findings.next_step
     if register:
-        registered = register_model(project, name, findings, project.is_kept)
+        registered = register_model(project, name, findings)
         promotion = f"ida promote {shlex.quote(str(name))}"
         step = f"Make it the champion: {promotion}"
         if not checks:

@@ -13,7 +13,8 @@ from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
 from ida.data.wording import counted, quoted
 from ida.errors import DataError, ModelError, SettingsError, unknown_name
-from ida.evidence.scoring import Evaluation, score_together
+from ida.evidence.accuracy import Evaluation
+from ida.evidence.scoring import score_together
 from ida.files import write_json
 from ida.methods.distillation import Distillation
 from ida.models.model import Model

@@ -9,7 +9,8 @@ from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
 from ida.errors import DataError
-from ida.evidence.scoring import Evaluation, score
+from ida.evidence.accuracy import Evaluation
+from ida.evidence.scoring import score
 from ida.files import digest_of, keep_if_edited, note_written, write_json
 from ida.models.model import Model
 from ida.project.answer_tables import LabelTable, is_table
@@ -64,9 +65,7 @@ def evaluate(
     return found
 
 
-def _open(
-    model: Model | str | Path, by_checks: bool, device: str
-) -> tuple[Model, Project | None]:
+def _open(model: Model | str | Path, by_checks: bool, device: str) -> tuple[Model, Project | None]:
     """The model, and the project that it lies in."""
     home = None if isinstance(model, Model) else home_of(model)
     # An earlier release's folder becomes a project only when its answers are needed.

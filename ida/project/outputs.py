@@ -60,11 +60,12 @@ def save(project: Project, report: bool = True) -> Findings:
     return findings
 
 
-def save_if_fitted(project: Project, model: Model) -> None:
+def save_if_fitted(project: Project, model: Model) -> Findings | None:
     """Bring the outputs up to date, unless that would put another model in this one's place."""
     with suppress(IdaError):  # a measure or a certificate stands even where the source has gone
         if project.fitted.run.key == model.card.run_key:
-            save(project)
+            return save(project)
+    return None
 
 
 def _keep_edits(folder: Path, draft: Path, before: dict[str, str]) -> dict[str, str]:

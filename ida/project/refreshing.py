@@ -16,9 +16,9 @@ from ida.models.model import Model
 from ida.project.adaptation import Adaptation, adapt, adapt_project
 from ida.project.certifying import set_certificate
 from ida.project.monitoring import drift_of, monitor
-from ida.project.options import Place, places_of
+from ida.project.options import places_of
 from ida.project.project import Project
-from ida.project.reading import Labels, Places, listed, read_labelled, require_labels
+from ida.project.reading import Labels, Places, listed, read_labelled, read_places, require_labels
 from ida.project.shipping import promote, register_model
 from ida.workspace import Workspace
 
@@ -57,15 +57,15 @@ def refresh_project(
     images = listed(images) or project.inbox.take_sample(f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}")
     if skip:
         options.settings["skip_unreadable"] = True
-    project.use(options)
+    drift, why = _drift(project, current, images, root) if images else (None, [])
     added = places_of(images, root, "target", project.folder)
-    drift, why = _drift(project, current, added) if added else (None, [])
     drifted, paths = bool(drift and drift.drift), {place.path for place in added}
     kept = {place.path for place in options.targets if place.measured}
     options.targets = [*(place for place in options.targets if place.path not in paths), *added]
     for place in options.targets:
         # Images that have not drifted are like the old ones, whose check answers then stand.
         place.measured = place.path in (paths if drifted else kept)
+    project.use(options)
     project.take_in(labels, root)
     _keep_corrected_images(project)
     project.fit()
@@ -89,9 +89,12 @@ def refresh_project(
     return Refreshed(drift, why, adaptation)
 
 
-def _drift(project: Project, model: Model, places: list[Place]) -> tuple[Drift | None, list[str]]:
-    caches, batch = project.material.workspace, pool(project.material.images_at(places))
-    batch = drop_or_refuse_unreadable(batch, caches, skip=project.settings.skip_unreadable)
+def _drift(
+    project: Project, model: Model, images: Places, root: str | Path | None
+) -> tuple[Drift | None, list[str]]:
+    caches, skip = project.material.workspace, project.options.settings.get("skip_unreadable")
+    batch = pool(read_places(images, root, "target", caches))
+    batch = drop_or_refuse_unreadable(batch, caches, skip=bool(skip))
     distinct = {sample.key: row for row, sample in enumerate(batch.samples)}
     x = model.encode(batch.take(distinct.values()), caches)
     try:

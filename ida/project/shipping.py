@@ -38,7 +38,7 @@ def registry_name(project: Project, name: str | None) -> str:
 
 
 def register_model(
-    project: Project, name: str | None = None, findings: Findings | None = None, keep: bool = True
+    project: Project, name: str | None = None, findings: Findings | None = None
 ) -> str:
     """Make the project's model the candidate, and return its address."""
     from ida.project.fitting.registration import register
@@ -115,7 +115,3 @@ def promote(
     return promotion.promote(
         name, workspace, check=check, note=note, min_accuracy=min_accuracy, unmeasured=unmeasured
     )
-
-
-def promote_in(name: str, workspace: Workspace, note: str = "") -> "Decision":
-    return promote(name, note=note, workspace=workspace)

@@ -99,7 +99,8 @@ def change(session: Session, step: Step, asked: Change) -> Json:
             return roll_back(project.name, project.workspace, asked.note).model_dump()
         if not project.check_set().classes:
             raise DataError("A champion needs a measure. Label some random images in Check first.")
-        return shipping.promote_in(project.name, project.workspace, note=asked.note).model_dump()
+        decision = shipping.promote(project.name, note=asked.note, workspace=project.workspace)
+        return decision.model_dump()
 
 
 def prepare(session: Session, what: Download) -> None:

@@ -20,6 +20,7 @@ from ida.data.classes import class_key
 from ida.data.target_labels import UNKNOWN
 from ida.data.wording import quoted
 from ida.errors import DataError, IdaError, unknown_name
+from ida.models.model import Scores
 from ida.project.inbox import Inbox
 from ida.tracking import uploads
 from ida.web.service import limits
@@ -120,11 +121,12 @@ def create_service(current: Current, inbox: Inbox | None = None) -> FastAPI:
     ) -> Predictions:
         """Label image files, sent as the multipart field 'images'."""
         loaded, names = current.loaded, [image.filename or "" for image in images]
-        loaded.model.rule(unknown, threshold, defer)  # refuses wrong options before any work
+        # Wrong options are refused before any work.
+        ruled = loaded.model.with_rule(unknown, threshold, defer)
         contents = [await image.read() for image in images]
         checked = _all_good(await asyncio.to_thread(uploads.checked_uploads, contents), names)
-        scores = uploads.joined(_all_good(await batcher.score(loaded, checked), names))
-        decided = loaded.model.decide(scores, unknown, threshold, defer)
+        scores = Scores.joined(_all_good(await batcher.score(loaded, checked), names))
+        decided = ruled.decide(scores)
         ids = await keeper.keep(contents, [label is None for label in decided.labels])
         rows = zip(ids, decided.labels, decided.confidence.tolist(), decided.guesses, strict=True)
         return Predictions(
