@@ -6,13 +6,13 @@ from importlib.resources import files
 from pathlib import Path
 
 from ida.data.folders import IMAGE_SUFFIXES
-from ida.files import keep_if_edited, note_written, write_text
+from ida.files import editable, keep_if_edited, write_text
 from ida.models.model import Model
 from ida.models.onnx_export import export_onnx, metadata
 
 BUNDLE_FORMAT = 1
 
-_READER = ("errors", "data/images", "data/formats", "data/pixel_scale", "data/upright")
+_READER = ("errors", "data/images", "data/formats", "data/pixel_scale")
 """The very code that `ida predict` reads images with."""
 
 
@@ -26,15 +26,14 @@ def write_bundle(model: Model, folder: Path) -> float:
     texts["predict.py"] = _source("models/runner")
     texts["requirements.txt"] = "numpy\nonnxruntime>=1.23\npillow>=12\n"
     texts["policy.json"] = json.dumps(policy, indent=2, ensure_ascii=False) + "\n"
-    for name in ("model.onnx", *texts):
-        keep_if_edited(folder / name)
     # The runner starts from the policy, so a folder that is written in part does not run.
+    keep_if_edited(folder / "policy.json")
     (folder / "policy.json").unlink(missing_ok=True)
-    difference = export_onnx(model, folder / "model.onnx")
-    note_written(folder / "model.onnx")
+    with editable(folder / "model.onnx"):
+        difference = export_onnx(model, folder / "model.onnx")
     for name, text in texts.items():
-        write_text(folder / name, text)
-        note_written(folder / name)
+        with editable(folder / name):
+            write_text(folder / name, text)
     return difference
 
 

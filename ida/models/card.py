@@ -7,8 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from ida.data.pixel_scale import PixelScale
 from ida.encoders.backbones import BackboneSpec
 from ida.encoders.encoder import EncoderSpec
-from ida.encoders.engines import Precision
-from ida.encoders.names import Cut
+from ida.encoders.names import Cut, Precision
 from ida.models.network import HeadKind
 
 MODEL_FORMAT = 3

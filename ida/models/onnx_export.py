@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from ida.encoders.engines import Precision
+from ida.encoders.names import Precision
 from ida.errors import ModelError
 from ida.files import atomic
 from ida.models.model import DEFERRED, GUESSES, Model, decided

@@ -1,8 +1,6 @@
 """The saved model: safetensors and JSON, complete enough to predict from image files."""
 
 import json
-import os
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,13 +16,20 @@ from ida.console import log
 from ida.data.seen import Seen
 from ida.encoders.backbones import Backbone, BackboneSpec
 from ida.encoders.encoder import Encoder
-from ida.encoders.frozen_files import is_intact, opens, require_intact, save_tensors, store_frozen
 from ida.encoders.hugging_face import from_format_1, trained_weights
 from ida.encoders.names import Cut
 from ida.encoders.stages import split
-from ida.encoders.weights import Weights, read_weights
+from ida.encoders.weights import (
+    Weights,
+    is_intact,
+    opens,
+    read_weights,
+    require_intact,
+    save_tensors,
+    store_frozen,
+)
 from ida.errors import ModelError
-from ida.files import atomic, write_json
+from ida.files import atomic, link_file, write_json
 from ida.models.card import MODEL_FORMAT, Card
 from ida.models.model import Model
 from ida.models.network import Network
@@ -67,13 +72,6 @@ def write_model(
                 link_file(store / name, draft / name)
             else:
                 store_frozen(backbone, draft / name)
-
-
-def link_file(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 def _write_own(model: Model, folder: Path) -> None:

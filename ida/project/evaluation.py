@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from ida.console import log
@@ -11,7 +10,7 @@ from ida.data.domain import Domain, pool
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scoring import score
-from ida.files import digest_of, keep_if_edited, note_written, write_json
+from ida.files import digest_of, editable, write_json
 from ida.models.model import Model
 from ida.project.answer_tables import LabelTable, is_table
 from ida.project.answers import Answer
@@ -59,9 +58,8 @@ def evaluate(
     else:
         found = score(ruled, images, workspace=caches, others=labelled is None)
     if file:
-        keep_if_edited(file)
-        write_json(file, found.model_dump())
-        note_written(file)
+        with editable(file):
+            write_json(file, found.model_dump())
     return found
 
 
@@ -112,8 +110,7 @@ def read_check_set(
     domains = [_read_place(place, root, classes, project) for place in label_places(labelled)]
     images = require_labels(pool(domains or [Domain("labels", ())]))
     # Using a model leaves no cache behind.
-    with TemporaryDirectory() as scratch:
-        return drop_or_refuse_unreadable(images, Workspace(Path(scratch)), skip=skip_unreadable)
+    return drop_or_refuse_unreadable(images, None, skip=skip_unreadable)
 
 
 def _read_place(

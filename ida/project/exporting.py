@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from ida.encoders.engines import Precision
 from ida.encoders.int8 import has_int8
+from ida.encoders.names import Precision
 from ida.errors import ModelError, SettingsError
 from ida.models.bundle import write_bundle
 from ida.models.model import Model

@@ -2,10 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -23,7 +21,6 @@ from ida.project.destination import writable
 from ida.project.loading import load
 from ida.project.reading import Places, listed
 from ida.report.page import thumbnail, write_page
-from ida.workspace import Workspace
 
 _MOVED, _MOST_CLASSES = 30, 200
 _OUTPUTS = {"report.html": b": drift report</title>", "drift.json": b'"reference_images"'}
@@ -43,25 +40,21 @@ def monitor(
     folder = None if out is None else _claim(Path(out).expanduser())
     opened, places = load(model, device), listed(paths)
     opened.require_summary("look for drift")
-    # Using a model leaves no cache behind.
-    with TemporaryDirectory() as scratch:
-        images = read_images(places, root=root, workspace=(workspace := Workspace(Path(scratch))))
-        # By content: copies of one image are no more evidence than the image.
-        distinct = np.unique([sample.key for sample in images.samples], return_index=True)[1]
-        if len(distinct) > MOST_IMAGES:
-            log.info("A sample of %d of the %d images is tested.", MOST_IMAGES, len(distinct))
-        images = images.take(distinct[:MOST_IMAGES])
-        images = drop_or_refuse_unreadable(images, workspace, skip=skip_unreadable)
-        drift, moved_first = drift_of(opened, opened.encode(images))
-        if not isinstance(model, Model):
-            drift.model = str(model) if str(model).startswith("models:/") else _absolute(model)
-            if drift.drift and opened.card.cut == "fc7":
-                options = ["--root", _absolute(root)] if root else []
-                options += ["--skip-unreadable"] * skip_unreadable
-                drift.command = _command(drift.model, places, options, folder or Path())
-        if folder:
-            _write_report(folder / "report.html", drift, images, moved_first)
-            write_json(folder / "drift.json", drift.model_dump())
+    images = read_images(places, root=root)
+    # By content: copies of one image are no more evidence than the image.
+    distinct = np.unique([sample.key for sample in images.samples], return_index=True)[1]
+    if len(distinct) > MOST_IMAGES:
+        log.info("A sample of %d of the %d images is tested.", MOST_IMAGES, len(distinct))
+    images = images.take(distinct[:MOST_IMAGES])
+    images = drop_or_refuse_unreadable(images, None, skip=skip_unreadable)
+    drift, moved_first = drift_of(opened, opened.encode(images))
+    if not isinstance(model, Model):
+        drift.model = str(model) if str(model).startswith("models:/") else _absolute(model)
+        if drift.drift and opened.card.cut == "fc7":
+            drift.command = _command(drift.model, places, root, skip_unreadable, folder or Path())
+    if folder:
+        _write_report(folder / "report.html", drift, images, moved_first)
+        write_json(folder / "drift.json", drift.model_dump())
     return drift
 
 
@@ -100,10 +93,13 @@ def _absolute(path: str | Path) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _command(model: str, places: Sequence[str | Path], options: list[str], out: Path) -> str:
+def _command(model: str, places: list[str], root: str | Path | None, skip: bool, out: Path) -> str:
     """With whole paths, as the page is read elsewhere."""
     from ida.project.project import Project
 
+    options = ["--root", _absolute(root)] if root else []
+    if skip:
+        options.append("--skip-unreadable")
     first, *more = map(_absolute, places)
     home = model if Project.exists(model) else model.removesuffix("/model")
     if Project.exists(home):

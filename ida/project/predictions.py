@@ -2,10 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ida.console import progress_bar
@@ -18,7 +16,6 @@ from ida.data.spreadsheet import write_csv
 from ida.errors import DataError
 from ida.files import keep_if_edited, note_written
 from ida.models.model import PREDICTION_BATCH, Decisions, Model, Scores
-from ida.workspace import Workspace
 
 
 class Prediction(NamedTuple):
@@ -41,14 +38,11 @@ def predict_to_file(
     model: Model, paths: Sequence[Path], out: Path, root: Path | None, skip: bool, details: bool
 ) -> Counter[str | None]:
     """Return the rows of each label. Images pass through a batch at a time, however many."""
-    with TemporaryDirectory() as scratch:
-        unpacked = Workspace(Path(scratch))
-        if model.backbones and not names_features(paths):
-            name = paths[0].name if len(paths) == 1 else "images"
-            batches = _scored_files(model, name, partial(image_paths, paths, root, unpacked), skip)
-        else:
-            batches = _scored_vectors(model, read_images(paths, root=root, workspace=unpacked))
-        return write_scored(out, model, batches, details)
+    if model.backbones and not names_features(paths):
+        batches = _scored_files(model, paths, root, skip)
+    else:
+        batches = _scored_vectors(model, read_images(paths, root=root))
+    return write_scored(out, model, batches, details)
 
 
 def write_scored(
@@ -78,9 +72,10 @@ def _scored_vectors(model: Model, domain: Domain) -> Iterator[Scored]:
 
 
 def _scored_files(
-    model: Model, name: str, files: Callable[[], Iterator[str]], skip: bool
+    model: Model, places: Sequence[Path], root: Path | None, skip: bool
 ) -> Iterator[Scored]:
-    total = sum(1 for _ in files())
+    name = places[0].name if len(places) == 1 else "images"
+    total = sum(1 for _ in image_paths(places, root))
 
     def unreadable(paths: Iterable[str]) -> set[str]:
         faults = [(path, why) for path, why in checked(paths, image_facts) if isinstance(why, str)]
@@ -89,9 +84,9 @@ def _scored_files(
         return {path for path, _ in faults}
 
     # Without `skip`, a damaged file stops the command now, and not after hours.
-    left_out = unreadable(files())
+    left_out = unreadable(image_paths(places, root))
     with progress_bar("Predicting", total, "image") as bar:
-        for number, batch in enumerate(chunks(files(), PREDICTION_BATCH)):
+        for number, batch in enumerate(chunks(image_paths(places, root), PREDICTION_BATCH)):
             if not number:
                 model.warn_about(batch)
             while good := [path for path in batch if path not in left_out]:

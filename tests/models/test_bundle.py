@@ -1,7 +1,9 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from ida.data.inputs import read_domain
 from ida.encoders.encoder import Encoder
 from ida.errors import ModelError
 from ida.project.exporting import export
+from ida.project.predictions import predict_to_file
+from ida.workspace import Workspace
 from tests.models.conftest import certified, model_on
 
 ALONE = """
@@ -37,7 +41,7 @@ def shipped(tmp_path_factory, tiny_siglip, draw_domain):
     bars = read_domain(draw_domain(root / "bars", 0))
     encoder = Encoder.open("siglip2", str(tiny_siglip), device="cpu", precision="int8", depths=True)
     labels = torch.from_numpy(bars.class_numbers(bars.classes))
-    model = model_on(encoder.embed(bars, None), labels, ("=flat", "upright"), encoder)
+    model = model_on(encoder.embed(bars, Workspace(root)), labels, ("=flat", "upright"), encoder)
 
     (photos := root / "photos").mkdir()
     for number, sample in enumerate(bars.samples[::3]):
@@ -103,3 +107,12 @@ def test_embed_gives_the_usual_output_of_a_model_that_reads_depths(shipped):
 def test_a_model_of_feature_files_has_no_bundle(open_set, tmp_path):
     with pytest.raises(ModelError, match="Leave --bundle out"):
         export(open_set[0], tmp_path / "bundle", bundle=True)
+
+
+def test_predictions_for_an_archive_name_files_that_stay(shipped, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, files = shipped
+    archive = shutil.make_archive("photos", "zip", files[0].parent)
+    predict_to_file(model, [Path(archive)], Path("rows.csv"), None, False, False)
+    rows = list(csv.DictReader(Path("rows.csv").read_text().splitlines()))
+    assert [Path(row["path"]).read_bytes() for row in rows] == [file.read_bytes() for file in files]

@@ -16,7 +16,7 @@ def test_a_project_opens_its_model_once_and_scores_it_once(write_features, tmp_p
     Path(asked.table).write_text("\n".join(["path,label", *rows]))
     with (
         mock.patch.object(loading, "load_model", wraps=loading.load_model) as opening,
-        mock.patch.object(scoring, "score_together", wraps=scoring.score_together) as judging,
+        mock.patch.object(scoring, "find_trials", wraps=scoring.find_trials) as judging,
     ):
         found = ida.evaluate("out")
     assert (opening.call_count, judging.call_count) == (1, 1)
