@@ -7,8 +7,6 @@ result is another frozen encoder.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -16,21 +14,13 @@ from torch import Tensor
 
 from ida.adapting import Adapter
 from ida.console import log, progress_bar
-from ida.data.domain import Domain
-from ida.encoders.cache import Progress
 from ida.encoders.depths import attended
-from ida.encoders.encoder import Encoder
-from ida.errors import SettingsError
-from ida.workspace import Workspace
 
 LOOKING_VERSION = 1
 """Raise it when the same images and answers come to give another encoder."""
 
 FEWEST_ANSWERS = 12
 _FOLDS = 4
-_MOST_IMAGES = 256
-"""Of the source, of the answers, and of the rest of the target. Each takes 600 kB."""
-
 _HEADS, _STEPS, _BATCH, _GUESSED = 8, 60, 16, 4
 _QUERY_RATE, _HEAD_RATE = 0.03, 0.01
 
@@ -51,51 +41,6 @@ class Images:
         vectors, pooled = self.vectors.clone(), torch.cat(list(parts)).cpu()
         vectors[:, start : start + pooled.shape[1]] = pooled
         return vectors
-
-
-def learn_encoder(
-    encoder: Encoder,
-    source: Domain,
-    labels: Tensor,
-    target: Domain,
-    given: Tensor,
-    class_count: int,
-    names: Tensor | None,
-    workspace: Workspace,
-    seed: int,
-    progress: Progress | None = None,
-) -> Encoder:
-    """An encoder that has learned, or the same one unless the answers show that this pays.
-
-    `given` is each target image's training answer, or -1. The patches are cached as they come, so
-    an interruption loses only the seconds of training.
-    """
-    if not encoder.looker:
-        raise SettingsError(
-            "--thorough learns where to look in a vision transformer, such as siglip2, "
-            "dinov2-small or vit-base. Use one of those, or leave --thorough out."
-        )
-    if (count := int((given >= 0).sum())) < FEWEST_ANSWERS:
-        log.warning(
-            "--thorough needs %d training answers to tell whether it pays, and has %d, so the "
-            "encoder stays as it is. Label more with `ida label`, and run it again.",
-            *(FEWEST_ANSWERS, count),
-        )
-        return encoder
-    generator, encoder = torch.Generator().manual_seed(seed), encoder.with_queries(None)
-
-    def read(domain: Domain, classes: Tensor) -> Images:
-        order = torch.randperm(len(domain), generator=generator)
-        kinds = classes[order] >= 0, classes[order] < 0
-        rows = torch.cat([order[kind][:_MOST_IMAGES] for kind in kinds])
-        sample = domain.take(rows.tolist())
-        patches = encoder.patches(sample, workspace, progress)
-        return Images(encoder.embed(sample, workspace), patches, classes[rows])
-
-    sampled = read(source, labels), read(target, given)
-    head = partial(Adapter, class_count=class_count, names=names, groups=encoder.groups, seed=seed)
-    queries = learn_queries(*sampled, head, encoder.groups[0], encoder.device, seed)
-    return encoder if queries is None else encoder.with_queries(queries)
 
 
 def learn_queries(
@@ -148,6 +93,7 @@ def _trained(
     classes = given.where(given >= 0, guessed)
     answers = (given >= 0).nonzero()[:, 0]
     sure = ((given < 0) & (sureness >= sureness[given < 0].median())).nonzero()[:, 0]
+    sure = sure if len(sure) else answers
 
     def draw(rows: Tensor, count: int) -> Tensor:
         return rows[torch.randint(len(rows), [count], generator=generator)]
@@ -159,11 +105,8 @@ def _trained(
     queries = (0.3 * start).to(device).requires_grad_()
     weight = torch.zeros(guesses.shape[1], depths * width, device=device, requires_grad=True)
     biases = torch.zeros(2, len(weight), device=device, requires_grad=True)
-    rates: list[dict[str, Any]] = [
-        {"params": [queries], "lr": _QUERY_RATE},
-        {"params": [weight, biases]},
-    ]
-    optimiser = torch.optim.AdamW(rates, _HEAD_RATE)
+    optimiser = torch.optim.AdamW([queries], _QUERY_RATE)
+    optimiser.add_param_group({"params": [weight, biases], "lr": _HEAD_RATE})
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
 
     def loss(patches: Tensor, truth: Tensor, bias: Tensor) -> Tensor:
@@ -174,9 +117,7 @@ def _trained(
 
     for _ in range(_STEPS):
         optimiser.zero_grad()
-        rows = torch.cat(
-            [draw(answers, _BATCH - _GUESSED), draw(sure if len(sure) else answers, _GUESSED)]
-        )
+        rows = torch.cat([draw(answers, _BATCH - _GUESSED), draw(sure, _GUESSED)])
         total = loss(target.patches[rows], classes[rows], biases[0])
         if len(source.labels):
             rows = draw(torch.arange(len(source.labels)), _BATCH)

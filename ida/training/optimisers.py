@@ -10,10 +10,6 @@ from ida.methods.base import Method
 from ida.training.settings import TrainingSettings
 
 
-def decay(progress: float) -> float:
-    return (1 + 10 * progress) ** -0.75
-
-
 def trainable(modules: Iterable[nn.Module]) -> list[nn.Parameter]:
     found = (p for module in modules for p in module.parameters() if p.requires_grad)
     return list(dict.fromkeys(found))
@@ -23,11 +19,11 @@ class Optimisers:
     """Each steps only the parameters that hold a gradient."""
 
     def __init__(self, method: Method[Any], settings: TrainingSettings, pretrained: bool) -> None:
-        adams = [
+        self.adams = [
             torch.optim.Adam(trainable(a.modules), a.learning_rate, a.betas, fused=True)
             for a in method.adam()
         ]
-        taken = {p for adam in adams for p in adam.param_groups[0]["params"]}
+        taken = {p for adam in self.adams for p in adam.param_groups[0]["params"]}
         slow = set(trainable(method.pretrained())) if pretrained else set()
         groups: dict[float, list[nn.Parameter]] = {}
         for name, parameter in method.named_parameters():
@@ -35,7 +31,6 @@ class Optimisers:
                 share = settings.pretrained_rate if parameter in slow else 1.0
                 share *= settings.bias_rate if name.endswith("bias") else 1.0
                 groups.setdefault(share * settings.learning_rate, []).append(parameter)
-        self.adams = adams
         self.sgd = torch.optim.SGD(
             [{"params": group, "initial_lr": rate} for rate, group in groups.items()]
             or [{"params": [], "initial_lr": 0.0}],
@@ -53,7 +48,7 @@ class Optimisers:
 
     def step(self, progress: float) -> None:
         for group in self.sgd.param_groups:
-            group["lr"] = group["initial_lr"] * decay(progress)
+            group["lr"] = group["initial_lr"] * (1 + 10 * progress) ** -0.75
         for optimiser in (self.sgd, *self.adams):
             optimiser.step()
             optimiser.zero_grad()

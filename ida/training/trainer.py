@@ -1,5 +1,6 @@
 """The one trainer, for every method, backbone and device. It never asks a method's name."""
 
+import pickle
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,25 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ida.console import progress_bar
+from ida.console import log, progress_bar
 from ida.encoders.batch_norm import keep_statistics
-from ida.encoders.devices import (
-    explaining_out_of_memory,
-    fast_products,
-    resident,
-    threads,
-    uses_bfloat16,
-)
+from ida.encoders.devices import fast_products, resident, threads, uses_bfloat16
 from ida.encoders.engines import memory_format
+from ida.errors import TrainingError
+from ida.files import atomic
 from ida.methods.base import Batch, Method, TrainingSet
 from ida.training.batches import batches
-from ida.training.checkpoint import load_checkpoint, save_checkpoint
 from ida.training.history import History
 from ida.training.optimisers import Optimisers, trainable
 from ida.training.settings import TrainingSettings
 
 TRAINER_VERSION = 2
 """Part of a run's key: raise it when the same settings come to give other results."""
+CHECKPOINT_FORMAT = 1
 
 _POINTS = 30
 _SMALL_ENCODER = 500_000
@@ -54,7 +51,7 @@ class Trainer:
         self._bfloat16 = large and uses_bfloat16(settings.precision, device)
         mode = "reduce-overhead" if device.type == "cuda" else None
         self._compiled = cache(lambda losses: torch.compile(losses, mode=mode))
-        with threads(self._threads), explaining_out_of_memory(device):
+        with threads(self._threads):
             self.data = replace(
                 data,
                 source=resident(data.source, device),
@@ -74,16 +71,12 @@ class Trainer:
         label: str = "Training",
     ) -> History:
         """Train to the last step, from `checkpoint` if it exists. `watch` sees each new point."""
-        steps, state = self.settings.steps, (self.method, self.optimisers)
-        history = load_checkpoint(checkpoint, *state, self.device) if checkpoint else History()
+        steps = self.settings.steps
+        history = self._resume(checkpoint) if checkpoint else History()
         stream = batches(self.data, self.settings, self.seed, history.step, self.device)
         interval, saved_at = max(1, min(100, steps // _POINTS)), time.monotonic()
-        with (
-            threads(self._threads),
-            fast_products(),
-            explaining_out_of_memory(self.device),
-            progress_bar(label, steps, "step", initial=history.step) as bar,
-        ):
+        shown = progress_bar(label, steps, "step", initial=history.step)
+        with threads(self._threads), fast_products(), shown as bar:
             while history.step < steps:
                 terms, end = [], min(steps, history.step + interval)
                 for step in range(history.step, end):
@@ -91,7 +84,7 @@ class Trainer:
                     bar.update()
                 history.add(end, terms)
                 if checkpoint and time.monotonic() - saved_at >= self.settings.checkpoint_seconds:
-                    save_checkpoint(checkpoint, *state, history, self.device)
+                    self._save(checkpoint, history)
                     saved_at = time.monotonic()
                 if watch:
                     watch(history)
@@ -110,3 +103,38 @@ class Trainer:
             # Copied, because a CUDA graph writes its next result over this one.
             terms += [(name, value.detach().clone()) for name, value in losses.items()]
         return terms
+
+    def _save(self, path: Path, history: History) -> None:
+        """All that an interrupted run needs to end exactly as an unbroken one would."""
+        device, random = self.device, {"cpu": torch.get_rng_state()}
+        if device.type != "cpu":
+            random[device.type] = torch.get_device_module(device).get_rng_state(device)
+        # The schedule and the sampler are functions of the step, which the history holds.
+        state = {
+            "format": CHECKPOINT_FORMAT,
+            "method": self.method.state_dict(),
+            "optimisers": self.optimisers.state_dict(),
+            "history": history.model_dump(),
+            "random": random,
+        }
+        with atomic(path) as draft, draft.open("wb") as file:
+            torch.save(state, file)
+
+    def _resume(self, path: Path) -> History:
+        """Restore the state, if there is any, and return the history so far."""
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        except FileNotFoundError:
+            return History()
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            log.warning("The checkpoint '%s' is damaged; the run starts again.", path)
+            return History()
+        if state["format"] > CHECKPOINT_FORMAT:
+            raise TrainingError(f"A newer release wrote '{path}'. Upgrade ida, or delete the file.")
+        self.method.load_state_dict(state["method"])
+        self.optimisers.load_state_dict(state["optimisers"])
+        device, random = self.device, state["random"]
+        torch.set_rng_state(random["cpu"])
+        if device.type != "cpu" and device.type in random:
+            torch.get_device_module(device).set_rng_state(random[device.type], device)
+        return History.model_validate(state["history"])

@@ -67,7 +67,7 @@ print(*sys.modules)
     loaded = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, text=True
     ).split()
-    heavy = {"ida.studies", "ida.methods", "ida.training.trainer", "mlflow", "sklearn"}
+    heavy = {"ida.studies", "ida.methods", "ida.training.trainer", "mlflow", "sklearn", "sympy"}
     assert not heavy.intersection(loaded)
     assert not (tmp_path / "data/runs").exists() and not (tmp_path / "data/backbones").exists()
 
@@ -181,7 +181,7 @@ def test_an_added_class_gets_its_name_and_the_words_are_in_the_key(bars, run_of,
     source, target, tiny = bars
     fitted = fit(run_of(source, target, **tiny)).with_labels(answers(target, [0], flat="bar"))
     expected = fitted.run.encoder.name_vectors(["a photo of a bar."], None)
-    torch.testing.assert_close(fitted.vectors.names(fitted.run)[2:], expected)
+    torch.testing.assert_close(fitted.run.name_vectors[2:], expected)
     for name in ("a.csv", "b.csv"):
         (tmp_path / name).write_text("flat,lying bar")
     changes = {}, {"about": "bars"}, *({"names": str(tmp_path / n)} for n in ("a.csv", "b.csv"))
@@ -213,7 +213,6 @@ def test_a_named_method_reads_the_usual_output_and_auto_selects_where_a_backbone
     selected = fit(run_of(source, target, backbone="small-cnn", steps=5, batch_size=4))
     assert selected.reason.startswith(f"auto chose {selected.method}")
     assert selected.model.card.run_key == selected.run.key and selected.history.step == 5
-    assert selected.baseline.card.method == "source"
     assert selected.model.predict(target) == selected.decisions.labels
 
 

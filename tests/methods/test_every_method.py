@@ -13,12 +13,12 @@ from ida.encoders.backbones import find_backbones
 from ida.encoders.encoder import Encoder
 from ida.methods.base import Batch, TrainingSet
 from ida.methods.registry import BUILT_IN, find_method
-from ida.models.inference import outputs
 from ida.models.model import Card, Model
 from ida.models.network import Network
 from ida.models.saved import load_model, save_model, trainable_suffix
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
+from tests.methods.running import outputs
 
 every_method = pytest.mark.parametrize("name", BUILT_IN)
 WIDTH = 8

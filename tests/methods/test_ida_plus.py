@@ -5,11 +5,11 @@ from torch import nn
 
 from ida.methods.base import Batch, TrainingSet
 from ida.methods.ida_plus import IdaPlus, IdaPlusSettings, recoloured
-from ida.models.inference import outputs
 from ida.models.network import Network
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
 from tests.clusters import clusters
+from tests.methods.running import outputs
 
 SOURCE, LABELS, TARGET, TRUTH = clusters([20] * 4, [30, 30, 0, 10], width=16)
 

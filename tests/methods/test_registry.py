@@ -8,10 +8,10 @@ from torch import nn
 from ida.errors import SettingsError
 from ida.methods import TrainingSet, registry
 from ida.methods.registry import BUILT_IN, find_method, method_names, method_version
-from ida.models.inference import outputs
 from ida.models.network import Network
 from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
+from tests.methods.running import outputs
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "methods.md"
 (EXAMPLE,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)

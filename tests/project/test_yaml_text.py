@@ -2,7 +2,7 @@ import pytest
 
 from ida.errors import IdaError, SettingsError, unknown_name
 from ida.project.yaml_text import read_assignments, read_yaml
-from ida.validation import Strict, Width, validated
+from ida.validation import Strict, validated
 
 
 def read(folder, text):
@@ -50,7 +50,7 @@ def test_a_flag_past_the_limits_gets_a_short_message(flag):
 
 def test_no_message_echoes_a_long_value():
     class Layer(Strict):
-        hidden: Width = 1
+        hidden: int = 1
 
     with pytest.raises(SettingsError) as refusal:
         validated(Layer, {"hidden": "x" * 10**6})

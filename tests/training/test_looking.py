@@ -17,8 +17,9 @@ from ida.models.saved import load_model, write_model
 from ida.project.fitting.fitted import fit
 from ida.project.fitting.run import Run
 from ida.project.fitting.settings import run_settings
+from ida.project.fitting.thorough import learn_encoder
 from ida.training import looking
-from ida.training.looking import Images, learn_encoder, learn_queries
+from ida.training.looking import Images, learn_queries
 from ida.workspace import Workspace
 
 WIDTH, CPU = 256, torch.device("cpu")
@@ -78,12 +79,13 @@ def test_queries_that_lose_on_answers_left_out_are_not_kept(monkeypatch):
 @pytest.fixture
 def learn(draw_domain, tmp_path):
     source, target = (read_domain(draw_domain(tmp_path / f"{n}", n, 10)) for n in (0, 1))
-    labels = torch.from_numpy(source.class_numbers(source.classes))
 
     def call(encoder, answers=20, progress=None):
-        given = labels.where(torch.arange(20) < answers, -1)
-        arguments = source, labels, target.unlabelled(), given, 2, None, Workspace(tmp_path)
-        return learn_encoder(encoder, *arguments, 0, progress)
+        labels = TargetLabels({sample.key: sample.label for sample in target.samples[:answers]})
+        how = "auto", 0, run_settings(), Workspace(tmp_path)
+        return learn_encoder(
+            Run(source, target.unlabelled(), *how, labels, learned=encoder), progress
+        )
 
     return call
 
@@ -106,7 +108,7 @@ def test_an_interruption_loses_no_patches_and_leaves_the_generator_alone(
     state = torch.get_rng_state()
     first = learn(encoder)
     assert first.adapter and first.key != encoder.key and first.groups == encoder.groups
-    assert learn(first).key == first.key and torch.equal(state, torch.get_rng_state())
+    assert learn(encoder).key == first.key and torch.equal(state, torch.get_rng_state())
 
 
 def test_it_says_what_it_lacks(learn, tiny_siglip, caplog):

@@ -16,7 +16,6 @@ from ida.adapting.queries import choose
 from ida.adapting.signs import temperature_for
 from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
-from ida.encoders.encoder import Encoder
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.diagnosis import warnings_of
 from ida.evidence.drift import has_drifted
@@ -30,9 +29,10 @@ from ida.models.network import Network
 from ida.project.fitting.record import Record, RunFolder
 from ida.project.fitting.run import Run
 from ida.project.fitting.selection import select
-from ida.project.fitting.vectors import Vectors, answers_of
+from ida.project.fitting.thorough import learn_encoder
+from ida.project.fitting.vectors import Vectors
 from ida.training.history import History
-from ida.training.looking import FEWEST_ANSWERS, learn_encoder
+from ida.training.looking import FEWEST_ANSWERS
 
 Progress = Callable[[int, int], None] | None
 Watch = Callable[[History], None] | None
@@ -43,9 +43,11 @@ def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
     _ = run.warnings  # refuses a source that it cannot learn from, before any image is read
     if len(run.candidates) > 1:
         return _selected(run, progress)
-    inputs = _embedded(run, progress)
+    source = run.encoder.embed(run.source.take(run.source_order), run.workspace, progress)
+    target = run.encoder.embed(run.target.take(run.target_order), run.workspace, progress)
+    inputs = Vectors(run.with_labels(TargetLabels()), source, target)
     if run.learns:
-        return fit(replace(run, learned=_learned(run, inputs, progress)), progress)
+        return fit(replace(run, learned=learn_encoder(run, progress)), progress)
     if run.is_direct:
         return _direct(run, inputs)
     from ida.project.fitting.trained import trained
@@ -62,25 +64,9 @@ def stored(run: Run, watch: Watch = None) -> "Fitted":
     return fitted
 
 
-def _embedded(run: Run, progress: Progress) -> Vectors:
-    ordered = run.source.take(run.source_order), run.target.take(run.target_order)
-    source, target = (run.encoder.embed(domain, run.workspace, progress) for domain in ordered)
-    return Vectors(run.with_labels(TargetLabels()), source, target)
-
-
-def _learned(run: Run, vectors: Vectors, progress: Progress) -> Encoder:
-    given, none = answers_of(run)
-    source, target = (
-        run.source.take(run.split.trained),
-        run.target.take(run.target_order[~none.numpy()]),
-    )
-    taught = source, vectors.source[1], target, given[~none], len(run.classes), vectors.names(run)
-    return learn_encoder(run.encoder, *taught, run.workspace, run.seed, progress)
-
-
 def _direct(run: Run, vectors: Vectors) -> "Fitted":
     started = time.process_time()
-    found = vectors.fit(run, vectors.steering(run))
+    found = vectors.fit(run)
     network = _still_right(run, vectors) or Network.linear(found.weight, found.bias).to(run.device)
     return Fitted(run, vectors, found, network, run.method, time.process_time() - started)
 
@@ -163,33 +149,30 @@ class Fitted:
     def _logits_of(self, x: Tensor) -> Tensor:
         return outputs_from_encodings(self.network, x).logits
 
-    def _card(self, network: Network, method: str) -> Card:
+    @cached_property
+    def shipped(self) -> Model:
+        """The model as it is saved: without the record of the images that it has seen."""
         run, encoder = self.run, self.run.encoder
-        return Card(
-            classes=run.classes[: network.class_count],
+        probabilities = (self._logits / self._temperature).softmax(1)
+        summary, threshold = self.vectors.summary(run, probabilities)
+        card = Card(
+            classes=run.classes,
             backbones=tuple(backbone.spec for backbone in encoder.backbones),
             encoder=encoder.spec,
             precisions=encoder.precisions,
             cut=run.settings.frozen_to,
-            width=network.width,
-            bottleneck=network.bottleneck_kind,
-            method=method,
+            width=self.network.width,
+            bottleneck=self.network.bottleneck_kind,
+            method=self.method,
             run_key=run.key,
             source=run.source.name,
             pixel_scale=run.pixel_scale,
+            temperature=self._temperature,
+            policy=Policy(unknown=run.unknown, unknown_threshold=threshold),
         )
+        return Model(card, self.network, encoder, summary)
 
     @cached_property
-    def shipped(self) -> Model:
-        """The model as it is saved: without the record of the images that it has seen."""
-        run, temperature = self.run, self._temperature
-        summary, threshold = self.vectors.summary(run, (self._logits / temperature).softmax(1))
-        policy = Policy(unknown=run.unknown, unknown_threshold=threshold)
-        card = self._card(self.network, self.method)
-        card = card.model_copy(update={"temperature": temperature, "policy": policy})
-        return Model(card, self.network, run.encoder, summary)
-
-    @property
     def _temperature(self) -> float:
         """A student is as sure of its holdout as its teacher is that those answers are right."""
         run, teacher, rows = self.run, self.run.teacher, self.run.split.held
@@ -213,16 +196,6 @@ class Fitted:
     def model(self) -> Model:
         return replace(self.shipped, seen=self.seen)
 
-    @cached_property
-    def baseline(self) -> Model:
-        """What the source alone would have given."""
-        if not self.run.settings.frozen:
-            # This network's vectors have seen the target.
-            return fit(replace(self.vectors.run, method="source")).model
-        network = Network.linear(*self.vectors.adapter.source_only()).to(self.run.device)
-        card = self._card(network, "source")
-        return Model(card, network, self.run.encoder, None, self.seen)
-
     @property
     def source_only_classes(self) -> NDArray[np.int64]:
         """What a probe on the source alone calls each target row. For a frozen encoder."""
@@ -231,9 +204,8 @@ class Fitted:
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
         """Those of `scores`, without the cost of the summary."""
-        return (
-            (self._logits / self._temperature).softmax(1).numpy()[np.argsort(self.run.target_order)]
-        )
+        by_content = (self._logits / self._temperature).softmax(1)
+        return by_content.numpy()[np.argsort(self.run.target_order)]
 
     @cached_property
     def scores(self) -> Scores:
@@ -287,6 +259,6 @@ class Fitted:
     @property
     def suggests_thorough(self) -> bool:
         run = self.run
-        answers = sum(name is not None for name in run.labels.classes.values())
-        can_learn = run.encoder.looker and answers >= FEWEST_ANSWERS and not run.parent
-        return bool(can_learn) and not run.settings.thorough and self.direct.suggests_thorough
+        can_learn = run.encoder.looker and not run.parent and not run.settings.thorough
+        has_answers = sum(map(bool, run.labels.classes.values())) >= FEWEST_ANSWERS
+        return bool(can_learn and has_answers) and self.direct.suggests_thorough

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -147,6 +148,14 @@ class Run:
         return tuple(phrases(self.classes, descriptions, self.settings.about))
 
     @cached_property
+    def name_vectors(self) -> Tensor | None:
+        if self.parent and self.parent.summary:
+            # A saved model holds no text tower, so a class that is added now goes without.
+            kept = self.parent.summary.names
+            return None if kept is None else F.pad(kept, (0, 0, 0, len(self.classes) - len(kept)))
+        return self.encoder.name_vectors(self.phrases, self.workspace) if self.reads_names else None
+
+    @cached_property
     def warnings(self) -> list[str]:
         """What the user gave and the run cannot use. Raises where it has nothing to learn from."""
         found = []
@@ -244,10 +253,30 @@ class Run:
         source = self.source.take(order)
         vectors = self.inputs(source) if self.settings.frozen else None
         groups = twin_groups(source, vectors, self.workspace)
-        held = held_out(
-            source.class_numbers(self.classes), groups, self.settings.holdout, self.seed
-        )
+        labels = source.class_numbers(self.classes)
+        held = held_out(labels, groups, self.settings.holdout, self.seed)
         return Split(order[~held], order[held], groups[held])
+
+    @property
+    def source_labels(self) -> Tensor:
+        """Of the rows that train."""
+        return torch.from_numpy(self.source.class_numbers(self.classes)[self.split.trained])
+
+    @cached_property
+    def given(self) -> Tensor:
+        """By content: each target row's answered class, or -1."""
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        answers = {
+            key: numbers[name] for key, name in self.labels.classes.items() if name is not None
+        }
+        given = [answers.get(sample.key, -1) for sample in self.target.samples]
+        return torch.tensor(given)[self.target_order]
+
+    @cached_property
+    def refused(self) -> Tensor:
+        """By content: whether a target row's answer is "none of these"."""
+        keys = {key for key, name in self.labels.classes.items() if name is None}
+        return torch.tensor([s.key in keys for s in self.target.samples])[self.target_order]
 
     @property
     def pixel_scale(self) -> PixelScale | None:

@@ -1,12 +1,12 @@
 """A run of the trainer. A finished key is read back, and an interrupted one resumes."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from ida.adapting import Fit
 from ida.encoders.devices import explaining_out_of_memory, seeded
 from ida.encoders.preprocessing import Preprocessing
 from ida.encoders.views import view_vectors
@@ -19,33 +19,29 @@ from ida.models.saved import trainable_suffix
 from ida.project.fitting.fitted import Fitted, Watch
 from ida.project.fitting.record import RunFolder
 from ida.project.fitting.run import Run
-from ida.project.fitting.standardisation import Standardisation
-from ida.project.fitting.vectors import Vectors, answers_of
+from ida.project.fitting.vectors import Vectors
 from ida.training.history import History
 from ida.training.trainer import Trainer
 
 _MOST_CROPS, _ENOUGH_ROWS = 7, 20_000
+_SMALLEST_UNIT, _LARGEST_UNIT, _FAR_ORIGIN = 1e-3, 1e3, 20
 
 
 def trained(run: Run, inputs: Vectors, watch: Watch) -> Fitted:
     """`inputs` are the frozen prefix's outputs: the vectors themselves, unless the rest trains."""
-    folder, frozen = RunFolder.of(run), run.settings.frozen
+    folder = RunFolder.of(run)
     with folder.lock(), explaining_out_of_memory(run.device):
-        steers = inputs.steering(run) if frozen else ~answers_of(run)[1]
-        direct = inputs.fit(run, steers) if frozen else None
         if record := folder.record():
             network, history, seconds = folder.load(run).network, record.history, record.seconds
         else:
-            data = training_set(run, inputs, direct, steers)
+            data = _taught(run, run.teacher, inputs) if run.teacher else _training_set(run, inputs)
             network, history, seconds = train(run, data, folder.checkpoint, watch)
         vectors = inputs
-        if direct is None:
-            source, target = (
-                encodings(network, x, _pixels(run)) for x in (inputs.whole_source, inputs.target)
-            )
+        if not run.settings.frozen:
+            source = encodings(network, inputs.whole_source, _pixels(run))
+            target = encodings(network, inputs.target, _pixels(run))
             vectors = Vectors(inputs.run, source.cpu(), target.cpu())
-            direct = vectors.fit(run, steers)
-        fitted = Fitted(run, vectors, direct, network, run.method, seconds, history)
+        fitted = Fitted(run, vectors, vectors.fit(run), network, run.method, seconds, history)
         if not record:
             fitted.keep(run)
     return fitted
@@ -56,20 +52,17 @@ def _pixels(run: Run) -> Preprocessing | None:
     return run.encoder.backbones[0].spec.preprocessing if reads_pixels else None
 
 
-def training_set(
-    run: Run, inputs: Vectors, direct: Fit | None, steers: Tensor | None
-) -> TrainingSet:
+def _training_set(run: Run, inputs: Vectors) -> TrainingSet:
     """All that training can see. Target rows of no known class are not in it."""
-    if run.teacher:
-        return _taught(run, run.teacher, inputs)
+    steers = inputs.steering(run)
     rows = slice(None) if steers is None or steers.all() or not steers.any() else steers
     return TrainingSet(
         *inputs.source,
         inputs.target[rows],
         _pixels(run),
         pretrained=not run.settings.from_scratch,
-        given=answers_of(run)[0][rows] if run.labels else None,
-        pseudo_labels=None if direct is None else direct.probabilities[rows],
+        given=run.given[rows] if run.labels else None,
+        pseudo_labels=inputs.fit(run).probabilities[rows] if run.settings.frozen else None,
     )
 
 
@@ -91,11 +84,11 @@ def train(
     """The network, its losses, and the seconds that it took."""
     settings, device = run.settings, run.device
     method_type, _ = find_method(run.method, settings.plugins)
-    standard = Standardisation.of(data.source) if settings.frozen else None
-    if standard and (method_type.standardises or standard.is_unusual):
-        data = standard.applied_to(data)
-    else:
-        standard = None
+    scale = _scale(data.source, method_type.standardises) if settings.frozen else None
+    if scale:
+        origin, unit = scale
+        source, target = ((x - origin).div_(unit) for x in (data.source, data.target))
+        data = replace(data, source=source, target=target)
     with seeded(run.seed, device):
         suffix = trainable_suffix(run.encoder.backbones, settings.frozen_to)
         with evaluating(suffix):
@@ -109,6 +102,17 @@ def train(
         history = trainer.fit(checkpoint, watch, f"{run.method}, seed {run.seed}")
         seconds = clock() - started
         network = method.export().eval()
-    if standard:
-        standard.fold_into(network)
+    if scale:
+        # Training saw the features centred and scaled, and the model takes them raw.
+        weight, bias = (parameter.detach() for parameter in network.bottleneck[0].parameters())
+        weight.div_(unit)
+        bias.sub_(weight @ origin.to(weight.device))
     return network, history, seconds
+
+
+def _scale(source: Tensor, always: bool) -> tuple[Tensor, float] | None:
+    """The features' origin and unit, if any method would fail to learn from them as they are."""
+    origin, unit = source.mean(0), float(source.var(0, correction=0).mean().sqrt()) or 1.0
+    is_far = float(origin.square().mean().sqrt()) > _FAR_ORIGIN * unit
+    is_usual = _SMALLEST_UNIT <= unit <= _LARGEST_UNIT and not is_far
+    return (origin, unit) if always or not is_usual else None
