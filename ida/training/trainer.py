@@ -13,8 +13,7 @@ from torch import Tensor
 
 from ida.console import log, progress_bar
 from ida.encoders.batch_norm import keep_statistics
-from ida.encoders.devices import fast_products, resident, threads, uses_bfloat16
-from ida.encoders.engines import memory_format
+from ida.encoders.devices import fast_products, memory_format, resident, threads, uses_bfloat16
 from ida.errors import TrainingError
 from ida.files import atomic
 from ida.methods.base import Batch, Method, TrainingSet

@@ -12,10 +12,10 @@ from ida.encoders.devices import (
     explaining_out_of_memory,
     fast_products,
     find_device,
+    memory_format,
     seeded,
     uses_bfloat16,
 )
-from ida.encoders.engines import memory_format
 from ida.errors import SettingsError, TrainingError
 from ida.methods import Method, MethodSettings, TrainingSet
 from ida.methods.registry import BUILT_IN, find_method

@@ -9,7 +9,7 @@ from typing import Any, Self
 from filelock import BaseFileLock, FileLock
 from pydantic import BaseModel, ConfigDict
 
-from ida.encoders.frozen_files import opens
+from ida.encoders.weights import opens
 from ida.errors import ModelError
 from ida.files import digest_of, remembered_json, write_json
 from ida.models.model import Model

@@ -61,7 +61,7 @@ def register(
     # A student's holdout and verdict say how well it copies its teacher, and not its accuracy.
     if not run.teacher:
         shipped |= _label_free_tags(fitted)
-    private = measure_tags(measure, shipped.get("verdict")) if measure else {}
+    private = measure_tags(measure) if measure else {}
     if private:
         shipped = {k: v for k, v in shipped.items() if k not in ("verdict", "estimated_accuracy")}
     if project:

@@ -266,10 +266,8 @@ class Run:
     def given(self) -> Tensor:
         """By content: each target row's answered class, or -1."""
         numbers = {name: number for number, name in enumerate(self.classes)}
-        answers = {
-            key: numbers[name] for key, name in self.labels.classes.items() if name is not None
-        }
-        given = [answers.get(sample.key, -1) for sample in self.target.samples]
+        answers = (self.labels.classes.get(sample.key) for sample in self.target.samples)
+        given = [-1 if name is None else numbers[name] for name in answers]
         return torch.tensor(given)[self.target_order]
 
     @cached_property
