@@ -180,7 +180,7 @@ def test_names_alone_need_the_default_and_a_text_tower(bars, run_of):
 def test_an_added_class_gets_its_name_and_the_words_are_in_the_key(bars, run_of, tmp_path):
     source, target, tiny = bars
     fitted = fit(run_of(source, target, **tiny)).with_labels(answers(target, [0], flat="bar"))
-    expected = fitted.run.encoder.name_vectors(["a photo of a bar."], None)
+    expected = fitted.run.encoder.name_vectors(["a photo of a bar."], fitted.run.workspace)
     torch.testing.assert_close(fitted.run.name_vectors[2:], expected)
     for name in ("a.csv", "b.csv"):
         (tmp_path / name).write_text("flat,lying bar")
