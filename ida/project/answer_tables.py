@@ -15,7 +15,7 @@ from ida.data.spreadsheet import write_csv
 from ida.data.tables import Table, written_labels
 from ida.data.target_labels import UNKNOWN, target_labels
 from ida.data.wording import counted, indented
-from ida.files import cached_digest, keep_if_edited, note_written
+from ida.files import cached_digest, editable
 from ida.project.answers import Answer, Answers, Question, Role
 from ida.project.reading import read_labelled
 
@@ -154,6 +154,5 @@ def write_answers(path: Path, answers: Sequence[Answer]) -> None:
         moment = datetime.fromtimestamp(answer.time, UTC).isoformat(timespec="seconds")
         return answer.path, answer.label, answer.role, moment
 
-    keep_if_edited(path)
-    write_csv(path, ("path", "label", "role", "time"), map(row, answers))
-    note_written(path)
+    with editable(path):
+        write_csv(path, ("path", "label", "role", "time"), map(row, answers))

@@ -72,7 +72,7 @@ class Project:
 
     @classmethod
     def create(
-        cls, folder: Path, source: Any, target: Any, workspace: Workspace, **given: Any
+        cls, folder: Path, source: Any, target: Any, workspace: Workspace, /, **given: Any
     ) -> Self:
         """Read and check the images, and remember them. No image is embedded yet."""
         options = Options.new(folder, source, target, workspace.root, **given)

@@ -110,14 +110,15 @@ class Report:
         """The surest and least sure of each class; fewer of each, the more classes there are."""
         classes = [one for one in self.counts if one["count"] and one["number"] >= 0]
         most = sorted(classes, key=lambda one: -one["count"])[: _MOST_THUMBNAILS // 2]
-        each, found = min(_MOST_AT_EACH_END, _MOST_THUMBNAILS // 2 // (len(most) or 1)), []
+        each = min(_MOST_AT_EACH_END, _MOST_THUMBNAILS // 2 // (len(most) or 1))
+        found = []
         for one in sorted(most, key=lambda one: one["number"]):
             rows = self._ranked(self.decisions.classes == one["number"], self.decisions.confidence)
-            surest, rest = np.split(rows, [min(each, -(-len(rows) // 2))])
+            surest, rest = np.split(rows, [min(each, (len(rows) + 1) // 2)])
             found.append(one | {"ends": [self._tiles(surest), self._tiles(rest[-each:])]})
         return found
 
-    @cached_property
+    @property
     def changes(self) -> dict[str, Any] | None:
         """Against the source alone, where that takes no training of its own."""
         run, after = self.fitted.run, self.best
@@ -143,7 +144,7 @@ class Report:
             ],
         }
 
-    @cached_property
+    @property
     def unfamiliar(self) -> dict[str, Any]:
         """The images above the threshold in groups of look-alikes, and the most unfamiliar rest."""
         unfamiliarity = self.findings.scores.unfamiliarity

@@ -61,10 +61,11 @@ def most_useful(
     hidden, taken = reserve.hidden(digests), set(map(reserve.group, done))
     asked = np.array([digest in done and digest not in hidden for digest in digests])
     fresh, twins = np.zeros((2, len(digests)), bool)
-    for digest, row in sorted({digest: row for row, digest in enumerate(digests)}.items()):
-        if digest not in hidden and digest not in done:
-            (twins if reserve.group(digest) in taken else fresh)[row] = True
-            taken.add(reserve.group(digest))
+    row_of = {digest: row for row, digest in enumerate(digests)}
+    for digest in sorted(row_of.keys() - hidden - done):
+        kind = twins if reserve.group(digest) in taken else fresh
+        kind[row_of[digest]] = True
+        taken.add(reserve.group(digest))
     rows = fitted.questions(count, fresh, asked, seed, progress)
     if len(rows) < count and twins.any():
         asked[rows] = True

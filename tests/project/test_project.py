@@ -4,6 +4,8 @@ import csv
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from ida.errors import DataError, SettingsError
 from ida.project import outputs
 from ida.project.answers import Answers
 from ida.project.fitting.fitted import Fitted
+from ida.project.options import checked_name
 from ida.project.project import Project
 from ida.workspace import Workspace
 from tests.released.write_examples import command
@@ -89,6 +92,29 @@ def test_a_second_round_adds_to_the_first_however_it_is_adapted():
     for table in Path("out").glob("to-label*.csv"):
         table.unlink()
     assert accuracy(ida.adapt("out")) == 100 and stored() == first | second
+
+
+def test_learning_from_new_answers_loads_no_heavy_library():
+    fill_in(ida.label("out", 12).table)
+    code = "import sys, ida; ida.adapt('out'); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "ida.project.reporting" in loaded
+    assert not loaded & {"great_expectations", "ida.studies", "matplotlib", "mlflow"}
+    assert not loaded & {"scipy.stats", "sklearn"}
+
+
+def test_check_judges_the_data_as_adapt_would(write_features):
+    write_features("wider.npz", 5, [20] * 5)
+    with pytest.raises(DataError, match="'e'"):
+        command("check lab.npz wider.npz")
+    assert "The data can be used" in command("check lab.npz wider.npz --set unknown=true")
+    with pytest.raises(SettingsError, match="Unknown setting 'target'"):
+        command("check lab.npz field.npz --set target=3")
+
+
+@pytest.mark.parametrize(("folder", "name"), [(".my pets", "my-pets"), ("a" * 210, "a" * 200)])
+def test_the_name_that_it_suggests_can_be_registered(folder, name):
+    assert Project(Path("out").rename(folder), Workspace()).name == checked_name(name)
 
 
 def test_a_table_does_not_undo_a_later_change_but_its_own_correction_counts():

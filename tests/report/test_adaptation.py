@@ -1,7 +1,5 @@
 import os
 import re
-import subprocess
-import sys
 from collections import Counter
 from itertools import compress
 from pathlib import Path
@@ -190,9 +188,3 @@ def test_hundreds_of_classes_and_many_rows_give_a_page_of_bounded_size(report, t
     assert "These are the 300 most predicted classes" in text
     assert text.partition('id="unfamiliar"')[0].count('class="tile"') in range(590, 601)
     assert path.stat().st_size < 1_000_000
-
-
-def test_the_report_loads_no_heavy_library():
-    code = "import sys, ida.project.reporting; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"matplotlib", "sklearn", "scipy.stats", "ida.studies"} & set(loaded)

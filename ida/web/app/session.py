@@ -13,7 +13,7 @@ from ida.console import log
 from ida.data.domain import Sample
 from ida.data.spreadsheet import write_csv
 from ida.errors import DataError, IdaError, SettingsError, is_disk_full
-from ida.files import keep_if_edited, note_written
+from ida.files import editable
 from ida.project.answers import Answer
 from ida.project.destination import claim
 from ida.project.material import Inputs
@@ -214,9 +214,8 @@ class Session:
         if asked.skip_unreadable:
             options["skip_unreadable"] = True
         if not (source := asked.source):
-            keep_if_edited(table := self.folder / "classes.csv")
-            write_csv(table, ["class"], ([name] for name in asked.names))
-            note_written(table)
+            with editable(table := self.folder / "classes.csv"):
+                write_csv(table, ["class"], ([name] for name in asked.names))
             source = str(table)
         return Project.create(self.folder, source, asked.target, self.workspace, **options)
 
