@@ -29,25 +29,6 @@ Progress = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
 
 
-@contextmanager
-def counting(
-    label: str, total: int, progress: Progress | None
-) -> Iterator[Callable[[Tensor], Tensor]]:
-    """A function that shows a batch's images as done, and hands the batch on."""
-    done = 0
-
-    def counted(batch: Tensor) -> Tensor:
-        nonlocal done
-        done += len(batch)
-        bar.update(len(batch))
-        if progress:
-            progress(done, total)
-        return batch
-
-    with progress_bar(label, total, "image") as bar:
-        yield counted
-
-
 class FeatureCache:
     """A shard is a `.npy` table of (key, value) rows, read memory-mapped.
 
@@ -80,13 +61,18 @@ class FeatureCache:
         samples' rows in order, in batches of any size."""
         todo, done = self.missing(samples), 0
         queue = deque(todo[start : start + at_once] for start in range(0, len(todo), at_once))
-        with counting(label, len(todo), progress) as counted:
+        with progress_bar(label, len(todo), "image") as bar:
             while queue:
-                wanted = queue.popleft()
+                wanted, batches = queue.popleft(), []
                 with self._claim(wanted) as own:
+                    for batch in compute(own) if own else ():
+                        batches.append(batch)
+                        done += len(batch)
+                        bar.update(len(batch))
+                        if progress:
+                            progress(done, len(todo))
                     if own:
-                        self._write(own, torch.cat([counted(batch) for batch in compute(own)]))
-                done += len(own)
+                        self._write(own, torch.cat(batches))
                 # What another process has claimed falls to this one if that process dies.
                 if rest := self.missing(wanted):
                     queue.append(rest)

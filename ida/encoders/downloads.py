@@ -71,9 +71,11 @@ def _may_pass(error: BaseException) -> bool:
     if status := getattr(response, "status_code", None) or getattr(response, "code", None):
         return status in (408, 429) or status >= 500
     kinds = {kind.__name__ for kind in type(error).__mro__}
+    if "OfflineModeIsEnabled" in kinds:
+        return False
     return (
         isinstance(error, ConnectionError | TimeoutError | HTTPException | URLError)
         or "TransportError" in kinds  # of whichever HTTP client the hub's library uses
         or any(text in str(error) for text in ("Consistency check failed", "invalid hash value"))
         or (error.__cause__ is not None and _may_pass(error.__cause__))
-    ) and "OfflineModeIsEnabled" not in kinds
+    )

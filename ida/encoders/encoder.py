@@ -143,9 +143,8 @@ class Encoder:
     @property
     def spec(self) -> EncoderSpec:
         depths = tuple(e.reading.blocks for e in self.extractors) if self.looker else ()
-        return EncoderSpec(
-            depths=depths, adapter=weights_digest(self.adapter) if self.adapter else None
-        )
+        adapter = weights_digest(self.adapter) if self.adapter else None
+        return EncoderSpec(depths=depths, adapter=adapter)
 
     @property
     def key(self) -> str:
@@ -167,9 +166,9 @@ class Encoder:
         return bool(self.extractors) and self.extractors[0].cut == "fc7"
 
     def embed(
-        self, domain: Domain, workspace: Workspace | None, progress: Progress | None = None
+        self, domain: Domain, workspace: Workspace, progress: Progress | None = None
     ) -> Tensor:
-        """A row for each sample, cached in the workspace if there is one."""
+        """A row for each sample, cached in the workspace."""
         if domain.vectors is not None:
             return torch.from_numpy(domain.vectors)
         if not domain.samples:
@@ -216,9 +215,7 @@ class Encoder:
         return _Module(self)
 
     def int8_graph(self) -> Any:
-        """The int8 engine as an ONNX model, from one canvas to its vector. None for others."""
-        if self.precisions != ("int8",):
-            return None
+        """The int8 engine as an ONNX model, from one canvas to its vector."""
         (extractor,) = self.extractors
         return int8_graph(extractor.backbone, extractor.reading if self.depths else OUTPUT_ALONE)
 
@@ -227,7 +224,7 @@ class Encoder:
         """A text tower matches its image tower only while that stays frozen."""
         return self._is_whole and any(map(has_text_tower, self.backbones))
 
-    def name_vectors(self, phrases: Sequence[str], workspace: Workspace | None) -> Tensor | None:
+    def name_vectors(self, phrases: Sequence[str], workspace: Workspace) -> Tensor | None:
         """A unit row for each phrase, as wide as the first group: 0 in a backbone that reads no
         text. None if none does."""
         if not self.reads_names:

@@ -15,7 +15,7 @@ from ida.data.images import Picture
 from ida.encoders import devices
 from ida.encoders.backbones import Backbone
 from ida.encoders.batch_norm import fold_batch_norm
-from ida.encoders.cache import SHARD_IMAGES, FeatureCache, Progress, counting
+from ida.encoders.cache import SHARD_IMAGES, FeatureCache, Progress
 from ida.encoders.depths import OUTPUT_ALONE, Reading, Tapped
 from ida.encoders.graph import compiled
 from ida.encoders.int8 import int8_graph
@@ -100,11 +100,8 @@ class Extractor:
         return FeatureCache(workspace.features, self.key)
 
     def embed(
-        self, samples: Sequence[Sample], workspace: Workspace | None, progress: Progress | None
+        self, samples: Sequence[Sample], workspace: Workspace, progress: Progress | None
     ) -> Tensor:
-        if workspace is None:
-            with counting(self._label, len(samples), progress) as counted:
-                return torch.cat([counted(batch) for batch in self._batches_of(samples)])
         cache = self.cache_in(workspace)
         self.fill(cache, samples, _PATCH_SHARD if self.reading.unpooled else SHARD_IMAGES, progress)
         rows = cache.read(samples)
@@ -119,20 +116,18 @@ class Extractor:
         at_once: int,
         progress: Progress | None = None,
     ) -> int:
-        is_slow = self.backbone.spec.family == "transformers" and self._on_cpu
+        spec = self.backbone.spec
+        is_slow = spec.family == "transformers" and self._on_cpu
         if is_slow and (count := len(cache.missing(samples))) > _WORTH_A_HINT:
             log.info(
-                f"{self.backbone.spec.name} reads {count} images once. "
+                f"{spec.name} reads {count} images once. "
                 "--backbone resnet18 is several times as fast, and less accurate."
             )
-        return cache.fill(samples, self._batches_of, self._label, at_once, progress)
 
-    @property
-    def _label(self) -> str:
-        return f"{self.backbone.spec.name} features"
+        def compute(own: Sequence[Sample]) -> Iterator[Tensor]:
+            return self.batches([sample.picture for sample in own])
 
-    def _batches_of(self, samples: Sequence[Sample]) -> Iterator[Tensor]:
-        return self.batches([sample.picture for sample in samples])
+        return cache.fill(samples, compute, f"{spec.name} features", at_once, progress)
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
         return torch.cat(list(self.batches(pictures)))

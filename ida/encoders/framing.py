@@ -24,9 +24,12 @@ def framing_warnings(
                 f"{images}, and with it any object near an end. Crop them to the object, or adapt "
                 "with --backbone siglip2, which sees the whole frame."
             )
-    scale, spans = scale or PixelScale(), [f.span for f in facts if f.span]
-    if 2 * len(spoilt := [span for span in spans if scale.spoils(span)]) > len(spans):
-        (black, white), example = scale.range_for(spoilt[0]), spoilt[0]
+    scale = scale or PixelScale()
+    spans = [f.span for f in facts if f.span]
+    spoilt = [span for span in spans if scale.spoils(span)]
+    if 2 * len(spoilt) > len(spans):
+        example = spoilt[0]
+        black, white = scale.range_for(example)
         yield (
             f"Pixel values from {black:g} to {white:g} are read as black to white, but "
             f"{len(spoilt):,} of {images} fill little of that range or leave it (one runs from "

@@ -5,6 +5,7 @@ published files. So a trained backbone is saved under those.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -141,22 +142,19 @@ def transformer_layers(
 def trained_weights(spec: BackboneSpec, suffix: nn.Sequential) -> Weights:
     """What a trained suffix holds, under the published names."""
     if whole := next((part for part in suffix.modules() if isinstance(part, Pooled)), None):
-        return _as_published(whole.model)
+        return _as_published(whole.model, whole.model.state_dict())
     with torch.device("meta"):
         model = _model(spec, None)
-    model.pooler = None
-    # The marks tell which tensors are the suffix's, whatever the library calls them.
-    marks = {name: torch.full(w.shape, torch.nan) for name, w in model.state_dict().items()}
-    model.load_state_dict(marks, assign=True)
-    for stage, trained in zip(reversed(_stages(spec, model)), reversed(suffix), strict=False):
-        for layer, own in zip(reversed(stage), reversed(trained), strict=False):  # type: ignore[call-overload]
-            layer.load_state_dict(own.state_dict())
-    return {name: w for name, w in _as_published(model).items() if not w.isnan().any()}
+    # The same stages of an empty model tell what the library calls the suffix's tensors.
+    names = {id(weight): name for name, weight in model.named_parameters()}
+    twin = nn.Sequential(*chain(*_stages(spec, model)[-len(suffix) :]))
+    pairs = zip(twin.parameters(), suffix.parameters(), strict=True)
+    return _as_published(model, {names[id(empty)]: own.detach().cpu() for empty, own in pairs})
 
 
-def _as_published(model: Any) -> Weights:
+def _as_published(model: Any, weights: Weights) -> Weights:
     with TemporaryDirectory() as scratch:
-        model.save_pretrained(scratch)
+        model.save_pretrained(scratch, state_dict=weights)
         files = Path(scratch).glob("*.safetensors")
         return {name: w for file in files for name, w in load(file.read_bytes()).items()}
 

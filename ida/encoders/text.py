@@ -55,9 +55,7 @@ def has_text_tower(backbone: Backbone) -> bool:
     return any(name.startswith(TEXT_TOWER) for name in names)
 
 
-def phrase_vectors(backbone: Backbone, texts: Sequence[str], workspace: Workspace | None) -> Tensor:
-    if workspace is None:
-        return torch.cat(list(_batches(backbone, texts)))
+def phrase_vectors(backbone: Backbone, texts: Sequence[str], workspace: Workspace) -> Tensor:
     samples = [Sample(text, digest_of(text)) for text in texts]
     cache = FeatureCache(workspace.features, digest_of([TEXT_VERSION, backbone.spec.digest]))
     cache.fill(samples, lambda new: _batches(backbone, [s.path for s in new]), "Class names")

@@ -87,7 +87,9 @@ def test_a_saved_adapter_comes_back_and_no_other_passes_for_it(tiny_siglip, tmp_
         Encoder.of(*saved)
 
 
-def test_joined_backbones_come_first_and_the_depths_after(tiny_siglip, resnet_weights, pictures):
+def test_joined_backbones_come_first_and_the_depths_after(
+    tiny_siglip, resnet_weights, pictures, tmp_path
+):
     plain, deep = (
         Encoder.open("resnet18+siglip2", f"{resnet_weights}+{tiny_siglip}", depths=depths)
         for depths in (False, True)
@@ -95,7 +97,7 @@ def test_joined_backbones_come_first_and_the_depths_after(tiny_siglip, resnet_we
     assert (plain.groups, deep.groups) == ((528,), (528, 16, 16)) and plain.key != deep.key
     vectors = deep.run(pictures[:2])
     assert torch.equal(vectors[:, :528], plain.run(pictures[:2]))
-    names = deep.name_vectors(["flat"], None)
+    names = deep.name_vectors(["flat"], Workspace(tmp_path))
     assert names.shape == (1, 528) and not names[:, :512].any()
     again = Encoder.of(deep.backbones, "fc7", deep.precisions, deep.spec)
     assert again.key == deep.key and torch.equal(again.run(pictures[:2]), vectors)
@@ -115,7 +117,9 @@ def test_one_cache_serves_with_depths_and_without_and_loads_no_library(
     chosen = "resnet18+siglip2", f"{resnet_weights}+{tiny_siglip}"
     encoder = Encoder.open(*chosen)
     vectors = encoder.embed(domain, Workspace(tmp_path), lambda *progress: told.append(progress))
-    assert told[-1] == (2, 2) and torch.equal(vectors, encoder.embed(domain, None))
+    assert told[-1] == (2, 2) and torch.equal(
+        vectors, encoder.run([s.picture for s in domain.samples])
+    )
     assert encoder.embed(domain.take([]), Workspace(tmp_path)).shape == (0, 528)
     script = f"""
 import sys

@@ -28,11 +28,13 @@ def test_the_tower_is_transformers_own_and_pads_as_its_tokenizer_does(
         (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "bars"}))
     expected = by_transformers(folder, [[1, 4] + [pad] * 10, [5] * 12])
     encoder = Encoder.open("siglip2", str(folder))
-    for workspace in (None, Workspace(tmp_path)):
-        found = encoder.name_vectors(["A flat", "upright " * 20], workspace)
+    for _ in range(2):  # the second time, from the cache
+        found = encoder.name_vectors(["A flat", "upright " * 20], Workspace(tmp_path))
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
 
 
-def test_only_a_whole_frozen_siglip_reads_names(tiny_siglip):
+def test_only_a_whole_frozen_siglip_reads_names(tiny_siglip, tmp_path):
     for encoder in (Encoder(), Encoder.open("siglip2", str(tiny_siglip), "pixels")):
-        assert not encoder.reads_names and encoder.name_vectors(["flat"], None) is None
+        assert (
+            not encoder.reads_names and encoder.name_vectors(["flat"], Workspace(tmp_path)) is None
+        )
