@@ -1,16 +1,15 @@
 """The feature cache: one array for each image's content, in append-only shards.
 
-Processes that fill one cache share the work through claims, and hold no common lock while they
-compute. A claim is a list of keys beside a lock, which the system frees if its process dies.
+Processes that fill it with the same images cut them into the same shards. Each shard has a lock,
+which the system frees if its process dies, so they share the work and repeat none.
 """
 
 import hashlib
 import os
-import time
-import uuid
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +24,7 @@ from ida.files import atomic, until_changed
 CACHE_FORMAT = 1
 SHARD_IMAGES = 256
 
+Compute = Callable[[Sequence[Sample]], Iterable[Tensor]]
 Progress = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
 
@@ -33,10 +33,12 @@ class FeatureCache:
     """A shard is a `.npy` table of (key, value) rows, read memory-mapped.
 
     `recipe` is a digest of the weights, the engine and the preprocessing, and names the folder.
+    `compute` gives samples' rows in order, in batches of any size, and `label` words that work.
     """
 
-    def __init__(self, root: Path, recipe: str) -> None:
+    def __init__(self, root: Path, recipe: str, compute: Compute, label: str) -> None:
         self.folder = root / f"v{CACHE_FORMAT}-{recipe[:24]}"
+        self._compute, self._label = compute, label
         self._index: dict[str, tuple[Path, int]] = {}
         self._indexed: set[str] = set()
 
@@ -50,37 +52,38 @@ class FeatureCache:
         return list({s.cache_key: s for s in samples if s.cache_key not in self._index}.values())
 
     def fill(
-        self,
-        samples: Sequence[Sample],
-        compute: Callable[[Sequence[Sample]], Iterable[Tensor]],
-        label: str,
-        at_once: int = SHARD_IMAGES,
-        progress: Progress | None = None,
+        self, samples: Sequence[Sample], at_once: int, progress: Progress | None = None
     ) -> int:
-        """Compute what is not held yet, and return how many images that was. `compute` gives the
-        samples' rows in order, in batches of any size."""
+        """Compute what is not held yet, and return how many images that was."""
         todo, done = self.missing(samples), 0
-        queue = deque(todo[start : start + at_once] for start in range(0, len(todo), at_once))
-        with progress_bar(label, len(todo), "image") as bar:
-            while queue:
-                wanted, batches = queue.popleft(), []
-                with self._claim(wanted) as own:
-                    for batch in compute(own) if own else ():
-                        batches.append(batch)
-                        done += len(batch)
-                        bar.update(len(batch))
-                        if progress:
-                            progress(done, len(todo))
-                    if own:
-                        self._write(own, torch.cat(batches))
-                # What another process has claimed falls to this one if that process dies.
-                if rest := self.missing(wanted):
-                    queue.append(rest)
-                    time.sleep(0.1)
+        shards = [todo[start : start + at_once] for start in range(0, len(todo), at_once)]
+
+        def shown(batch: Tensor) -> Tensor:
+            nonlocal done
+            done += len(batch)
+            bar.update(len(batch))
+            if progress:
+                progress(done, len(todo))
+            return batch
+
+        with progress_bar(self._label, len(todo), "image") as bar:
+            # The first pass skips what others hold. The second waits for it, or takes it over.
+            for waits, wanted in product([False, True], shards):
+                lock = self.folder / f".{_name_of(wanted)}.lock"
+                with suppress(Timeout), FileLock(lock, blocking=waits):
+                    if own := self.missing(wanted):
+                        self._write(own, torch.cat([shown(batch) for batch in self._compute(own)]))
+                    lock.unlink(missing_ok=True)
         return done
 
-    def read(self, samples: Sequence[Sample]) -> Tensor:
-        """Of samples that this object has filled."""
+    def read(
+        self,
+        samples: Sequence[Sample],
+        at_once: int = SHARD_IMAGES,
+        progress: Progress | None = None,
+    ) -> Tensor:
+        """Fills the cache first."""
+        self.fill(samples, at_once, progress)
         wanted = defaultdict(list)
         for position, sample in enumerate(samples):
             shard, row = self._index[sample.cache_key]
@@ -96,40 +99,12 @@ class FeatureCache:
         keys, values = [sample.cache_key for sample in samples], rows.numpy()
         table = np.empty(len(keys), [("key", "S80"), ("value", values.dtype, values.shape[1:])])
         table["key"], table["value"] = keys, values
-        shard = self.folder / f"{hashlib.sha256(''.join(keys).encode()).hexdigest()[:24]}.npy"
-        with atomic(shard) as draft, draft.open("wb") as file:
+        with atomic(self.folder / f"{_name_of(samples)}.npy") as draft, draft.open("wb") as file:
             np.save(file, table)
 
-    @contextmanager
-    def _claim(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
-        """Those that are still missing, and that no living process has claimed."""
-        claim = self.folder / ".claims" / f".{uuid.uuid4().hex}.keys"
-        turn = FileLock(self.folder / ".lock")
-        with FileLock(claim.with_suffix(".lock")):
-            with turn:
-                # In this order: a shard is written before its claim ends, so none slips between.
-                taken = _claimed_keys(claim.parent)
-                own = [sample for sample in self.missing(samples) if sample.cache_key not in taken]
-                claim.write_text("\n".join(sample.cache_key for sample in own))
-            yield own
-        with turn:
-            _claimed_keys(claim.parent)
 
-
-def _claimed_keys(folder: Path) -> set[str]:
-    """Also removes the claims that have ended."""
-    keys = set()
-    for claim in folder.glob(".*.keys"):
-        lock = claim.with_suffix(".lock")
-        try:
-            with FileLock(lock, blocking=False):
-                claim.unlink()
-        except Timeout:
-            keys.update(claim.read_text().split())
-        else:
-            with suppress(OSError):
-                lock.unlink()
-    return keys
+def _name_of(samples: Sequence[Sample]) -> str:
+    return hashlib.sha256("".join(s.cache_key for s in samples).encode()).hexdigest()[:24]
 
 
 def _rows_unless_damaged(shard: Path) -> dict[str, tuple[Path, int]]:

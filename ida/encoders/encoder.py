@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ida.data.domain import Domain, Sample
 from ida.data.images import Picture
 from ida.encoders.backbones import Backbone, BackboneSpec, find_backbones
-from ida.encoders.cache import SHARD_IMAGES, Progress
+from ida.encoders.cache import Progress
 from ida.encoders.depths import OUTPUT_ALONE, Reading, usual_reading
 from ida.encoders.devices import CPU, cpu_has, find_device, has_bfloat16
 from ida.encoders.extractor import Extractor, join
@@ -25,6 +25,7 @@ from ida.errors import ModelError, SettingsError
 from ida.files import digest_of
 from ida.workspace import Workspace
 
+_PATCH_SHARD = 32
 _QUERIES = "queries"
 
 
@@ -84,13 +85,13 @@ class Encoder:
     ) -> "Encoder":
         """A saved model's: on its own engines, or in float32 where the device is bad at those."""
         spec, device = spec or EncoderSpec(), torch.device(device)
-        own: tuple[Precision, ...] = tuple(precisions) or ("float32",) * len(backbones)
+        exact: Precision = "float32"
+        own = tuple(precisions) or (exact,) * len(backbones)
         extractors = []
         for number, (part, engine) in enumerate(zip(backbones, own, strict=True)):
             runs_well = has_bfloat16(device) if engine == "bfloat16" else device.type == "cpu"
             reading = Reading(spec.depths[number]) if spec.depths else usual_reading(part.spec, cut)
-            nearest = engine if runs_well else "float32"
-            extractors.append(Extractor(part, cut, device, nearest, reading))
+            extractors.append(Extractor(part, cut, device, engine if runs_well else exact, reading))
         encoder = cls(tuple(extractors), bool(spec.depths), device, own)
         if adapter:
             require_intact(adapter)
@@ -181,13 +182,11 @@ class Encoder:
         if not domain.samples:
             return torch.empty(0)
         reader = replace(self.looker, reading=Reading(self.looker.reading.blocks, unpooled=True))
-        return reader.embed(domain.samples, workspace, progress)
+        return reader.cache_in(workspace).read(domain.samples, _PATCH_SHARD, progress)
 
-    def cache(
-        self, samples: Sequence[Sample], workspace: Workspace, at_once: int = SHARD_IMAGES
-    ) -> int:
+    def cache(self, samples: Sequence[Sample], workspace: Workspace, at_once: int) -> int:
         """Compute what the cache lacks, and return how many images that was."""
-        return sum(e.fill(e.cache_in(workspace), samples, at_once) for e in self.extractors)
+        return sum(e.cache_in(workspace).fill(samples, at_once) for e in self.extractors)
 
     def run(self, pictures: Sequence[Picture]) -> Tensor:
         """With no cache and no progress bar."""

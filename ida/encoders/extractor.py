@@ -15,7 +15,7 @@ from ida.data.images import Picture
 from ida.encoders import devices
 from ida.encoders.backbones import Backbone
 from ida.encoders.batch_norm import fold_batch_norm
-from ida.encoders.cache import SHARD_IMAGES, FeatureCache, Progress
+from ida.encoders.cache import FeatureCache, Progress
 from ida.encoders.depths import OUTPUT_ALONE, Reading, Tapped
 from ida.encoders.graph import compiled
 from ida.encoders.int8 import int8_graph
@@ -29,7 +29,6 @@ from ida.workspace import Workspace
 FEATURE_VERSION = 2
 """Raise it when the same image and weights come to give other features, on any engine."""
 
-_PATCH_SHARD = 32
 _WORTH_A_HINT = 500
 
 
@@ -97,37 +96,26 @@ class Extractor:
         return self.device.type == "cpu"
 
     def cache_in(self, workspace: Workspace) -> FeatureCache:
-        return FeatureCache(workspace.features, self.key)
+        def compute(samples: Sequence[Sample]) -> Iterator[Tensor]:
+            return self.batches([sample.picture for sample in samples])
+
+        label = f"{self.backbone.spec.name} features"
+        return FeatureCache(workspace.features, self.key, compute, label)
 
     def embed(
         self, samples: Sequence[Sample], workspace: Workspace, progress: Progress | None
     ) -> Tensor:
-        cache = self.cache_in(workspace)
-        self.fill(cache, samples, _PATCH_SHARD if self.reading.unpooled else SHARD_IMAGES, progress)
-        rows = cache.read(samples)
-        if not self.reading.blocks:
-            self.width = rows.shape[1]  # which spares building the backbone to find it
-        return rows
-
-    def fill(
-        self,
-        cache: FeatureCache,
-        samples: Sequence[Sample],
-        at_once: int,
-        progress: Progress | None = None,
-    ) -> int:
-        spec = self.backbone.spec
+        cache, spec = self.cache_in(workspace), self.backbone.spec
         is_slow = spec.family == "transformers" and self._on_cpu
         if is_slow and (count := len(cache.missing(samples))) > _WORTH_A_HINT:
             log.info(
                 f"{spec.name} reads {count} images once. "
                 "--backbone resnet18 is several times as fast, and less accurate."
             )
-
-        def compute(own: Sequence[Sample]) -> Iterator[Tensor]:
-            return self.batches([sample.picture for sample in own])
-
-        return cache.fill(samples, compute, f"{spec.name} features", at_once, progress)
+        rows = cache.read(samples, progress=progress)
+        if not self.reading.blocks:
+            self.width = rows.shape[1]  # which spares building the backbone to find it
+        return rows
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
         return torch.cat(list(self.batches(pictures)))

@@ -7,7 +7,7 @@ and a gigabyte, where a search by words has a moment.
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -56,18 +56,18 @@ def has_text_tower(backbone: Backbone) -> bool:
 
 
 def phrase_vectors(backbone: Backbone, texts: Sequence[str], workspace: Workspace) -> Tensor:
-    samples = [Sample(text, digest_of(text)) for text in texts]
-    cache = FeatureCache(workspace.features, digest_of([TEXT_VERSION, backbone.spec.digest]))
-    cache.fill(samples, lambda new: _batches(backbone, [s.path for s in new]), "Class names")
-    return cache.read(samples)
+    recipe = digest_of([TEXT_VERSION, backbone.spec.digest])
+    cache = FeatureCache(workspace.features, recipe, partial(_batches, backbone), "Class names")
+    return cache.read([Sample(text, digest_of(text)) for text in texts])
 
 
-def _batches(backbone: Backbone, texts: Sequence[str]) -> Iterator[Tensor]:
+def _batches(backbone: Backbone, texts: Sequence[Sample]) -> Iterator[Tensor]:
+    """A sample's path is its phrase."""
     assert backbone.weights
     config = backbone.spec.tower("text")
     file = model_file(backbone.spec.name, backbone.weights, "tokenizer.json")
     tokenizer = _tokenizer(file, config["max_position_embeddings"])
-    ids = torch.tensor([tokenizer.encode(text.lower()).ids for text in texts])
+    ids = torch.tensor([tokenizer.encode(text.path.lower()).ids for text in texts])
     with explaining_wrong_weights(backbone), safe_open(backbone.weights, "pt") as stored:
         names = (name for name in stored.keys() if name.startswith(TEXT_TOWER))  # noqa: SIM118
         weights = {name.removeprefix(TEXT_TOWER): stored.get_tensor(name) for name in names}

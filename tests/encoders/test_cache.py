@@ -25,79 +25,97 @@ class Backbone:
             yield torch.tensor([[float(sample.digest), bool(sample.tint)]])
 
 
+def cache_of(compute, root, recipe="recipe"):
+    return FeatureCache(root, recipe, compute, "")
+
+
 def test_each_content_is_computed_once_and_read_in_any_order(tmp_path):
-    cache, backbone = FeatureCache(tmp_path, "recipe"), Backbone()
-    assert cache.fill(samples(1, 2, 2), backbone, "") == 2
+    cache = cache_of(backbone := Backbone(), tmp_path)
+    assert cache.fill(samples(1, 2, 2), 9) == 2
     renamed = [s._replace(path="elsewhere.jpg") for s in samples(2, 3)]
-    assert cache.fill(renamed + samples(2, tint="red"), backbone, "") == 2
+    assert cache.fill(renamed + samples(2, tint="red"), 9) == 2
     wanted = samples(3, 1, 3) + samples(2, tint="red")
     assert cache.read(wanted).tolist() == [[3, 0], [1, 0], [3, 0], [2, 1]]
     assert len(backbone.seen) == 4
+    assert {file.suffix for file in cache.folder.iterdir()} == {".npy"}
 
 
 def test_another_recipe_shares_nothing(tmp_path):
-    FeatureCache(tmp_path, "one").fill(samples(1), Backbone(), "")
-    assert FeatureCache(tmp_path, "two").missing(samples(1)) == samples(1)
+    cache_of(Backbone(), tmp_path, "one").read(samples(1))
+    assert cache_of(Backbone(), tmp_path, "two").missing(samples(1)) == samples(1)
 
 
 def test_an_interrupted_fill_keeps_its_finished_shards(tmp_path):
-    cache, wanted = FeatureCache(tmp_path, "recipe"), samples(*range(300))
+    wanted, backbone = samples(*range(300)), Backbone()
     with pytest.raises(KeyboardInterrupt):
-        cache.fill(wanted, Backbone(breaks_at=280), "")
-    assert cache.fill(wanted, Backbone(), "") == 300 - 256
-    assert cache.read(wanted)[:, 0].tolist() == list(range(300))
+        cache_of(Backbone(breaks_at=280), tmp_path).read(wanted)
+    assert cache_of(backbone, tmp_path).read(wanted)[:, 0].tolist() == list(range(300))
+    assert len(backbone.seen) == 300 - 256
 
 
 def test_a_damaged_shard_is_computed_again(tmp_path):
-    cache = FeatureCache(tmp_path, "recipe")
-    cache.fill(samples(1, 2), Backbone(), "")
-    (shard,) = cache.folder.glob("*.npy")
+    cache_of(Backbone(), tmp_path).read(samples(1, 2))
+    (shard,) = tmp_path.glob("*/*.npy")
     shard.write_bytes(shard.read_bytes()[:-9])
-    cache = FeatureCache(tmp_path, "recipe")
-    assert cache.fill(samples(1, 2), Backbone(), "") == 2
+    cache = cache_of(Backbone(), tmp_path)
+    assert cache.fill(samples(1, 2), 9) == 2
     assert cache.read(samples(2)).tolist() == [[2, 0]]
 
 
 def test_a_fill_reads_no_shard_more_often_as_the_cache_grows(tmp_path, monkeypatch):
     opened, rows = [], cache_module._cached_rows
     monkeypatch.setattr(cache_module, "_cached_rows", lambda s: opened.append(s) or rows(s))
-    FeatureCache(tmp_path, "recipe").fill(samples(*range(40)), Backbone(), "", at_once=1)
+    cache_of(Backbone(), tmp_path).fill(samples(*range(40)), at_once=1)
     assert len(opened) <= 2 * 40
 
 
-def test_two_fills_compute_side_by_side_and_repeat_nothing(tmp_path):
+def side_by_side(lists, root):
+    """Each list's values, and all that was computed, by two fills that compute at one time."""
     both_inside, seen = threading.Barrier(2, timeout=60), []
 
-    def fill(wanted):
+    def read(numbers):
         def compute(shard):
             if not backbone.seen:
                 both_inside.wait()
             return backbone(shard)
 
-        backbone, cache = Backbone(), FeatureCache(tmp_path, "recipe")
-        cache.fill(wanted, compute, "", at_once=8)
+        backbone = Backbone()
+        values = cache_of(compute, root).read(samples(*numbers), at_once=8)
         seen.extend(backbone.seen)
-        return cache.read(wanted)[:, 0].tolist()
+        return values[:, 0].tolist()
 
     with ThreadPoolExecutor(2) as pool:
-        found = list(pool.map(fill, [samples(*range(50)), samples(*range(3, 60))]))
-    assert found == [list(range(50)), list(range(3, 60))]
-    assert len(seen) == len(set(seen)) == 60
+        return list(pool.map(read, lists)), seen
 
 
-def test_the_claim_of_a_process_that_failed_falls_to_the_other(tmp_path):
-    claimed, other_is_done = threading.Event(), threading.Event()
+def test_two_fills_of_the_same_images_compute_side_by_side_and_repeat_nothing(tmp_path):
+    lists = [list(range(50))] * 2
+    found, seen = side_by_side(lists, tmp_path)
+    assert found == lists and len(seen) == 50
 
-    def failing(_shard):
+
+def test_two_fills_of_overlapping_images_each_get_their_own(tmp_path):
+    lists = [list(range(50)), list(range(3, 60))]
+    assert side_by_side(lists, tmp_path)[0] == lists
+
+
+def test_the_shard_of_a_process_that_failed_falls_to_one_that_came_later(tmp_path):
+    claimed, other_is_done, backbone = threading.Event(), threading.Event(), Backbone()
+    wanted = samples(*range(5))
+
+    def failing(shard):
+        if shard == wanted[:2]:
+            return Backbone()(shard)
         claimed.set()
         other_is_done.wait(60)
         raise MemoryError
 
     def compute(shard):
         other_is_done.set()
-        return Backbone()(shard)
+        return backbone(shard)
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(FeatureCache(tmp_path, "recipe").fill, samples(1, 2), failing, "")
+        pool.submit(cache_of(failing, tmp_path).fill, wanted, 2)
         claimed.wait(60)
-        assert FeatureCache(tmp_path, "recipe").fill(samples(1, 2, 3), compute, "") == 3
+        assert cache_of(compute, tmp_path).fill(wanted, 2) == 3
+    assert backbone.seen == [sample.key for sample in samples(4, 2, 3)]
