@@ -19,6 +19,7 @@ FITS_SOURCE = 0.5
 _LOWEST_FOR_GOOD = 70.0
 _FAINT = 0.6
 _ENOUGH_IMAGES = 20
+_ENOUGH_ANSWERS = 30
 
 Name = Literal["likely-good", "unsure", "likely-bad"]
 
@@ -32,6 +33,11 @@ class Verdict(BaseModel):
 
 def name_for(estimate: float) -> Name:
     return "likely-good" if estimate >= GOOD else "unsure" if estimate >= BAD else "likely-bad"
+
+
+def pessimistic(estimate: float, answers: int) -> float:
+    """No bound: the truth lay below it on about one task in twelve."""
+    return estimate - (30 if answers < _ENOUGH_ANSWERS else 15)
 
 
 def misfit(source_accuracy: float, class_count: int) -> str | None:
@@ -83,6 +89,12 @@ def judge_fit(
         if fit.sample.names_alone and not signs.by_answers:
             doubts.append("No labelled image shows that the names mean what you mean.")
         name, reasons = "unsure" if doubts else name, doubts + reasons
+    if name != "likely-bad":
+        low = pessimistic(estimate, answers=int((fit.given >= 0).sum()))
+        reasons.append(
+            f"The true accuracy may be {low:.0f} %, or lower still: the estimate cannot see a "
+            "kind of image that the source lacks."
+        )
     shown = {"agreement": signs.agreement, "support": signs.support}
     return Verdict(name=name, estimated_accuracy=round(estimate, 1), reasons=reasons, signs=shown)
 

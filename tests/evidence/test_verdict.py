@@ -57,3 +57,13 @@ def test_names_alone_are_likely_good_only_once_answers_bear_them_out():
     assert (
         judge_fit(adapter.fit(truth.where(torch.arange(120) % 20 == 0, -1))).name == "likely-good"
     )
+
+
+@pytest.mark.parametrize(("answers", "points"), [(0, 30), (29, 30), (30, 15)])
+def test_a_good_estimate_says_how_far_below_it_the_truth_may_lie(answers, points):
+    source, labels, target, truth = clusters([40] * 3, [40] * 3)
+    answered = torch.arange(120).view(3, 40).T.flatten()[:answers]
+    given = torch.full_like(truth, -1).index_copy(0, answered, truth[answered])
+    verdict = judge_fit(Adapter(source, labels, target, 3).fit(given))
+    low = verdict.estimated_accuracy - points
+    assert f"may be {low:.0f} %, or lower still" in verdict.reasons[-1]
