@@ -85,8 +85,9 @@ def find_version(uri: str, workspace: Workspace) -> Any:
         raise ModelError(f"'{name}' has no champion yet. Run `ida promote {name}` first.")
     if alias and alias not in model.aliases:
         raise ModelError(unknown_name(f"alias of {name}", alias, model.aliases))
-    if alias or number == "latest":
-        return latest_version(name, workspace, alias)
+    if number == "latest":
+        return latest_version(name, workspace)
+    number = model.aliases[alias] if alias else number
     if version := unless_missing(store.get_model_version, name, str(int(number))):
         return version
     versions = every_page(store.search_model_versions, f'name = "{name}"')

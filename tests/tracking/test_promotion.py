@@ -16,7 +16,7 @@ from ida.errors import DataError, ModelError, SettingsError
 from ida.evidence.scoring import score
 from ida.models.network import Network
 from ida.tracking.database import database
-from ida.tracking.history import locked
+from ida.tracking.history import decisions_of, locked
 from ida.tracking.promotion import decisions, promote, roll_back
 from ida.tracking.registry import (
     find_model,
@@ -25,6 +25,8 @@ from ida.tracking.registry import (
     load_version,
     model_folder,
     model_name,
+    seen_by,
+    version_folder,
 )
 from ida.tracking.serving import _load_pyfunc
 from ida.tracking.store import client, store_lock, tracking_uri
@@ -337,10 +339,11 @@ def test_a_kill_at_any_write_leaves_the_old_state_or_the_new(
         if not (model := held_model(name, workspace)):
             return None
         versions = client(workspace).search_model_versions(f"name = '{name}'")
-        for uri in (f"models:/{name}/{version.version}" for version in versions):
-            assert _load_pyfunc(model_folder(uri, workspace)).address == uri
-            assert load_version(uri, workspace).seen.trained.any()
-        made = [(d.outcome, d.version) for d in decisions(name, workspace)]
+        for version in versions:
+            served = _load_pyfunc(version_folder(version, workspace))
+            assert served.address == f"models:/{name}/{version.version}"
+            assert seen_by(version, workspace).trained.any()
+        made = [(d.outcome, d.version) for d in decisions_of(model)]
         return model.aliases, made, [(v.description, v.tags.get("gate")) for v in versions]
 
     work = {
