@@ -50,7 +50,7 @@ def _offset(source: Tensor, labels: Tensor, target: Tensor) -> float:
 
     The part that other class proportions could explain is left out.
     """
-    between = span(class_means(source, labels, int(labels.max()) + 1)[0][labels.unique()])
+    between = span(class_means(source, labels)[0][labels.unique()])
     shift = target.mean(0) - source.mean(0)
     shift = shift - shift @ between @ between.T
     return float(shift.square().sum() / source.var(0).sum().clamp_min(1e-12))

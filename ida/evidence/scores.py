@@ -25,7 +25,7 @@ def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
         -uncertainty,
         entr(p.mean(0)).sum().item() - uncertainty,
         torch.linalg.svdvals(p).sum().item() / len(p),
-        _class_ami(sample.target, logits),
+        _class_ami(sample.target, predicted),
         neighbour_agreement(
             predicted, sample.labelling.graph.neighbours, sample.labelling.witnesses
         ),
@@ -52,12 +52,11 @@ def _kappa(own: Tensor, others: Tensor) -> float:
     return (agreed - chance) / (1 - chance) if chance < 1 else 0.0
 
 
-def _class_ami(features: Tensor, logits: Tensor) -> float:
+def _class_ami(features: Tensor, predicted: Tensor) -> float:
     """Between the predicted classes and the k-means clusters that start at their means."""
-    predicted = logits.argmax(1)
     if len(predicted.unique()) == 1:
         return 0.0
-    means, sizes = class_means(features, predicted, logits.shape[1])
+    means, sizes = class_means(features, predicted)
     return adjusted_mutual_information(predicted, k_means(features, means[sizes > 0]))
 
 

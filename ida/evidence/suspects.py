@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.adapting.constants import DEFAULTS
+from ida.adapting import constants
 from ida.adapting.geometry import Regression, centred, principal_components, stratified_rows
 
 MOST_IMAGES = 8192
@@ -31,13 +31,13 @@ def suspect_labels(x: Tensor, labels: Tensor) -> list[Suspect]:
     if len(classes) < 2:
         return []
     x = centred(x[rows].float())
-    x = x @ principal_components(x, DEFAULTS.dimensions, generator)
+    x = x @ principal_components(x, constants.DIMENSIONS, generator)
     # The rows come class by class, so each fold holds its share of every class.
     folds, p = torch.arange(len(y)) % _FOLDS, torch.empty(len(y), len(classes))
     balance = len(y) / len(classes) / torch.bincount(y)[y]
-    wanted = DEFAULTS.sharpness * F.one_hot(y)
+    wanted = constants.SHARPNESS * F.one_hot(y)
     for held in (folds == fold for fold in range(_FOLDS)):
-        weight, bias = Regression(x[~held], DEFAULTS.ridge, balance[~held]).solve(wanted[~held])
+        weight, bias = Regression(x[~held], constants.RIDGE, balance[~held]).solve(wanted[~held])
         p[held] = (x[held] @ weight + bias).softmax(1)
     best, likelier = p.max(1)
     lead = best - p.gather(1, y[:, None])[:, 0]
