@@ -14,9 +14,7 @@ from ida.data.target_labels import UNKNOWN, is_unknown
 from ida.data.twins import connected, equal_pairs
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
-from ida.evidence.accuracy import Evaluation as Evaluation
-from ida.evidence.accuracy import Mistake, measure
-from ida.evidence.verdict import outranked as outranked
+from ida.evidence.accuracy import Evaluation, Mistake, measure
 from ida.models.model import Model
 from ida.workspace import Workspace
 
@@ -39,7 +37,6 @@ def score(
     model: Model,
     labelled: Domain,
     *,
-    unknown: bool | None = None,
     vectors: Tensor | None = None,
     workspace: Workspace | None = None,
     others: bool = False,
@@ -48,7 +45,6 @@ def score(
 
     With `others`, classes that the model lacks count as none of these, and are not refused.
     """
-    model = model.with_rule(unknown)
     trials = find_trials([model], labelled, workspace, others, [] if vectors is None else [vectors])
     return _judged(model, trials.vectors[0], trials)
 

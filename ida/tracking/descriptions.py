@@ -15,7 +15,7 @@ _OURS = "**ida:** "
 """Starts our line of a description. The other lines are the user's."""
 
 
-def measure_tags(measure: Evaluation, verdict: str | None = None) -> dict[str, str]:
+def measure_tags(measure: Evaluation) -> dict[str, str]:
     """Empty for images that were no random draw, as their figure says nothing of the target."""
     if not measure.interval:
         return {}

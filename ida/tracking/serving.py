@@ -6,7 +6,7 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import wraps
 from importlib import metadata
 from pathlib import Path
@@ -113,25 +113,28 @@ class Served:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         columns = ["label", "confidence", "probabilities"]
         columns += ["guesses"] * (self.model.policy.defer_below is not None) + ["error"] * skip
-        answers = [_answer(model, row) for row in rows]
         # As objects, since pandas would turn None into NaN, which is not JSON.
-        cells = [[answer.get(column) for column in columns] for answer in answers]
+        cells = [[answer.get(column) for column in columns] for answer in _answers(model, rows)]
         table = pd.DataFrame(cells, columns=columns, dtype=object)
         if self.address:
             table["model_version"] = self.address
         return table if skip else table.astype({"confidence": float})
 
 
-def _answer(model: Model, row: Scores | DataError) -> dict[str, Any]:
-    if isinstance(row, DataError):
-        return {"error": str(row)}
-    decided = model.decide(row)
-    return {
-        "label": decided.labels[0],
-        "confidence": float(decided.confidence[0]),
-        "probabilities": dict(zip(model.classes, row.probabilities[0].tolist(), strict=True)),
-        "guesses": list(decided.guesses[0]),
-    }
+def _answers(model: Model, rows: list[Scores | DataError]) -> Iterator[dict[str, Any]]:
+    good = [row for row in rows if isinstance(row, Scores)]
+    decisions = zip(*model.decide(Scores.joined(good)), strict=True) if good else iter(())
+    for row in rows:
+        if isinstance(row, DataError):
+            yield {"error": str(row)}
+            continue
+        _, label, confidence, guesses = next(decisions)
+        yield {
+            "label": label,
+            "confidence": float(confidence),
+            "probabilities": dict(zip(model.classes, row.probabilities[0].tolist(), strict=True)),
+            "guesses": list(guesses),
+        }
 
 
 def _of_images(model: Model, request: Any, skip: bool) -> list[Scores | DataError]:

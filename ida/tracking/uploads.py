@@ -80,10 +80,6 @@ def rows_of(scores: Scores) -> Iterator[Scores]:
         yield Scores(*(part[row : row + 1] for part in scores))
 
 
-def joined(rows: Sequence[Scores]) -> Scores:
-    return Scores.joined(rows)
-
-
 def warm_up(model: Model) -> None:
     """Build the backbone and load the decoders now, so that no request waits for them."""
     Image.new("RGB", (256, 256)).save(file := io.BytesIO(), "JPEG")

@@ -57,7 +57,7 @@ def test_a_model_that_says_unknown_is_scored_by_its_policy(write_features, tmp_p
     fitted = fit(Run(source, target.unlabelled(), "auto", 0, settings, Workspace(tmp_path)))
     found, refused = score(fitted.model, target), fitted.decisions.labels[120:].count("unknown")
     assert refused > 10 and (found.unknown, found.recall["unknown"]) == (30, 100 * refused / 30)
-    assert score(fitted.model, target, unknown=False, others=True).accuracy == 80
+    assert score(fitted.model.with_rule(unknown=False), target, others=True).accuracy == 80
 
 
 def test_a_class_that_the_model_lacks_is_refused_or_wrong(model):
