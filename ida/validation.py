@@ -1,18 +1,13 @@
 """Strict settings, and pydantic's complaints reworded as one message with a fix."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from ida.errors import SettingsError, shortened, unknown_name
 
 Model = TypeVar("Model", bound=BaseModel)
-
-Width = Annotated[int, Field(gt=0, le=8192)]
-"""Units in a layer. Two of the widest are joined by 256 MiB of weights."""
-Passes = Annotated[int, Field(gt=0, le=1000)]
-"""Random samples in a step, all of which are in memory at once."""
 
 
 class Strict(BaseModel):
