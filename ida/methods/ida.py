@@ -4,7 +4,7 @@ Equation numbers are the paper's. docs/method.md lists each reading that the pap
 Counterfactuals have the shape (2, 2B, ...): [0] holds SS then TT, and [1] holds ST then TS.
 """
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 from pydantic import NonNegativeFloat
@@ -130,7 +130,7 @@ class Ida(Method[IdaSettings]):
     name = "ida"
     version = 2
     citation = '"Interventional Domain Adaptation", arXiv 2011.03737'
-    settings_type: ClassVar[type[MethodSettings]] = IdaSettings
+    settings_type = IdaSettings
     variants = {
         **{layer: {"layer": layer} for layer in ("conv5", "fc6", "fc7")},
         **{kind: {"consistency": kind} for kind in ("l1p", "l2p", "kl")},

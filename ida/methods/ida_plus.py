@@ -4,14 +4,14 @@ IDA's labels come from the classifier that learned the source's spurious feature
 its bias. docs/methods.md gives the recipe.
 """
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from ida.adapting import LABELLING_VERSION
-from ida.methods.base import Batch, Losses, MethodSettings, TrainingSet
+from ida.methods.base import Batch, Losses, TrainingSet
 from ida.methods.ida import Ida, IdaSettings
 from ida.methods.self_training import PseudoLabelLoss, SelfTrainingSettings
 
@@ -33,7 +33,7 @@ class IdaPlus(Ida):
     name = "ida-plus"
     version = 3 + LABELLING_VERSION
     citation = "IDA, with the pseudo-labels of self-training"
-    settings_type: ClassVar[type[MethodSettings]] = IdaPlusSettings
+    settings_type = IdaPlusSettings
     variants = {
         **Ida.variants,
         "labels-only": {"intervene": False},

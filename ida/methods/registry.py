@@ -25,7 +25,7 @@ _OURS = (*BUILT_IN, "distillation")
 
 
 def method_names(plugins: Sequence[str] = ()) -> list[str]:
-    return [*BUILT_IN, *_added(tuple(plugins))]
+    return [*BUILT_IN, *_added(plugins)]
 
 
 def find_method(label: str, plugins: Sequence[str] = ()) -> tuple[MethodType, dict[str, Any]]:
@@ -33,7 +33,7 @@ def find_method(label: str, plugins: Sequence[str] = ()) -> tuple[MethodType, di
     name, _, variant = label.partition("/")
     if name in _OURS:
         (method,) = _defined_in(importlib.import_module(f"ida.methods.{name.replace('-', '_')}"))
-    elif name in (added := _added(tuple(plugins))):
+    elif name in (added := _added(plugins)):
         method = added[name]
     else:
         raise SettingsError(unknown_name("method", label, ["auto", *BUILT_IN, *added]))
@@ -43,6 +43,7 @@ def find_method(label: str, plugins: Sequence[str] = ()) -> tuple[MethodType, di
     return method, dict(method.variants[variant]) if variant else {}
 
 
+@cache
 def method_version(method: MethodType) -> list[int | str]:
     """What marks a change of results. Someone else's method also counts by its file's content."""
     lineage = [parent for parent in method.__mro__ if issubclass(parent, Method)]
@@ -53,10 +54,13 @@ def method_version(method: MethodType) -> list[int | str]:
 
 
 @cache
-def _added(plugins: tuple[str, ...]) -> dict[str, MethodType]:
-    installed = [point.module for point in entry_points(group="ida.methods")]
+def _installed() -> list[str]:
+    return [point.module for point in entry_points(group="ida.methods")]
+
+
+def _added(plugins: Sequence[str]) -> dict[str, MethodType]:
     added: dict[str, MethodType] = {}
-    for plugin in dict.fromkeys([*installed, *plugins]):
+    for plugin in dict.fromkeys([*_installed(), *plugins]):
         methods = _defined_in(_import(plugin))
         if not methods:
             raise SettingsError(
@@ -75,19 +79,24 @@ def _added(plugins: tuple[str, ...]) -> dict[str, MethodType]:
 
 def _import(plugin: str) -> ModuleType:
     try:
-        if not plugin.endswith(".py"):
-            return importlib.import_module(plugin)
-        name = f"ida_plugin_{file_digest(plugin)[:16]}"
-        spec = importlib.util.spec_from_file_location(name, Path(plugin).absolute())
-        assert spec and spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
+        if plugin.endswith(".py"):
+            return _import_file(Path(plugin).absolute(), file_digest(plugin))
+        return importlib.import_module(plugin)
     except (ImportError, OSError, SyntaxError) as error:
         raise SettingsError(
             f"The plugin '{plugin}' cannot be loaded: {error}. "
             "Name a Python file or an installed module that imports cleanly."
         ) from error
+
+
+@cache
+def _import_file(path: Path, digest: str) -> ModuleType:
+    """Once for each content, so that an edit counts in a process that goes on."""
+    spec = importlib.util.spec_from_file_location(f"ida_plugin_{digest[:16]}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _defined_in(module: ModuleType) -> list[MethodType]:

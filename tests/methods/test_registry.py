@@ -20,7 +20,7 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "methods.md"
 @pytest.fixture(autouse=True)
 def forget_plugins():
     yield
-    registry._added.cache_clear()
+    registry._installed.cache_clear()
 
 
 def plugin(folder, text=EXAMPLE, name="coral.py"):
@@ -56,7 +56,7 @@ def test_an_installed_package_adds_its_method_through_an_entry_point(tmp_path, m
     (record / "METADATA").write_text("Name: my-methods\nVersion: 1.0\n")
     (record / "entry_points.txt").write_text("[ida.methods]\ncoral = my_methods\n")
     monkeypatch.syspath_prepend(tmp_path)
-    registry._added.cache_clear()
+    registry._installed.cache_clear()
     assert find_method("coral")[0].__module__ == "my_methods"
 
 
@@ -64,6 +64,15 @@ def test_editing_a_plugin_changes_its_version(tmp_path):
     files = plugin(tmp_path), plugin(tmp_path, EXAMPLE + "# edited\n", "edited.py")
     first, second = (method_version(find_method("coral", [file])[0]) for file in files)
     assert first != second
+
+
+def test_a_plugin_that_is_edited_while_python_runs_is_read_again(tmp_path):
+    before, _ = find_method("coral", [plugin(tmp_path)])
+    version = method_version(before)
+    after, _ = find_method("coral", [plugin(tmp_path, EXAMPLE.replace("100.0", "5.0"))])
+    assert after.settings_type().weight == 5
+    # The old code must never be stored under the new file's key.
+    assert method_version(before) == version != method_version(after)
 
 
 def test_a_variant_gives_its_settings():
