@@ -32,13 +32,13 @@ def register(
     entry: Entry,
     workspace: Workspace,
     *,
-    name: str | None = None,
+    name: str,
     parent: str | None = None,
     model: Model | None = None,
     measure: Evaluation | None = None,
     project: Path | None = None,
 ) -> str:
-    """Return the version's URI. The model is named SOURCE-to-TARGET, unless `name` is given.
+    """Return the version's URI.
 
     `parent` is where the model that it was adapted from was found. `model` is the fitted one
     with another policy, such as a certificate. `measure` and `project` go into no shipped file.
@@ -66,7 +66,6 @@ def register(
         shipped = {k: v for k, v in shipped.items() if k not in ("verdict", "estimated_accuracy")}
     if project:
         private["project"] = str(project.absolute())
-    name = name or model_name(run.source.name, run.target.name)
     return add_candidate(name, entry, model, shipped, private)
 
 
@@ -100,7 +99,7 @@ def _parent(earlier: Model | None, address: str | None, workspace: Workspace) ->
 def name_for(
     name: str | None, parent: str | None, source: Domain, target: Domain, workspace: Workspace
 ) -> str:
-    """The registered model that a user's run joins. Asked before training, which may be long."""
+    """The registered model that a run joins, or SOURCE-to-TARGET. Asked before a long training."""
     if name is not None:
         return checked_name(name)
     if parent and parent.startswith("models:/"):
