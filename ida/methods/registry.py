@@ -45,7 +45,8 @@ def find_method(label: str, plugins: Sequence[str] = ()) -> tuple[MethodType, di
 
 @cache
 def method_version(method: MethodType) -> list[int | str]:
-    """What marks a change of results. Someone else's method also counts by its file's content."""
+    """What marks a change of results. Someone else's method also counts by its file's content
+    as it was at first use: a module is not imported again when its file is edited."""
     lineage = [parent for parent in method.__mro__ if issubclass(parent, Method)]
     versions: list[int | str] = [parent.version for parent in lineage]
     if method.name not in _OURS:

@@ -232,7 +232,7 @@ class Run:
             from ida.training.trainer import TRAINER_VERSION
 
             method, _ = find_method(self.method, self.settings.plugins)
-            versions += [TRAINER_VERSION, method.name, method_version(method)]
+            versions += [TRAINER_VERSION, method.name, method_version(method)]  # type: ignore[arg-type]
         return digest_of([data, self.resolved, self.seed, versions])
 
     @cached_property
