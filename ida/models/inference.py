@@ -34,13 +34,8 @@ def _batches(network: Network, inputs: Tensor, pixels: Preprocessing | None) -> 
         yield pixels.centre(batch.to(device)) if pixels else batch.to(device)
 
 
-def outputs(network: Network, inputs: Tensor, pixels: Preprocessing | None = None) -> Outputs:
-    """F and the logits, on the CPU. Give `pixels` where the inputs are canvases."""
-    return outputs_from_encodings(network, encodings(network, inputs, pixels))
-
-
 def outputs_from_encodings(network: Network, x: Tensor) -> Outputs:
-    """With no bottleneck, the features are `x` itself and not a copy."""
+    """F and the logits, on the CPU. With no bottleneck, F is `x` itself and not a copy."""
     with evaluating(network):
         if not len(network.bottleneck):
             return Outputs(x, network.classifier(x.to(network.classifier.weight.device)).cpu())
@@ -49,7 +44,7 @@ def outputs_from_encodings(network: Network, x: Tensor) -> Outputs:
 
 
 def encodings(network: Network, inputs: Tensor, pixels: Preprocessing | None = None) -> Tensor:
-    """x = E(input). On fully cached features these are the inputs themselves, not a copy."""
+    """x = E(input). Give `pixels` for canvases. Fully cached features come back uncopied."""
     if not len(network.encoder):
         return inputs
     with evaluating(network):

@@ -24,9 +24,10 @@ OPSET = 20
 _MOST_BYTES = 2**31 - 2**24
 """What one protobuf file holds, less room for the graph itself."""
 
-# Relative, so that it also tests the small probabilities of a model that is sure of itself.
-_RELATIVE_TOLERANCE = 0.01
+# Relative for probabilities, so that it also tests the small ones of a model that is sure.
+_TOLERANCE = 0.01
 _PROBES = 3
+_OF_A_RULE = ("decision", "guesses", "unfamiliarity", "sureness")
 
 
 class _Graph(nn.Module):
@@ -85,11 +86,10 @@ def export_onnx(model: Model, path: Path) -> float:
             found = dict(zip(_output_names(model), outputs, strict=True))
             p, own = found.pop("probabilities"), expected.probabilities[rows]
             largest = max(largest, float(np.abs(p - own).max()))
-            others = found.keys() & expected._fields
-            if not np.allclose(p, own, rtol=_RELATIVE_TOLERANCE, atol=1e-7) or not all(
-                np.allclose(found[name], getattr(expected, name)[rows], atol=_RELATIVE_TOLERANCE)
-                for name in others
-            ):
+            agrees = np.allclose(p, own, rtol=_TOLERANCE, atol=1e-7)
+            for name in found.keys() & expected._fields:
+                agrees &= np.allclose(found[name], getattr(expected, name)[rows], atol=_TOLERANCE)
+            if not agrees:
                 raise ModelError(
                     "The ONNX graph's results differ from the model's, so nothing was written. "
                     "Use the saved model, or `ida serve`."
@@ -99,7 +99,7 @@ def export_onnx(model: Model, path: Path) -> float:
 
 def _output_names(model: Model) -> list[str]:
     has_rule = model.policy.unknown or model.policy.defer_below is not None
-    return ["probabilities", *["decision", "guesses", "unfamiliarity", "sureness"] * has_rule]
+    return ["probabilities", *_OF_A_RULE] if has_rule else ["probabilities"]
 
 
 def _input_names(model: Model) -> list[str]:

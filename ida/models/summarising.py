@@ -51,17 +51,14 @@ def summarise(
     given = torch.full_like(predicted, -1) if given is None else given.cpu()
     none = torch.zeros_like(predicted, dtype=torch.bool) if none is None else none.cpu()
     if len(target) > _SAMPLE:
-        kept = (
-            (torch.rand(len(target), generator=generator) + ((given >= 0) | none))
-            .topk(_SAMPLE)
-            .indices
-        )
+        # Every answered row is kept.
+        priority = torch.rand(len(target), generator=generator) + ((given >= 0) | none)
+        kept = priority.topk(_SAMPLE).indices
         target, predicted, given, none = target[kept], predicted[kept], given[kept], none[kept]
     if len(source) > _SAMPLE:
         # A rare class keeps all its rows.
-        kept = torch.rand(len(labels), generator=generator) * labels.bincount()[labels] < max(
-            _SAMPLE / count, 4 * FEWEST
-        )
+        quota = max(_SAMPLE / count, 4 * FEWEST)
+        kept = torch.rand(len(labels), generator=generator) * labels.bincount()[labels] < quota
         source, labels = source[kept], labels[kept]
     classes = torch.cat([labels, predicted.where(given < 0, given)])
     x = torch.cat([source.cpu().float().reshape(-1, target.shape[1]), target.cpu().float()])
@@ -272,9 +269,8 @@ def _with_refusals(
 
 
 def _with_usual(summary: Summary, scores: Tensor, predicted: Tensor) -> Summary:
-    moments, counts = cell_means(
-        torch.stack([scores, scores**2], 1), predicted, len(summary.taught)
-    )
+    powers = torch.stack([scores, scores**2], 1)
+    moments, counts = cell_means(powers, predicted, len(summary.taught))
     mean, deviation = moments[:, 0], (moments[:, 1] - moments[:, 0] ** 2).clamp_min(0).sqrt()
     return replace(
         summary,

@@ -73,9 +73,8 @@ class Summary:
         is_astray = (core @ F.normalize(source).T).argmax(1) != torch.arange(len(core))
         overruled = has_core & ((self.taught & is_astray) | ~has_source)
         first = torch.where(overruled[:, None], core, source)
-        return F.normalize(
-            torch.stack([first, torch.where(has_core[:, None], core, source)]), dim=2
-        )
+        second = torch.where(has_core[:, None], core, source)
+        return F.normalize(torch.stack([first, second]), dim=2)
 
     def similarities(self, placed: Tensor) -> Tensor:
         """(3, N, classes): the cosines to each class's two prototypes, and to its name."""

@@ -40,20 +40,17 @@ def export(
             "A bundle reads images, and this model reads feature files. Leave --bundle out."
         )
     specs, engines = own.card.backbones, set(own.encoder.precisions)
-    can_int8 = (
-        len(specs) == 1 and has_int8(specs[0]) and own.card.precisions not in ((), ("float32",))
-    )
+    was_exact = own.card.precisions in ((), ("float32",))
+    can_int8 = len(specs) == 1 and has_int8(specs[0]) and not was_exact
     engine: Precision = "int8" if bundle and can_int8 and own.card.cut == "fc7" else "float32"
     shipped = on_engine(own.with_rule(unknown), engine)
     difference = (write_bundle if bundle else export_onnx)(shipped, path)
 
     notes = [f"Wrote {path}. Its probabilities are within {difference:.1e} of the model's."]
     if other := "+".join(sorted(engines - {engine})):
-        fix = (
-            "--bundle keeps the int8 engine"
-            if can_int8 and other == "int8"
-            else f"Adapt with precision={engine} to avoid that"
-        )
+        fix = f"Adapt with precision={engine} to avoid that"
+        if can_int8 and other == "int8":
+            fix = "--bundle keeps the int8 engine"
         notes.append(
             f"That is with its backbone in {engine}. `ida predict` runs it in {other}, so images "
             f"between two classes can get other labels. {fix}."

@@ -60,8 +60,10 @@ def write_scored(
         # Only now, so that an edit made while the images were read is kept too.
         keep_if_edited(out)
 
-    more = ["runner_up", "unfamiliarity", *(f"p:{name}" for name in model.classes)]
-    write_csv(out, [*Prediction._fields, *["guesses"] * defers, *more * details], rows())
+    header = [*Prediction._fields, "guesses"] if defers else [*Prediction._fields]
+    if details:
+        header += ["runner_up", "unfamiliarity", *(f"p:{name}" for name in model.classes)]
+    write_csv(out, header, rows())
     note_written(out)
     return counts
 

@@ -104,9 +104,12 @@ def test_a_partly_trained_transformer(weights, tmp_path):
     assert_agrees(tmp_path / "m.onnx", model)
 
 
-def test_a_model_of_feature_files_takes_vectors(tmp_path):
+def test_a_model_of_feature_files_takes_vectors_in_the_pinned_opset(tmp_path):
+    import onnx
+
     model, vectors = model_of((), "fc7", 8), np.random.default_rng(1).random((7, 8), np.float32)
     export_onnx(model, tmp_path / "m.onnx")
+    assert {o.domain: o.version for o in onnx.load(tmp_path / "m.onnx").opset_import}[""] == 20
     (found,) = opened(tmp_path / "m.onnx")[0].run(None, {"features": vectors})
     np.testing.assert_allclose(found, model.predict_proba(vectors), atol=1e-5)
 
@@ -121,12 +124,8 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_opset_is_pinned_and_a_model_past_the_limit_is_refused(tmp_path, monkeypatch):
-    import onnx
-
+def test_a_model_past_the_limit_is_refused(tmp_path, monkeypatch):
     model = model_of((), "fc7", 8)
-    export_onnx(model, tmp_path / "m.onnx")
-    assert {o.domain: o.version for o in onnx.load(tmp_path / "m.onnx").opset_import}[""] == 20
     monkeypatch.setattr(onnx_export, "_MOST_BYTES", 8 * 256 * 4)
     with pytest.raises(ModelError, match="one ONNX file holds 2 GB"):
         export_onnx(model, tmp_path / "large.onnx")
