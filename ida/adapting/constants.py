@@ -1,7 +1,5 @@
 """Every number of the default that bears on its accuracy. See docs/auto.md."""
 
-from types import SimpleNamespace
-
 DIMENSIONS = 256
 """The principal components that are kept of the output. Earlier depths share as many."""
 NEIGHBOURS = 5
@@ -29,5 +27,3 @@ RESISTANCE = 30.0
 """As how many answers the model's labels count, where all answers narrowly overrule them."""
 SOURCE_WEIGHT = 0.1
 """Of a source image in the head, where a target image has 1."""
-
-DEFAULTS = SimpleNamespace(dimensions=DIMENSIONS, sharpness=SHARPNESS, ridge=RIDGE)
