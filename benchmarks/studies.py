@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from ida.studies.preparation import missing_features
 
 from benchmarks.plain import plain_ida
 from benchmarks.timing import Case, alternate, time_case
@@ -18,7 +19,6 @@ from ida.methods import TrainingSet
 from ida.project.fitting.run import Run
 from ida.project.fitting.trained import train
 from ida.studies.plan import Plan, PlannedRun, plan_study
-from ida.studies.preparation import missing_features
 from ida.studies.workers import cores, worker_pool
 from ida.workspace import Workspace
 

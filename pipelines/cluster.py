@@ -1,19 +1,21 @@
-"""The executor's back end for Dask: local workers, or a cluster that is already there."""
+"""The back end for Dask: local workers, or a cluster that is already there."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty, Queue
 from typing import Any
 
 from ida.console import log
+from ida.encoders.devices import on_gpu
 from ida.errors import SettingsError, TrainingError
-from ida.studies.plan import PlannedRun
-from ida.studies.preparation import Extraction
-from ida.studies.workers import Ended, in_this_process
+from ida.studies.plan import Plan
+from ida.studies.planned_run import PlannedRun
+from ida.studies.stages import IMAGES_AT_ONCE, extract, missing_images
+from ida.studies.workers import Ended, Work, share_cores
 from pipelines.liveness import crash_task_run
-from pipelines.tasks import Outcome, Request, run_here, run_request, run_task
+from pipelines.tasks import Request, run_task
 
 _SECONDS_TO_CONNECT = 20
 _SECONDS_BETWEEN_COUNTS = 2
@@ -27,61 +29,63 @@ _LOCAL_CLUSTER = {
 }
 
 
+def in_the_flow(work: Work, runs: Sequence[PlannedRun]) -> Iterator[Ended]:
+    return ((p, partial(run_task, Request(p.name, partial(work, p)))) for p in runs)
+
+
 class Cluster:
     """Starts when there is first work for it, and ends with `lifetime`."""
 
     def __init__(self, workers: int, scheduler: str | None, lifetime: ExitStack) -> None:
         self._workers, self._scheduler, self._lifetime = workers, scheduler, lifetime
         self._runner: Any = None
-        self._local: int | None = None
 
-    def run(self, runs: Sequence[PlannedRun]) -> Iterator[Ended[Outcome]]:
-        """Where a lone worker would gain nothing, this process does the runs."""
-        count = min(self._workers, len(runs))
-        if not self._runner and runs and (self._scheduler or count > 1):
-            self._start(count)
-        return self._metered(runs) if self._runner else in_this_process(run_here, runs)
-
-    def extract(self, job: Extraction) -> list[int]:
-        """Every worker gets the whole job, and takes from it what no other has claimed.
-
-        Return how many images each took; none where this process would do as well.
-        """
-        if len(job.samples) <= job.at_once or not (self._scheduler or self._workers > 1):
-            return []
-        if not self._runner:
-            self._start(self._workers)
-        client = self._runner.client
-        client.wait_for_workers(self._local or 1)
-        request = Request("features", job.fill, job.workspace.root, self._local)
-        futures = [self._runner.submit(run_task, {"request": request}) for _ in client.nthreads()]
-        counts = [_outcome_of(future) for future in futures]
-        log.info("The workers extracted %s images.", " + ".join(map(str, counts)))
-        return counts
-
-    def _metered(self, runs: Sequence[PlannedRun]) -> Iterator[Ended[Outcome]]:
+    def run(self, work: Work, runs: Sequence[PlannedRun]) -> Iterator[Ended]:
+        if not self._is_up_for(len(runs)):
+            yield from in_the_flow(work, runs)
+            return
         # Given all at once, Dask queues runs behind long ones while other workers stand idle.
         waiting, under_way = deque(runs), 0
-        ended: Queue[Ended[Outcome]] = Queue()
+        ended: Queue[Ended] = Queue()
         while waiting or under_way:
             while waiting and under_way < max(1, len(self._runner.client.nthreads())):
-                self._submit(waiting.popleft(), ended)
+                planned = waiting.popleft()
+                future = self._submit(planned.name, partial(work, planned))
+                ending = planned, partial(_outcome_of, future)
+                future.wrapped_future.add_done_callback(lambda _, item=ending: ended.put(item))
                 under_way += 1
             with suppress(Empty):
                 yield ended.get(timeout=_SECONDS_BETWEEN_COUNTS)
                 under_way -= 1
 
-    def _submit(self, planned: PlannedRun, ended: "Queue[Ended[Outcome]]") -> None:
-        future = self._runner.submit(run_task, {"request": run_request(planned, self._local)})
-        finished = planned, partial(_outcome_of, future)
-        future.wrapped_future.add_done_callback(lambda _: ended.put(finished))
+    def extract(self, plan: Plan) -> None:
+        """Every worker gets all the images, and takes those that no other has claimed."""
+        samples = missing_images(plan)
+        if len(samples) > IMAGES_AT_ONCE and self._is_up_for(len(samples)):
+            self._runner.client.wait_for_workers(1 if self._scheduler else self._workers)
+            work = partial(extract, samples, plan.settings, plan.workspace)
+            futures = [self._submit("features", work) for _ in self._runner.client.nthreads()]
+            counts = [str(_outcome_of(future)) for future in futures]
+            log.info("The workers extracted %s images.", " + ".join(counts))
 
-    def _start(self, count: int) -> None:
+    def _submit(self, name: str, work: Callable[[], object]) -> Any:
+        # A cluster's owner has set its workers up.
+        shared = work if self._scheduler else partial(_on_share_of_machine, self._workers, work)
+        return self._runner.submit(run_task, {"request": Request(name, shared)})
+
+    def _is_up_for(self, jobs: int) -> bool:
+        """Start it, unless a lone worker would gain nothing over the flow's own process."""
+        if not self._runner and jobs and (self._scheduler or min(self._workers, jobs) > 1):
+            self._workers = min(self._workers, jobs)
+            self._start()
+        return self._runner is not None
+
+    def _start(self) -> None:
         from prefect_dask.task_runners import DaskTaskRunner
 
         if not (address := self._scheduler):
-            runner = DaskTaskRunner(cluster_kwargs={"n_workers": count, **_LOCAL_CLUSTER})
-            self._runner, self._local = self._lifetime.enter_context(runner), count
+            runner = DaskTaskRunner(cluster_kwargs={"n_workers": self._workers, **_LOCAL_CLUSTER})
+            self._runner = self._lifetime.enter_context(runner)
             return
         runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _SECONDS_TO_CONNECT})
         self._runner = self._lifetime.enter_context(runner)
@@ -92,6 +96,15 @@ class Cluster:
                 f"No Dask scheduler answers at '{address}'. Give the address that `dask scheduler` "
                 "prints, such as tcp://10.0.0.1:8786, or leave it out to use local workers."
             ) from error
+
+
+def _on_share_of_machine(workers: int, work: Callable[[], object]) -> object:
+    from distributed import get_worker
+
+    share_cores(workers)
+    # Local workers are named 0, 1, ..., and one that is restarted keeps its name.
+    with on_gpu(int(get_worker().name)):
+        return work()
 
 
 def _outcome_of(future: Any) -> Any:

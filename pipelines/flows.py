@@ -1,16 +1,24 @@
 """The Prefect flows. Each is served under its own name, from `ida/train` to `ida/refresh`."""
 
+import asyncio
+import logging
+import re
 from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
-from prefect import Flow, flow, serve
+from prefect import Flow, flow
+from prefect.runner import Runner
 from prefect.states import Completed, Failed
 from prefect.types.entrypoint import EntrypointType
 from pydantic import Field
 
-from ida.errors import IdaError
+from ida.console import log, turn_telemetry_off
+from ida.errors import IdaError, SettingsError
 from ida.workspace import Workspace
 from pipelines.liveness import alive
+from pipelines.parameters import list_of, settings_of
 from pipelines.tasks import hide_tracebacks_of_mistakes
 
 if TYPE_CHECKING:
@@ -22,9 +30,26 @@ Seeds = list[Seed] | str | Seed | None
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]+)?)$")] | None
 Count = Annotated[int, Field(ge=1)] | None
 
+SERVING = "The deployments are being served."
 _POLL_SECONDS = 2
 
 hide_tracebacks_of_mistakes()
+
+
+def as_flow(work: Callable[..., Any]) -> Flow[Any, Any]:
+    """A flow whose death gets noticed, and which ends a user's mistake with one message."""
+
+    @wraps(work)
+    def run(*values: Any, **parameters: Any) -> Any:
+        turn_telemetry_off()
+        log.setLevel(logging.INFO)
+        with alive(Workspace()):
+            try:
+                return work(*values, **parameters)
+            except IdaError as error:
+                return Failed(message=str(error))
+
+    return flow(name="ida", description=(work.__doc__ or "").partition("\n")[0])(run)
 
 
 def study_flow(steps: Callable[["Job"], None]) -> Flow[Any, Any]:
@@ -39,7 +64,7 @@ def study_flow(steps: Callable[["Job"], None]) -> Flow[Any, Any]:
         settings: Names = None,
         workers: Count = None,
         scheduler: str | None = None,
-    ) -> Any:
+    ) -> None:
         """Do the steps. Prefect reads the help below only after such a first line.
 
         Args:
@@ -52,21 +77,17 @@ def study_flow(steps: Callable[["Job"], None]) -> Flow[Any, Any]:
             workers: Local Dask workers. Unset: one for each GPU, or else for each core.
             scheduler: The address of a Dask scheduler to use, such as tcp://10.0.0.1:8786.
         """
-        with alive(Workspace()):
-            from pipelines.job import Job  # imports torch, which serving the flows does not need
+        from pipelines.job import Job  # imports torch, which serving the flows does not need
 
-            chosen = {"tasks": tasks, "methods": methods, "seeds": seeds}
-            try:
-                with Job(study, chosen, settings, device, workers, scheduler) as job:
-                    steps(job)
-                    job.publish(steps.__name__)
-            except IdaError as error:
-                return Failed(message=str(error))
-        return None
+        chosen = {"tasks": list_of(tasks), "methods": list_of(methods), "seeds": list_of(seeds)}
+        changes = settings_of(settings) | {key: value for key, value in chosen.items() if value}
+        with Job(study, changes, device, workers, scheduler) as job:
+            steps(job)
+            job.publish(steps.__name__)
 
     # A deployment finds its flow again by this name.
     run.__name__ = run.__qualname__ = steps.__name__
-    return flow(name="ida", description=steps.__doc__)(run)
+    return as_flow(run).with_options(description=steps.__doc__)
 
 
 @study_flow
@@ -102,9 +123,7 @@ def study(job: "Job") -> None:
     job.register()
 
 
-@flow(
-    name="ida", description="Test new images for drift, adapt to them, and keep the better model."
-)
+@as_flow
 def refresh(
     name: str,
     images: str,
@@ -114,7 +133,7 @@ def refresh(
     settings: Names = None,
     unmeasured: bool = False,
 ) -> Any:
-    """One round of a shipped model's upkeep.
+    """Test new images for drift, adapt to them, and keep the better model.
 
     Args:
         name: The registered model, or the folder of a project.
@@ -125,28 +144,38 @@ def refresh(
         settings: Any settings of `ida adapt`, each as KEY=VALUE.
         unmeasured: With nothing to measure on, let the label-free checks promote it.
     """
-    with alive(Workspace()):
-        from pipelines.refresh import run_refresh  # imports torch, as `Job` does
+    from ida.project.refreshing import refresh_registered  # imports torch, as `Job` does
 
-        try:
-            options = {"check_set": check_set, "labels": labels, "min_accuracy": min_accuracy}
-            said = run_refresh(name, images, settings, **options, unmeasured=unmeasured)
-            return Completed(message=said)
-        except IdaError as error:
-            return Failed(message=str(error))
+    given = settings_of(settings)
+    options: dict[str, Any] = {
+        "check_set": check_set,
+        "labels": labels,
+        "min_accuracy": min_accuracy,
+        "unmeasured": unmeasured,
+    }
+    for key in given.keys() & {"name", "images", "out", *options}:
+        raise SettingsError(f"'{key}' is not a setting. Give it as a parameter, or leave it out.")
+    folder = re.sub(r"[^\w-]", "_", name)
+    out = Workspace().reports("refresh") / folder / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}"
+    done = refresh_registered(name, images, out, **options, **given)
+    said = list(done.why)
+    if done.adaptation and (uri := done.adaptation.registered):
+        outcome = "not promoted, as there is no check set and `unmeasured` is not set"
+        said.append(f"{uri} was {done.decision.outcome if done.decision else outcome}.")
+    for line in [*said, *(done.decision.why if done.decision else ())]:
+        log.info(line)
+    return Completed(message=" ".join([*said, f"See {out}."] if out.exists() else said))
 
 
 FLOWS: tuple[Flow[Any, Any], ...] = (train, evaluate, analyse, generalize, study, refresh)
 
 
 def serve_all() -> None:
-    deployments: list[Any] = [
-        served.to_deployment(served.fn.__name__, entrypoint_type=EntrypointType.MODULE_PATH)
-        for served in FLOWS
-    ]
-    serve(
-        *deployments,
-        print_starting_message=False,
-        pause_on_shutdown=False,
-        query_seconds=_POLL_SECONDS,
-    )
+    runner = Runner(pause_on_shutdown=False, query_seconds=_POLL_SECONDS)
+    for served in FLOWS:
+        deployment: Any = served.to_deployment(
+            served.fn.__name__, entrypoint_type=EntrypointType.MODULE_PATH
+        )
+        runner.add_deployment(deployment)
+    print(SERVING, flush=True)
+    asyncio.run(runner.start())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from uuid import UUID
 
@@ -63,16 +62,14 @@ def _close(flow_run_id: UUID) -> None:
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         state = client.read_flow_run(flow_run_id).state
         cancelled = state is not None and (state.is_cancelling() or state.is_cancelled())
-        ending = (
-            partial(Cancelled, message=_CANCELLED) if cancelled else partial(Crashed, message=_DIED)
-        )
+        ending, message = (Cancelled, _CANCELLED) if cancelled else (Crashed, _DIED)
         if not (state and state.is_final()):
-            client.set_flow_run_state(flow_run_id, ending(), force=True)
+            client.set_flow_run_state(flow_run_id, ending(message=message), force=True)
         for task_run in client.read_task_runs(
             flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [flow_run_id]}}),
             task_run_filter=TaskRunFilter.model_validate(_CUT_SHORT if cancelled else _UNDER_WAY),
         ):
-            client.set_task_run_state(task_run.id, ending(), force=True)
+            client.set_task_run_state(task_run.id, ending(message=message), force=True)
 
 
 def _markers(workspace: Workspace) -> Path:

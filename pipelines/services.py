@@ -1,6 +1,5 @@
 """`make up`: the Prefect server, the deployments and the MLflow UI on loopback, until Ctrl-C."""
 
-import json
 import os
 import signal
 import socket
@@ -9,9 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -51,9 +48,12 @@ class Processes:
         self._seen |= set(psutil.Process().children(recursive=True))
         for name, process in self._started.items():
             if process.poll() is not None:
+                ending = "\n".join(self.log_of(name).strip().splitlines()[-5:])
                 path = self._logs / f"{name}.log"
-                ending = path.read_text("utf-8", "replace").strip().splitlines()[-5:]
-                raise IdaError(f"The service '{name}' stopped. {path} ends:\n" + "\n".join(ending))
+                raise IdaError(f"The service '{name}' stopped. {path} ends:\n{ending}")
+
+    def log_of(self, name: str) -> str:
+        return (self._logs / f"{name}.log").read_text("utf-8", "replace")
 
     def wait_until(self, ready: Callable[[], object], name: str) -> None:
         deadline = time.monotonic() + _SECONDS_TO_START
@@ -98,13 +98,11 @@ def free_port(variable: str, default: int) -> int:
     return int(text)
 
 
-def _answer(url: str) -> Any:
-    """The body at a local address, past any proxy; None while there is none."""
-    try:
-        with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
-            return response.read()
-    except OSError:
-        return None
+def _answers(url: str) -> bool:
+    """At a local address, past any proxy."""
+    with suppress(OSError), build_opener(ProxyHandler({})).open(url, timeout=10):
+        return True
+    return False
 
 
 def _point_prefect_at(api: str, workspace: Workspace) -> None:
@@ -153,21 +151,20 @@ def _bring_up(workspace: Workspace, processes: Processes) -> None:
         "prefect", "-m", "prefect", "server", "start", "--host", _HOST, "--port", prefect_port
     )
     # Prefect reads its settings when it is imported, so only now.
-    from pipelines.flows import FLOWS
+    from pipelines.flows import FLOWS, SERVING
     from pipelines.liveness import crash_dead_flow_runs
     from pipelines.tasks import MLFLOW_UI
 
     mlflow = "the server that MLFLOW_TRACKING_URI names"
     if mlflow_port:
         mlflow = os.environ[MLFLOW_UI] = _start_mlflow(mlflow_port, workspace, processes)
-    processes.wait_until(lambda: _answer(f"{prefect}/api/health"), "prefect")
+    processes.wait_until(lambda: _answers(f"{prefect}/api/health"), "prefect")
     crash_dead_flow_runs(workspace, runner_is_up=False)
-    started = time.time()
     processes.start("deployments", "-c", "from pipelines.flows import serve_all; serve_all()")
     names = [f"ida/{flow.fn.__name__}" for flow in FLOWS]
-    processes.wait_until(lambda: all(_is_served(prefect, n, started) for n in names), "deployments")
+    processes.wait_until(lambda: SERVING in processes.log_of("deployments"), "deployments")
     if mlflow_port:
-        processes.wait_until(lambda: _answer(f"{mlflow}/health"), "mlflow")
+        processes.wait_until(lambda: _answers(f"{mlflow}/health"), "mlflow")
     print(
         f"Prefect  {prefect}\nMLflow   {mlflow}\nDeployments: {', '.join(names)}\n\n"
         "MLflow shows the runs once you choose 'Model training' at its top left.\n"
@@ -175,12 +172,6 @@ def _bring_up(workspace: Workspace, processes: Processes) -> None:
         "  prefect deployment run ida/train --watch\n\nReady. Ctrl-C stops all.",
         flush=True,
     )
-
-
-def _is_served(prefect: str, name: str, since: float) -> bool:
-    """The deployments of an earlier start are still listed, so look for a fresh update."""
-    body = _answer(f"{prefect}/api/deployments/name/{name}")
-    return bool(body) and datetime.fromisoformat(json.loads(body)["updated"]).timestamp() > since
 
 
 def _watch(workspace: Workspace, processes: Processes) -> None:

@@ -4,14 +4,12 @@ DVC replaces an output whole, so `data/runs`, which every command shares, cannot
 snapshot is laid out as a project is, and so `ida.load` opens its models where they lie.
 """
 
-import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import Timeout
 
-from ida.files import atomic
+from ida.files import atomic, link_file
 from ida.models.saved import read_card
 from ida.project.fitting.record import RunFolder
 from ida.studies.plan import Plan
@@ -50,19 +48,14 @@ def _snapshot_of(plan: Plan) -> Workspace:
 
 
 def _link_run(folder: RunFolder, destination: Path) -> None:
-    # The record marks a run as finished, so it goes last.
-    for file in sorted(folder.path.rglob("*"), key=lambda file: file.name == "record.json"):
-        relative = file.relative_to(folder.path)
-        # Notes come and go with later stages, and would change the snapshot of the same runs.
-        passing = relative.parts[0].startswith((".", "notes")) or file == folder.checkpoint
-        if file.is_file() and not passing:
-            _link(file, destination / relative)
+    # The record marks a run as finished, so it goes last. Notes come and go with later stages,
+    # and would change the snapshot of the same runs.
+    for file in (*folder.model.rglob("*"), folder.path / "record.json"):
+        if file.is_file():
+            _link(file, destination / file.relative_to(folder.path))
 
 
 def _link(file: Path, destination: Path) -> None:
     with atomic(destination) as draft:
-        try:
-            # DVC may have checked out a symbolic link, which `dvc gc` would leave dangling.
-            os.link(file.resolve(), draft)
-        except OSError:
-            shutil.copyfile(file, draft)
+        # DVC may have checked out a symbolic link, which `dvc gc` would leave dangling.
+        link_file(file.resolve(), draft)

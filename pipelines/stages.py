@@ -9,8 +9,7 @@ from ida.console import as_command
 from ida.files import write_json
 from ida.studies.definition import read_params
 from ida.studies.plan import plan_study
-from ida.studies.preparation import download
-from ida.studies.stages import STAGES
+from ida.studies.stages import STAGES, download
 from ida.workspace import Workspace
 from pipelines.snapshot import restore_snapshot, write_snapshot
 

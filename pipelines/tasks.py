@@ -4,29 +4,20 @@ import errno
 import logging
 import os
 import pickle
-import re
 import socket
 import sqlite3
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from http.client import IncompleteRead
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from prefect import runtime, task
-from prefect.artifacts import create_link_artifact
+from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import FailedRun
-from prefect.utilities.urls import url_for
 
 from ida.console import turn_telemetry_off
 from ida.errors import IdaError, SettingsError
-
-if TYPE_CHECKING:
-    from ida.studies.plan import PlannedRun
-    from ida.studies.results import Row
 
 T = TypeVar("T")
 
@@ -66,7 +57,9 @@ def _plainly(record: logging.LogRecord) -> bool:
     return True
 
 
-RETRIES: dict[str, Any] = {
+_OPTIONS: dict[str, Any] = {
+    # The runs' own keys decide what is done: Prefect's cache would not notice a deleted file.
+    "cache_policy": NO_CACHE,
     "retries": 3,
     "retry_delay_seconds": [2, 20, 60],
     "retry_condition_fn": lambda _task, _task_run, state: is_transient(state.data),
@@ -75,13 +68,7 @@ RETRIES: dict[str, Any] = {
 
 def as_task(name: str, work: Callable[[], T]) -> T:
     """It takes no argument, as Prefect would walk through every run of a plan given as one."""
-    return task(name=name, cache_policy=NO_CACHE, **RETRIES)(lambda: work())()
-
-
-class Outcome(NamedTuple):
-    rows: list["Row"]
-    link: str
-    """The run's page in MLflow, or its id where no address is known."""
+    return task(name=name, **_OPTIONS)(lambda: work())()
 
 
 class Request:
@@ -90,19 +77,16 @@ class Request:
     The work is packed, so that Prefect and Dask's scheduler pass it on without loading torch.
     """
 
-    def __init__(
-        self, name: str, work: Callable[[], Any], root: Path, local_workers: int | None = None
-    ) -> None:
-        self.name, self._packed = name, pickle.dumps(work)
-        self._root, self._host = root, socket.gethostname()
+    def __init__(self, name: str, work: Callable[[], Any]) -> None:
+        self.name = name
+        self._packed = pickle.dumps(work)
+        self._root, self._host = Path.cwd(), socket.gethostname()
         self._variables = {name: os.environ.get(name) for name in _SHARED_VARIABLES}
-        self._local_workers = local_workers
 
     def execute(self) -> Any:
         with _ONE_AT_A_TIME:
             self._adopt_environment()
-            with self._share_of_machine():
-                return pickle.loads(self._packed)()
+            return pickle.loads(self._packed)()
 
     def _adopt_environment(self) -> None:
         turn_telemetry_off()
@@ -122,65 +106,7 @@ class Request:
             raise SettingsError(f"A worker on '{host}' has no '{self._root}'. Mount it there.")
         os.chdir(self._root)
 
-    def _share_of_machine(self) -> AbstractContextManager[object]:
-        """Only among our own workers: a cluster's owner has set its workers up."""
-        if not self._local_workers:
-            return nullcontext()
-        from distributed import get_worker
 
-        from ida.encoders.devices import on_gpu
-        from ida.studies.workers import share_cores
-
-        share_cores(self._local_workers)
-        # Local workers are named 0, 1, ..., and one that is restarted keeps its name.
-        return on_gpu(int(get_worker().name))
-
-
-def run_request(planned: "PlannedRun", local_workers: int | None = None) -> Request:
-    root = planned.task.loader.workspace.root
-    return Request(planned.name, partial(_run, planned), root, local_workers)
-
-
-def _run(planned: "PlannedRun") -> Outcome:
-    from ida.studies.results import rows_of
-
-    planned.execute(_links_to_prefect())
-    rows, link = rows_of(planned), _page_of(planned)
-    if link.startswith("http"):
-        # Prefect's pages name an artifact by its key, which takes few kinds of character.
-        key = re.sub("[^a-z0-9]+", "-", f"mlflow {planned.name}".lower())
-        create_link_artifact(link, "The run in MLflow", key, "The run's metrics and settings")
-    return Outcome(rows, link)
-
-
-def _links_to_prefect() -> dict[str, str]:
-    tags = {
-        "prefect.flow_run_id": str(runtime.flow_run.id),
-        "prefect.task_run_id": str(runtime.task_run.id),
-    }
-    if page := url_for("flow-run", runtime.flow_run.id):
-        # MLflow shows this tag as the run's description, where the link can be clicked.
-        tags |= {"prefect.url": page, "mlflow.note.content": f"[The flow run in Prefect]({page})"}
-    return tags
-
-
-def _page_of(planned: "PlannedRun") -> str:
-    from ida.tracking.store import is_served, tracking_uri
-
-    workspace, logged = planned.run.workspace, planned.entry.find()
-    site = tracking_uri(workspace) if is_served(workspace) else os.environ.get(MLFLOW_UI)
-    if not logged or not site:
-        return logged.run_id if logged else ""
-    scheme, _, rest = site.rstrip("/").partition("://")
-    site = f"{scheme}://{rest.rpartition('@')[2]}"  # without any password
-    return f"{site}/#/experiments/{logged.experiment_id}/runs/{logged.run_id}"
-
-
-# The runs' own keys decide what is done: Prefect's cache would not notice a deleted file.
-@task(name="run", task_run_name="{request.name}", cache_policy=NO_CACHE, **RETRIES)
+@task(name="run", task_run_name="{request.name}", **_OPTIONS)
 def run_task(request: Request) -> Any:
     return request.execute()
-
-
-def run_here(planned: "PlannedRun") -> Outcome:
-    return run_task(run_request(planned))

@@ -76,7 +76,7 @@ def test_the_wheel_works_in_an_empty_folder_and_a_git_url_installs_the_same(
     python, ida = by_wheel / "env/bin/python", by_wheel / "env/bin/ida"
     assert str(by_wheel) in run(python, "-c", "import ida; print(ida.__file__)", cwd=empty)
     quick = "--set", "steps=10", "--set", "batch_size=16"
-    narrow = "--set", "tasks=printed->handwritten", "--set", "workers=1"
+    narrow = "--set", "tasks=printed->handwritten", "--set", "methods=ida"
     assert "| printed->handwritten |" in run(ida, "study", "quickstart", *quick, *narrow, cwd=empty)
     digits = "data/raw/digits/handwritten", "data/raw/digits/printed"
     run(ida, "adapt", *digits, "--out", "out", "--backbone", "small-cnn", *quick, cwd=empty)

@@ -17,10 +17,11 @@ def study(
     """Run a study without DVC or Prefect: quickstart, office, leaderboard, paper and more."""
     from ida.project.yaml_text import read_assignments
     from ida.studies.plan import plan_study
-    from ida.studies.stages import run_stages
+    from ida.studies.stages import STAGES
 
     plan = plan_study(name, read_assignments(assignments or ()))
-    run_stages(plan)
+    for stage in STAGES.values():
+        stage(plan)
     folder = plan.workspace.reports(plan.name)
     print((folder / "summary.md").read_text(encoding="utf-8"))
     print(f"Report: {folder / 'report.html'}")

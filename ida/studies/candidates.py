@@ -8,8 +8,10 @@ from statistics import mean
 from ida.evidence.scores import SELECTION_SCORE
 from ida.project.fitting.registration import register
 from ida.project.fitting.settings import HOLDOUT
-from ida.studies.plan import PlannedRun
+from ida.studies.planned_run import PlannedRun
 from ida.tracking.registry import model_name
+
+_PROBES = ("ablation", "described", "wide-gaps", "open-set")
 
 
 def candidate_runs(finished: Iterable[PlannedRun]) -> list[PlannedRun]:
@@ -21,19 +23,14 @@ def candidate_runs(finished: Iterable[PlannedRun]) -> list[PlannedRun]:
     """
     pairs: dict[str, dict[str, list[PlannedRun]]] = defaultdict(lambda: defaultdict(list))
     for planned in finished:
-        task = planned.task
-        if (
-            task.colour_rate is None
-            and not task.shift
-            and planned.experiment not in ("ablation", "described", "wide-gaps", "open-set")
-        ):
+        is_plain = planned.task.colour_rate is None and not planned.task.shift
+        if is_plain and planned.experiment not in _PROBES:
             pairs[_name(planned)][planned.method].append(planned)
     return [_with_holdout(max(methods.values(), key=_merit)[0]) for methods in pairs.values()]
 
 
 def register_candidate(planned: PlannedRun) -> str:
-    fitted, workspace = planned.execute().fitted(), planned.run.workspace
-    return register(fitted, planned.entry, workspace, name=_name(planned))
+    return register(planned.fitted(), planned.entry, planned.run.workspace, name=_name(planned))
 
 
 def _name(planned: PlannedRun) -> str:
@@ -42,7 +39,7 @@ def _name(planned: PlannedRun) -> str:
 
 def _merit(seeds: list[PlannedRun]) -> tuple[float, int]:
     # `auto` loses a tie with the method that it chose, which costs one training and not several.
-    score = mean(planned.result().metrics[SELECTION_SCORE] or 0 for planned in seeds)
+    score = mean(planned.metrics()[SELECTION_SCORE] or 0 for planned in seeds)
     return score, -len(seeds[0].run.candidates)
 
 

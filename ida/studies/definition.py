@@ -1,15 +1,16 @@
 """What a study is, and `params.yaml`, which names one and may define more."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from ida.errors import SettingsError, unknown_name
 from ida.project.fitting.settings import Names, Seed, as_list
 from ida.project.yaml_text import read_yaml
+from ida.studies.tasks import task_name
 from ida.validation import Strict, validated
 from ida.workspace import Workspace
 
@@ -40,7 +41,7 @@ def _seed_list(value: Any) -> Any:
 
 
 Seeds = Annotated[tuple[Seed, ...], BeforeValidator(_seed_list), Field(min_length=1)]
-SomeNames = Annotated[Names, Field(min_length=1)]
+DataSet = Literal["digits", "office31", "office-caltech10", "office-home", "real-shifts"]
 
 
 class Section(Strict):
@@ -52,15 +53,18 @@ class Section(Strict):
             return values
         return {k: v for k, v in values.items() if v is not None or k not in cls.model_fields}
 
+    @field_validator("tasks", "bound", "embed", "explain", check_fields=False)
+    @classmethod
+    def _in_one_spelling(cls, tasks: Names) -> Names:
+        return tuple(map(task_name, tasks))
+
 
 class Experiment(Section):
     name: ExperimentName = "one-to-one"
-    data: Literal["digits", "office31", "office-caltech10", "office-home", "real-shifts"] | None = (
-        None
-    )
+    data: DataSet | None = None
     """The built-in data set that the tasks' domains are from; unset for the study's own."""
-    tasks: SomeNames
-    methods: SomeNames = ("source", "dann", "ida")
+    tasks: Annotated[Names, Field(min_length=1)]
+    methods: Annotated[Names, Field(min_length=1)] = ("source", "dann", "ida")
     seeds: Seeds = (0, 1, 2)
     about: str | None = None
     """What these tasks' images show, in place of the study's setting."""
@@ -70,6 +74,13 @@ class Experiment(Section):
     """The tasks that get a t-SNE plot, at the first seed."""
     explain: Names = ()
     """The tasks that get Grad-CAM pictures, at the first seed."""
+
+    @model_validator(mode="after")
+    def _analyses_are_of_tasks(self) -> Self:
+        for task in (*self.bound, *self.embed, *self.explain):
+            if task not in self.tasks:
+                raise SettingsError(unknown_name("task to analyse", task, self.tasks))
+        return self
 
 
 class Study(Section):
@@ -90,6 +101,24 @@ class Selection(Section):
     methods: Names = ()
     seeds: Seeds | None = None
     workers: PositiveInt | None = None
+
+    def experiments_of(self, study: Study) -> Iterator[Experiment]:
+        """Those that are chosen, each with the chosen tasks, methods and seeds."""
+        all_tasks = {task for experiment in study.experiments for task in experiment.tasks}
+        for task in set(self.tasks) - all_tasks:
+            raise SettingsError(unknown_name("task", task, all_tasks))
+        names = {experiment.name for experiment in study.experiments}
+        for name in set(self.experiments) - names:
+            raise SettingsError(unknown_name("experiment of this study", name, names))
+        for experiment in study.experiments:
+            tasks = [task for task in experiment.tasks if task in (self.tasks or all_tasks)]
+            methods = self.methods or experiment.methods
+            if experiment.name == "ablation":
+                # An ablation is its list of variants, so `methods` narrows it and adds nothing.
+                methods = tuple(method for method in experiment.methods if method in methods)
+            chosen = {"tasks": tasks, "methods": methods, "seeds": self.seeds or experiment.seeds}
+            if experiment.name in (self.experiments or names):
+                yield experiment.model_copy(update=chosen)
 
 
 class Params(Section):
@@ -115,6 +144,19 @@ class Params(Section):
             values = {**values, "ida": {k: v for k, v in own.items() if v is not None} or None}
         return {k: v for k, v in values.items() if "." in k or v != unset.get(k)}
 
+    @field_validator("studies")
+    @classmethod
+    def _well_named(cls, studies: dict[str, Study]) -> dict[str, Study]:
+        for name in studies:
+            if name in built_in_studies():
+                raise SettingsError(f"'{name}' is a built-in study. Give yours another name.")
+            if not re.fullmatch(r"\w[\w.-]*", name):
+                raise SettingsError(
+                    f"The study name '{name}' also names a folder. "
+                    "Use letters, digits, '-' and '_'."
+                )
+        return studies
+
     def find(self, name: str) -> Study:
         if name in self.studies:
             return self.studies[name]
@@ -132,18 +174,6 @@ def read_params(workspace: Workspace) -> Params:
         return Params()
     values = read_yaml(workspace.params)
     try:
-        params = validated(Params, values or {})
-        _check_study_names(params.studies)
+        return validated(Params, values or {})
     except SettingsError as error:
         raise SettingsError(f"{workspace.params.name}: {error}") from None
-    return params
-
-
-def _check_study_names(names: Iterable[str]) -> None:
-    for name in names:
-        if name in built_in_studies():
-            raise SettingsError(f"'{name}' is a built-in study. Give yours another name.")
-        if not re.fullmatch(r"\w[\w.-]*", name):
-            raise SettingsError(
-                f"The study name '{name}' also names a folder. Use letters, digits, '-' and '_'."
-            )

@@ -16,6 +16,12 @@ _ROUND = 10
 """The answers between two fits."""
 
 
+def labels_of(shift: str | None) -> tuple[int, bool]:
+    """How many target labels train in such a task, and whether they are drawn at random."""
+    kind, _, count = (shift or "").partition("labels=")
+    return int(count or 0), kind == "random-"
+
+
 def asked_labels(run: Run, target: Domain, count: int, at_random: bool) -> TargetLabels:
     """Of the images that the default asks about, and never of over half of the target."""
     if not run.settings.frozen:

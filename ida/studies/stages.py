@@ -4,66 +4,133 @@ A stage returns what DVC keeps of it. What is computed again is for the feature 
 runs' keys to decide.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ida.console import log
+from ida.data import checks
+from ida.data.domain import Sample
+from ida.encoders.devices import find_device
 from ida.files import write_text
-from ida.project.fitting.record import RunFolder
-from ida.studies import preparation, results
+from ida.project.fitting.settings import RunSettings
+from ida.studies.analyses import analyse_run
+from ida.studies.datasets.colored import check_colored, write_colored
 from ida.studies.plan import Plan
+from ida.studies.planned_run import PlannedRun
+from ida.studies.workers import for_each, pending, worker_count
+from ida.workspace import Workspace
 
 Stage = Callable[[Plan], object]
 
-
-def download(plan: Plan) -> object:
-    tasks = [f"{task.name} seed {seed}" for task, seed in plan.seeded_tasks]
-    digests = preparation.download(plan)
-    return {"domains": digests, "tasks": tasks, "features": preparation.feature_recipes(plan)}
+IMAGES_AT_ONCE = 64
+"""A worker claims so few that all of them end together."""
 
 
-def validate(plan: Plan) -> object:
-    return {"warnings": preparation.validate_data(plan)}
+def download(plan: Plan) -> dict[str, object]:
+    """Fetch or read every domain."""
+    digests = {
+        reference: task.loader.domain(reference).digest
+        for task in plan.tasks
+        for reference in (*task.sources, *task.targets, *task.unseen)
+    }
+    tasks = [f"{task.name} seed {task.seed}" for task in plan.tasks]
+    return {"domains": digests, "tasks": tasks, "features": _feature_recipes(plan)}
 
 
-def features(plan: Plan) -> object:
-    log.info("Computed the features of %d images.", preparation.missing_features(plan).fill())
-    return preparation.feature_recipes(plan)
+def validate(plan: Plan) -> dict[str, list[str]]:
+    pairs = [task.plain_domains for task in plan.tasks]
+    pairs += [(t.plain_domains[0], t.unseen_domain) for t in plan.tasks if t.unseen_domain]
+    warnings = dict.fromkeys(
+        warning
+        for source, target in dict.fromkeys(pairs)
+        for warning in checks.validate(source, target, plan.workspace)
+    )
+    # A domain takes part in many tasks, and its files need naming only once.
+    named: set[str] = set()
+    for warning in warnings:
+        files = set(warning.splitlines()[1:4])
+        if not files or not files <= named:
+            log.warning(warning)
+        named |= files
+    return {"warnings": list(warnings)}
 
 
-def train(plan: Plan) -> object:
+def colour(plan: Plan) -> dict[str, str]:
+    """Build and check each coloured task, and return the folder of each one's manifest."""
+    folders = {}
+    for task in plan.tasks:
+        if task.colour_rate is not None:
+            source, target = task.domains
+            check_colored(source, target, task.colour_rate, plan.workspace)
+            name = f"{source.name}-{target.name}-P{task.colour_rate}-seed{task.seed}"
+            folder = plan.workspace.colored / f"{name}-{source.digest[:8]}".replace("/", "_")
+            if not (folder / "contact-sheet.png").exists():
+                write_colored(source, target, folder)
+            folders[f"{task.name} seed {task.seed}"] = folder.name
+    return folders
+
+
+def features(plan: Plan) -> list[str]:
+    count = extract(missing_images(plan), plan.settings, plan.workspace)
+    log.info("Computed the features of %d images.", count)
+    return _feature_recipes(plan)
+
+
+def extract(samples: Sequence[Sample], settings: RunSettings, workspace: Workspace) -> int:
+    """Return how many went through a backbone. Processes that get the same ones share them."""
+    return settings.encoder().cache(samples, workspace, IMAGES_AT_ONCE) if samples else 0
+
+
+def missing_images(plan: Plan) -> list[Sample]:
+    samples = _images(plan)
+    extractors = plan.settings.encoder().extractors if samples else ()
+    caches = [extractor.cache_in(plan.workspace) for extractor in extractors]
+    return list(dict.fromkeys(sample for cache in caches for sample in cache.missing(samples)))
+
+
+def _images(plan: Plan) -> list[Sample]:
+    domains = [domain for task in plan.tasks for domain in task.domains]
+    domains += [task.unseen_domain for task in plan.tasks if task.unseen_domain]
+    of_images = [domain for domain in dict.fromkeys(domains) if domain.vectors is None]
+    return list({s.cache_key: s for domain in of_images for s in domain.samples}.values())
+
+
+def _feature_recipes(plan: Plan) -> list[str]:
+    """Digests of all that the cached features depend on, beside the images."""
+    return [e.key for e in plan.settings.encoder().extractors] if _images(plan) else []
+
+
+def train(plan: Plan) -> dict[str, str]:
     # A run that `dvc pull` brought is not new, though MLflow has yet to list it.
-    new = {planned.run.key for planned in plan.runs if not RunFolder.of(planned.run).record()}
-    results.train_all(plan)
+    new = {planned.run.key for planned in plan.runs if not planned.folder.record()}
+    # Two experiments may share a run; the first one tracks it.
+    todo: dict[str, PlannedRun] = {}
+    for planned in pending(plan.runs, analyses=False):
+        todo.setdefault(planned.entry.key, planned)
+    if todo:
+        log.info("Device: %s.", find_device(plan.settings.device))
+    for_each(PlannedRun.execute, list(todo.values()), worker_count(plan), "Runs")
     log.info("%d runs, %d of them new.", len(plan.runs), len(new))
     return {planned.name: planned.run.key for planned in plan.runs}
 
 
 def analyse(plan: Plan) -> None:
-    results.analyse_all(plan)
-    results.write_results(plan)
+    from ida.studies.results import results_of, write_results
+
+    todo = pending(planned for planned in plan.runs if planned.analyses)
+    # Starting a worker takes as long as several analyses.
+    for_each(analyse_run, todo, min(worker_count(plan), len(todo) // 6), "Analyses")
+    write_results(results_of(plan.runs), plan.workspace.reports(plan.name))
 
 
 def report(plan: Plan) -> None:
     from ida.studies.report.study import write_study_report
+    from ida.studies.results import results_of, summary
 
-    rows = [row for planned in plan.runs for row in results.rows_of(planned)]
-    write_text(plan.workspace.reports(plan.name) / "summary.md", results.summary(rows) + "\n")
-    write_study_report(plan, rows)
-
-
-STAGES: dict[str, Stage] = {
-    "download": download,
-    "validate": validate,
-    "colour": preparation.colour,
-    "features": features,
-    "train": train,
-    "analyse": analyse,
-    "report": report,
-}
+    results = results_of(plan.runs)
+    write_text(plan.workspace.reports(plan.name) / "summary.md", summary(results) + "\n")
+    write_study_report(plan, results)
 
 
-def run_stages(plan: Plan, first: str = "download", last: str = "report", **own: Stage) -> None:
-    """`own` does a stage in another way, as a cluster does `features` and `train`."""
-    names = list(STAGES)
-    for name in names[names.index(first) : names.index(last) + 1]:
-        (STAGES | own)[name](plan)
+BEFORE_TRAINING: tuple[Stage, ...] = (download, validate, colour, features)
+AFTER_TRAINING: tuple[Stage, ...] = (analyse, report)
+STAGES = {stage.__name__: stage for stage in (*BEFORE_TRAINING, train, *AFTER_TRAINING)}

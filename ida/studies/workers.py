@@ -1,57 +1,60 @@
 """Doing a study's runs: which are left, in what order, on how many workers, and what failed.
 
-A back end only says where the work happens: it yields each run as it ends. Two are here, and
+A back end only says where the work happens: it yields each run as it ends. One is here, and
 `pipelines` has one for Dask.
 """
 
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from ida.console import log, progress_bar
 from ida.encoders.devices import find_device, on_gpu
 from ida.errors import IdaError, TrainingError
 from ida.studies.analyses import is_analysed
-from ida.studies.plan import Plan, PlannedRun
+from ida.studies.plan import Plan
+from ida.studies.planned_run import PlannedRun
 
-T = TypeVar("T")
-Ended = tuple[PlannedRun, Callable[[], T]]
-"""A run, and what gives its outcome or raises its error."""
+Work = Callable[[PlannedRun], object]
+Ended = tuple[PlannedRun, Callable[[], object]]
+"""A run, and what raises its error."""
 
 _MOST_WORKERS = 8
 
 
-class Executor(Generic[T]):
-    """Gathers outcomes and failures by the run's name. One failure stops no other run."""
+def for_each(work: Work, runs: Sequence[PlannedRun], workers: int, label: str) -> None:
+    ended = in_pool(work, runs, min(workers, len(runs)))
+    raise_failures(failures_among(ended, label, len(runs)), len(runs))
 
-    def __init__(self) -> None:
-        self.outcomes: dict[str, T] = {}
-        self.failures: dict[str, str] = {}
 
-    def run(self, ended: Iterable[Ended[T]], label: str, count: int) -> None:
-        with progress_bar(label, count, "run") as bar:
-            for planned, outcome in ended:
-                try:
-                    self.outcomes[planned.name] = outcome()
-                except Exception as error:
-                    if not isinstance(error, IdaError):
-                        log.exception("%s failed", planned.name)
-                    self.failures[planned.name] = str(error) or repr(error)
-                bar.update()
+def failures_among(ended: Iterable[Ended], label: str, count: int) -> dict[str, str]:
+    """Each one's reason, by the run's name. One failure stops no other run."""
+    failures = {}
+    with progress_bar(label, count, "run") as bar:
+        for planned, outcome in ended:
+            try:
+                outcome()
+            except Exception as error:
+                if not isinstance(error, IdaError):
+                    log.exception("%s failed", planned.name)
+                failures[planned.name] = str(error) or repr(error)
+            bar.update()
+    return failures
 
-    def raise_failures(self) -> None:
-        if lines := [f"{name}: {reason}" for name, reason in self.failures.items()]:
-            total = len(lines) + len(self.outcomes)
-            raise TrainingError(
-                f"{len(lines)} of {total} runs failed; the others are kept.\n" + "\n".join(lines)
-            )
+
+def raise_failures(failures: Mapping[str, str], total: int) -> None:
+    if lines := [f"{name}: {reason}" for name, reason in failures.items()]:
+        raise TrainingError(
+            f"{len(lines)} of {total} runs failed; the others are kept.\n" + "\n".join(lines)
+        )
 
 
 def pending(runs: Iterable[PlannedRun], analyses: bool = True) -> list[PlannedRun]:
@@ -81,25 +84,15 @@ def worker_count(plan: Plan, runs_per_gpu: int = 4) -> int:
 
 def share_cores(workers: int) -> None:
     """Give this process, one of `workers`, an even share."""
-    from threadpoolctl import threadpool_limits
-
     threads = max(1, cores() // workers)
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
     threadpool_limits(threads)
     torch.set_num_threads(threads)
 
 
-def in_this_process(
-    work: Callable[[PlannedRun], T], runs: Iterable[PlannedRun]
-) -> Iterator[Ended[T]]:
-    return ((planned, partial(work, planned)) for planned in runs)
-
-
-def in_pool(
-    work: Callable[[PlannedRun], T], runs: Sequence[PlannedRun], workers: int
-) -> Iterator[Ended[T]]:
-    if (workers := min(workers, len(runs))) <= 1:
-        yield from in_this_process(work, runs)
+def in_pool(work: Work, runs: Sequence[PlannedRun], workers: int) -> Iterator[Ended]:
+    if workers <= 1:
+        yield from ((planned, partial(work, planned)) for planned in runs)
         return
     pool = worker_pool(workers)
     try:

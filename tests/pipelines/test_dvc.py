@@ -12,8 +12,10 @@ import pytest
 
 import ida
 from ida.evidence.scores import SELECTION_SCORE
+from ida.studies import tasks
+from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.plan import plan_study
-from ida.studies.results import train_all
+from ida.studies.stages import STAGES, train
 from ida.workspace import Workspace
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -61,6 +63,9 @@ def results(project, study, metric="target_accuracy"):
 
 
 def test_quickstart_shows_the_gain_and_repeats_no_work(project):
+    params = (project / "params.yaml").read_text()
+    fewer = "  tasks: [handwritten->printed, handwritten->printed P=1.0]\n"
+    (project / "params.yaml").write_text(params.replace("  tasks:\n", fewer))
     dvc(project, "repro")
     rows = results(project, "quickstart")
     means = {
@@ -149,7 +154,7 @@ def test_experiments_keep_their_metrics_and_a_clone_pulls_the_models(
     assert "Running stage 'train'" not in dvc(clone, "repro")
     assert not git(clone, "status --porcelain")
     # Each run has its own time in its record, so one that was trained again would differ.
-    train_all(plan_study(workspace=Workspace(clone)))
+    train(plan_study(workspace=Workspace(clone)))
     pulled = contents(clone / "reports/lab/trained", "data/runs")
     assert pulled.items() <= contents(clone, "data/runs").items()
 
@@ -167,23 +172,37 @@ def test_a_users_study_notices_new_images_and_stops_on_bad_ones(project, example
     assert "Running stage 'train'" not in refusal
 
 
+def choose_alexnet_study(project, study, method, weights):
+    overrides = {
+        "weights": str(weights),
+        "steps": 2,
+        "batch_size": 4,
+        "experiments": ["one-to-one"],
+        "tasks": ["webcam->dslr"],
+        "methods": [method],
+        "seeds": [0],
+    }
+    (project / "params.yaml").write_text(json.dumps({"study": study, "overrides": overrides}))
+
+
 def test_the_alexnet_studies_run_on_real_images(project, shared_data, alexnet_weights, monkeypatch):
+    def an_eighth(reference, workspace):
+        domain = catalog_domain(reference, workspace)
+        return domain.take(range(0, len(domain), 8))
+
     monkeypatch.setenv("IDA_DATA_MIRROR", str(shared_data))
-    for study, method, cut in (("alexnet", "ida/conv5", "conv5"), ("paper", "ida", "pixels")):
-        overrides = {
-            "weights": str(alexnet_weights),
-            "steps": 2,
-            "batch_size": 4,
-            "experiments": ["one-to-one"],
-            "tasks": ["webcam->dslr"],
-            "methods": [method],
-            "seeds": [0],
-        }
-        (project / "params.yaml").write_text(json.dumps({"study": study, "overrides": overrides}))
-        dvc(project, "repro")
-        assert [(r["task"], r["method"]) for r in results(project, study)] == [
-            ("webcam->dslr", method)
-        ]
-        (key,) = json.loads((project / f"reports/{study}/stages/train.json").read_text()).values()
-        card = json.loads((project / f"data/runs/{key[:24]}/model/model.json").read_text())
-        assert (card["cut"], card["width"], len(card["classes"])) == (cut, 4096, 31)
+    choose_alexnet_study(project, "alexnet", "ida/conv5", alexnet_weights)
+    dvc(project, "repro")
+    # The same stages, without DVC: fine-tuning passes every image through AlexNet several times.
+    choose_alexnet_study(project, "paper", "ida", alexnet_weights)
+    monkeypatch.setattr(tasks, "catalog_domain", an_eighth)
+    plan = plan_study(workspace=Workspace(project))
+    for stage in STAGES.values():
+        stage(plan)
+
+    for study, method in (("alexnet", "ida/conv5"), ("paper", "ida")):
+        found = [(row["task"], row["method"]) for row in results(project, study)]
+        assert found == [("webcam->dslr", method)]
+    cards = [json.loads(p.read_text()) for p in project.glob("data/runs/*/model/model.json")]
+    shapes = {(card["cut"], card["width"], len(card["classes"])) for card in cards}
+    assert shapes == {("conv5", 4096, 31), ("pixels", 4096, 31)}

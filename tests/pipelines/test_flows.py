@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -22,8 +23,9 @@ import requests
 from urllib3 import Retry
 
 from ida.data.domain import Domain
-from ida.studies import results
+from ida.studies import stages
 from ida.studies.plan import plan_study
+from ida.studies.workers import pending
 from ida.tracking.store import client
 from ida.workspace import Workspace
 
@@ -245,14 +247,14 @@ def unbroken(new_project):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(root := new_project())
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        results.train_all(plan := plan_study(overrides=INTERRUPTED))
-        results.write_results(plan)
+        stages.train(plan := plan_study(overrides=INTERRUPTED))
+        stages.analyse(plan)
     return (root / "reports/bars/results.csv").read_text()
 
 
 def test_train_runs_as_typed_and_leaves_a_candidate(up, monkeypatch):
     monkeypatch.chdir(up.root)
-    results.train_all(plan_study(overrides={"methods": ["source"], "experiments": ["one-to-one"]}))
+    stages.train(plan_study(overrides={"methods": ["source"], "experiments": ["one-to-one"]}))
     by_dvc = trained(up.root)
 
     typed = [Path(sys.executable).with_name("prefect"), "deployment", "run", "ida/train", "--watch"]
@@ -262,7 +264,7 @@ def test_train_runs_as_typed_and_leaves_a_candidate(up, monkeypatch):
 
     assert by_dvc.items() < trained(up.root).items()
     assert len(trained(up.root)) == 3  # source, dann, and the better of them with a holdout
-    assert results.train_all(plan_study()) == 0
+    assert not pending(plan_study().runs, analyses=False)
     store = client(Workspace())
     runs = {run.info.run_id: run for run in runs_in(store)}
     version = store.get_model_version_by_alias("studio-to-phone", "candidate")
@@ -494,25 +496,27 @@ def test_a_cluster_loses_a_worker_and_logs_to_a_server(up, new_project, unbroken
     assert model.classes == ("flat", "upright")
 
 
-def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_siglip, monkeypatch):
+def test_two_workers_extract_the_vectors_that_one_does(
+    up, new_project, tiny_siglip, monkeypatch, notices
+):
     from prefect import flow
 
-    from ida.studies.preparation import missing_features
     from pipelines.cluster import Cluster
 
     monkeypatch.chdir(root := new_project())
     plan = plan_study(overrides={"backbone": "siglip2", "weights": str(tiny_siglip)})
-    job = missing_features(plan)._replace(at_once=1)
-    assert len(job.samples) == 90
+    samples = stages.missing_images(plan)
+    assert len(samples) == 90
 
     @flow(name="ida")
     def spread():
         with ExitStack() as lifetime:
-            return Cluster(2, None, lifetime).extract(job)
+            Cluster(2, None, lifetime).extract(plan)
 
-    counts = spread()
-    assert len(counts) == 2 and sum(counts) == 90 and not missing_features(plan).samples
-    images, encoder = Domain("all", tuple(job.samples)), plan.runs[0].run.encoder
+    spread()
+    counts = re.search(r"The workers extracted (\d+) \+ (\d+) images", notices.text).groups()
+    assert sum(map(int, counts)) == 90 and not stages.missing_images(plan)
+    images, encoder = Domain("all", tuple(samples)), plan.runs[0].run.encoder
     assert encoder.embed(images, plan.workspace).equal(
         encoder.embed(images, Workspace(root / "alone"))
     )
@@ -521,10 +525,9 @@ def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_sig
 def test_two_studies_at_once_share_their_work(new_project, unbroken):
     root = new_project()
     (root / "both.py").write_text(
-        "from ida.studies import plan, preparation, results\n"
+        "from ida.studies import plan, stages\n"
         f"both = plan.plan_study(overrides={INTERRUPTED})\n"
-        "preparation.missing_features(both).fill()\n"
-        "results.train_all(both); results.write_results(both)\n"
+        "stages.features(both); stages.train(both); stages.analyse(both)\n"
     )
     with started(root, "first.log", "both") as first, started(root, "second.log", "both") as second:
         codes = first.wait(600), second.wait(600)

@@ -6,7 +6,6 @@ from safetensors.torch import save_file
 
 import ida
 from ida.studies.plan import plan_study
-from ida.studies.result import stored
 from ida.workspace import Workspace
 from pipelines.snapshot import restore_snapshot, write_snapshot
 
@@ -25,7 +24,7 @@ def plan(tmp_path, draw_domain):
     }
     (tmp_path / "params.yaml").write_text(json.dumps({"studies": {"own": study}}))
     plan = plan_study("own", workspace=Workspace(tmp_path))
-    stored(plan.runs[0].run, plan.runs[0].target)
+    plan.runs[0].execute()
     write_snapshot(plan)
     return plan
 

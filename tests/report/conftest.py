@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from ida.studies.plan import plan_study
-from ida.studies.report.grid import grids_of
-from ida.studies.results import Row, analyse_all, train_all, write_results
+from ida.studies.results import results_of
+from ida.studies.stages import analyse, train
 from ida.workspace import Workspace
 
 
@@ -16,24 +16,18 @@ def odd_classes():
 
 
 @pytest.fixture
-def made_up_grids(tmp_path):
-    """The grids of a built-in study whose every run gives the metrics that `score` returns."""
+def made_up_results(tmp_path):
+    """The results of a built-in study whose every run gives the metrics that `score` returns."""
 
     def make(study, score, **overrides):
-        plan = plan_study(study, overrides, Workspace(tmp_path))
-        rows = [
-            Row(p.experiment, p.task.name, p.method, p.seed, metric, value)
-            for p in plan.runs
-            for metric, value in score(p).items()
-        ]
-        return grids_of(plan, rows)
+        return results_of(plan_study(study, overrides, Workspace(tmp_path)).runs, score)
 
     return make
 
 
 @pytest.fixture(scope="session")
 def studies(tmp_path_factory, draw_domain, odd_classes):
-    """Two finished studies of a user, with their rows: of images, and of unlabelled features."""
+    """Two finished studies of a user, with their results: of images, and of unlabelled features."""
     root = tmp_path_factory.mktemp("studies")
     for seed, name in enumerate(["lab", "field"]):
         for folder, label in zip(
@@ -72,8 +66,8 @@ def studies(tmp_path_factory, draw_domain, odd_classes):
             patch.delenv(name, raising=False)
         plans = {name: plan_study(name, workspace=Workspace(root)) for name in own}
         for plan in plans.values():
-            train_all(plan), analyse_all(plan)
-        return {name: (plan, write_results(plan)) for name, plan in plans.items()}
+            train(plan), analyse(plan)
+        return {name: (plan, results_of(plan.runs)) for name, plan in plans.items()}
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,9 @@ LEAD = {"ida": 5, "ida/fc7": 5, "ida/fc6": 3}
 
 def as_the_paper_says(planned):
     rate, ours = planned.task.colour_rate, planned.method == "ida"
-    accuracy = 70 + 4 * planned.seed + LEAD.get(planned.method, 0) * (1 + planned.seed / 100)
+    accuracy = (
+        70 + 4 * planned.task.seed + LEAD.get(planned.method, 0) * (1 + planned.task.seed / 100)
+    )
     if rate and not ours:
         accuracy -= 30 * rate
     metrics = {"target_accuracy": accuracy}
@@ -18,8 +20,8 @@ def as_the_paper_says(planned):
     return metrics
 
 
-def verdicts(grids):
-    return [claim.verdict for claim in judge_claims(grids)]
+def verdicts(results):
+    return [claim.verdict for claim in judge_claims(results)]
 
 
 def test_the_interval_is_students_on_the_paired_differences():
@@ -50,45 +52,45 @@ def test_a_claim_is_as_weak_as_its_weakest_comparison():
     assert Claim("", "", [level, failed]).verdict == "failed"
 
 
-def test_each_claim_holds_on_results_like_the_papers(made_up_grids):
-    assert verdicts(made_up_grids("office", as_the_paper_says)) == [
+def test_each_claim_holds_on_results_like_the_papers(made_up_results):
+    assert verdicts(made_up_results("office", as_the_paper_says)) == [
         *["held"] * 5,
         "not run",
         "held",
     ]
-    assert verdicts(made_up_grids("layers", as_the_paper_says))[5] == "held"
+    assert verdicts(made_up_results("layers", as_the_paper_says))[5] == "held"
 
 
-def test_each_claim_fails_on_the_opposite_results(made_up_grids):
+def test_each_claim_fails_on_the_opposite_results(made_up_results):
     def opposite(planned):
         return {metric: 100 - value for metric, value in as_the_paper_says(planned).items()}
 
-    assert verdicts(made_up_grids("office", opposite)) == [*["failed"] * 5, "not run", "failed"]
-    assert verdicts(made_up_grids("layers", opposite))[5] == "failed"
+    assert verdicts(made_up_results("office", opposite)) == [*["failed"] * 5, "not run", "failed"]
+    assert verdicts(made_up_results("layers", opposite))[5] == "failed"
 
 
-def test_one_seed_decides_nothing_and_a_missing_method_is_not_run(made_up_grids):
-    one_seed = made_up_grids("office", as_the_paper_says, seeds=[0])
+def test_one_seed_decides_nothing_and_a_missing_method_is_not_run(made_up_results):
+    one_seed = made_up_results("office", as_the_paper_says, seeds=[0])
     assert set(verdicts(one_seed)) == {"too few pairs", "not run"}
-    assert set(verdicts(made_up_grids("office", as_the_paper_says, methods="ida"))) == {"not run"}
-    two_layers = made_up_grids("layers", as_the_paper_says, methods="ida/fc6,ida/fc7")
+    assert set(verdicts(made_up_results("office", as_the_paper_says, methods="ida"))) == {"not run"}
+    two_layers = made_up_results("layers", as_the_paper_says, methods="ida/fc6,ida/fc7")
     assert verdicts(two_layers)[5] == "not run"
 
 
-def test_a_method_that_is_at_chance_throughout_does_not_resist_the_colour(made_up_grids):
+def test_a_method_that_is_at_chance_throughout_does_not_resist_the_colour(made_up_results):
     def score(planned):
         flat = planned.method == "ida"
         return {"target_accuracy": 50 if flat else 100 - 40 * planned.task.colour_rate}
 
-    claim = judge_claims(made_up_grids("office", score, experiments="colored"))[3]
+    claim = judge_claims(made_up_results("office", score, experiments="colored"))[3]
     assert [(c.difference, c.verdict) for c in claim.comparisons] == [(20, "held"), (-10, "failed")]
     assert claim.verdict == "failed"
 
 
-def test_a_lower_a_distance_does_not_count_at_a_higher_joint_error(made_up_grids):
+def test_a_lower_a_distance_does_not_count_at_a_higher_joint_error(made_up_results):
     def score(planned):
         ours = planned.method == "ida"
         return {"a_distance": 1.0 if ours else 1.5, "joint_error": 4.5 if ours else 3.0}
 
-    claim = judge_claims(made_up_grids("office", score))[4]
+    claim = judge_claims(made_up_results("office", score))[4]
     assert [comparison.verdict for comparison in claim.comparisons] == ["held", "failed"]

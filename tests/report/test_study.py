@@ -9,17 +9,17 @@ from statistics import mean
 
 import pytest
 
-from ida.studies.analyses import analyse, is_analysed
+from ida.studies.analyses import analyse_run, is_analysed
 from ida.studies.report.study import write_study_report
+from ida.studies.results import of_metric
 from ida.tracking.store import client
 
 AGAIN = """
 import sys
-from ida.studies.report.study import write_study_report
 from ida.studies.plan import plan_study
-from ida.studies.results import write_results
+from ida.studies.stages import analyse, report
 plan = plan_study("images")
-write_study_report(plan, write_results(plan))
+analyse(plan), report(plan)
 print(*{"matplotlib", "sklearn", "jinja2"} & set(sys.modules))
 """
 
@@ -30,8 +30,8 @@ def plotted(page, name):
 
 
 def accuracies(rows, method):
-    wanted = "one-to-one", method, "target_accuracy"
-    return [row.value for row in rows if (row.experiment, row.method, row.metric) == wanted]
+    own = rows[(rows["experiment"] == "one-to-one") & (rows["method"] == method)]
+    return of_metric(own, "target_accuracy")["value"]
 
 
 def test_analyses_reach_the_mlflow_entry_of_each_study_that_asks(studies):
@@ -39,7 +39,7 @@ def test_analyses_reach_the_mlflow_entry_of_each_study_that_asks(studies):
     planned = replace(plan.runs[0], study="another")
     assert is_analysed(plan.runs[0]) and not is_analysed(planned)
     planned.execute()
-    metrics = analyse(planned)
+    metrics = analyse_run(planned)
     assert is_analysed(planned)
     assert metrics.keys() == {"a_distance", "joint_error"}
     store, run_id = client(plan.workspace), planned.entry.run_id
@@ -78,13 +78,13 @@ def test_the_plot_files_hold_means_over_seeds(studies):
     assert float(first[3]) == pytest.approx(mean(accuracies(rows, first[2])), abs=0.01)
     sweep = [" ".join(row[:2]) for row in plotted(page, "colored.csv")]
     assert sweep == ["P method", "0.5 dann", "1.0 dann", "0.5 ida", "1.0 ida"]
-    step, value = plan.runs[0].result().record.history.losses["domain"][-1]
+    step, value = plan.runs[0].record().history.losses["domain"][-1]
     assert [str(step), "dann: domain", str(round(value, 5))] in plotted(page, "losses.csv")
 
 
 def test_an_unlabelled_study_of_feature_files_gets_what_can_be_had(studies):
     plan, rows = studies["features"]
-    assert {row.metric for row in rows} & {"a_distance", "joint_error"} == {"a_distance"}
+    assert set(rows["metric"]) & {"a_distance", "joint_error"} == {"a_distance"}
     page = write_study_report(plan, rows)
     text = page.read_text(encoding="utf-8")
     assert "No target labels, so no accuracy" in text and "t-SNE of source by class" in text
@@ -110,5 +110,5 @@ def test_other_results_or_a_lost_file_bring_a_new_report(studies):
     tables.unlink()
     write_study_report(plan, rows)
     assert "0.125" not in tables.read_text(encoding="utf-8")
-    write_study_report(plan, [row._replace(value=0.125) for row in rows])
+    write_study_report(plan, rows.assign(value=0.125))
     assert re.search(r"\| source +\| +\*\*0.125\*\* \|", tables.read_text(encoding="utf-8"))

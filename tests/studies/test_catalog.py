@@ -15,12 +15,10 @@ from PIL import Image
 from ida.data.archives import unpack
 from ida.data.checks import validate
 from ida.data.domain import pool
-from ida.data.inputs import read_domain
 from ida.errors import DataError
 from ida.files import digest_of, file_digest
 from ida.studies.datasets import catalog
 from ida.studies.datasets.catalog import catalog_domain
-from ida.studies.datasets.digits import write_digits
 from ida.studies.datasets.published import IMAGE_SETS, ImageSet, Source
 from ida.workspace import Workspace
 
@@ -217,8 +215,7 @@ def test_digits_are_seeded_and_fill_the_frame_alike(workspace, tmp_path):
         assert pixels.shape[1:] == (16, 16)
         assert np.median(pixels[:, :, 0]) == 0
         assert (pixels.max(axis=2) > 64).sum(axis=1).mean() > 14
-    write_digits("printed", tmp_path / "again")
-    assert read_domain(tmp_path / "again").digest == domain.digest
+    assert catalog_domain("digits/printed", Workspace(tmp_path / "again")).digest == domain.digest
 
 
 def test_the_real_office_sets_from_the_mirror_pass_validation(shared_data, workspace, monkeypatch):

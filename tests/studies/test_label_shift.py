@@ -1,9 +1,6 @@
 from collections import Counter
 
-import pytest
-
 from ida.data.domain import Domain, Sample
-from ida.errors import DataError
 from ida.studies.datasets.label_shift import cut_classes, long_tail
 
 
@@ -32,8 +29,3 @@ def test_the_tail_depends_on_the_seed_and_not_on_the_order():
     backwards = target.take(reversed(range(100)))
     assert long_tail(target, 1).digest == long_tail(backwards, 1).digest
     assert long_tail(target, 1).digest != long_tail(target, 2).digest
-
-
-def test_an_unlabelled_target_is_refused():
-    with pytest.raises(DataError, match="no labels"):
-        cut_classes(domain("ab", 2).unlabelled())

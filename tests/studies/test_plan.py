@@ -1,3 +1,4 @@
+import json
 import pickle
 import re
 import shutil
@@ -5,11 +6,11 @@ from collections import Counter
 
 import pytest
 
-from ida.errors import SettingsError
+from ida.errors import DataError, SettingsError
 from ida.methods.registry import BUILT_IN
 from ida.studies.plan import plan_study
-from ida.studies.preparation import validate_data
-from ida.studies.results import Row, summary
+from ida.studies.results import results_of, summary
+from ida.studies.stages import validate
 from ida.workspace import Workspace
 from pipelines.choose_study import choose_study
 
@@ -49,7 +50,7 @@ def test_office_has_the_grid_of_the_paper(workspace):
 @pytest.mark.parametrize(("name", "cut"), [("alexnet", "conv5"), ("paper", "pixels")])
 def test_the_alexnet_studies_run_every_method_on_all_18_tasks(name, cut, workspace):
     plan = plan_study(name, workspace=workspace)
-    runs = [p for p in plan.runs if p.experiment == "one-to-one" and p.seed == 0]
+    runs = [p for p in plan.runs if p.experiment == "one-to-one" and p.task.seed == 0]
     counts = Counter(p.method for p in runs)
     assert {
         counts[method] for method in BUILT_IN if method not in ("ida-plus", "self-training")
@@ -102,6 +103,7 @@ def test_params_as_editors_save_them(saved, workspace):
         ("-> street", "-> stret", "Did you mean 'street'?"),
         ("-> street", "to street", "Write SOURCE->TARGET"),
         ("-> street", "-> street P=90", "(0 to 1)"),
+        ("seeds: [3]", "bound: [street->studio]", "task to analyse"),
         ("seeds: [3]", "seeds: 3", "a count or a seed"),
         ("  shop:", "  ../shop:", "also names a folder"),
         ("  shop:", "  office:", "is a built-in study"),
@@ -126,11 +128,37 @@ def test_a_wrong_study_leaves_params_as_they_were(workspace):
     assert workspace.params.read_text() == OWN
 
 
-def test_the_summary_averages_over_seeds_and_then_over_tasks():
-    values = [("a->b", 0, 70), ("a->b", 1, 74), ("b->a", 0, 90)]
-    rows = [Row("one-to-one", t, "ida", seed, "target_accuracy", v) for t, seed, v in values]
-    cells = [[c.strip() for c in line.split("|")[1:-1]] for line in summary(rows).splitlines()[4:]]
-    assert cells == [["a->b", "72.0 ± 2.8"], ["b->a", "90.0"], ["average", "81.0"]]
+def test_two_experiments_cannot_give_one_name_to_other_runs(workspace):
+    experiments = [
+        {"data": d, "tasks": ["amazon->webcam"]} for d in ("office31", "office-caltech10")
+    ]
+    workspace.params.write_text(json.dumps({"studies": {"own": {"experiments": experiments}}}))
+    with pytest.raises(
+        SettingsError, match="Two experiments have a run 'one-to-one amazon->webcam"
+    ):
+        plan_study("own", workspace=workspace)
+
+
+def test_a_label_shift_of_an_unlabelled_target_is_refused(workspace, draw_domain):
+    draw_domain(workspace.root / "photos/studio", seed=0)
+    (draw_domain(workspace.root / "street", seed=1) / "flat").rename(
+        workspace.root / "photos/street"
+    )
+    workspace.params.write_text(OWN.replace("-> street", "-> street cut"))
+    with pytest.raises(DataError, match="needs labels in 'street'"):
+        _ = plan_study(workspace=workspace).runs[0].target
+
+
+def test_the_summary_averages_over_seeds_and_then_over_tasks(workspace):
+    chosen = {"experiments": "one-to-one", "methods": "ida", "seeds": [0, 1]}
+    runs, values = plan_study("quickstart", chosen, workspace).runs[:3], iter([70, 74, 90])
+    table = summary(results_of(runs, lambda _: {"target_accuracy": next(values)}))
+    cells = [[c.strip() for c in line.split("|")[1:-1]] for line in table.splitlines()[4:]]
+    assert cells == [
+        ["handwritten->printed", "72.0 ± 2.8"],
+        ["printed->handwritten", "90.0"],
+        ["average", "81.0"],
+    ]
 
 
 def test_a_duplicate_is_named_once_however_many_tasks_hold_it(workspace, draw_domain, caplog):
@@ -139,7 +167,7 @@ def test_a_duplicate_is_named_once_however_many_tasks_hold_it(workspace, draw_do
     (folder / "flat/copy.png").write_bytes((folder / "flat/0.png").read_bytes())
     both_ways = OWN.replace("[studio -> street]", "[studio->street, street->studio]")
     (workspace.root / "params.yaml").write_text(both_ways)
-    assert len(validate_data(plan_study(workspace=workspace))) == 2
+    assert len(validate(plan_study(workspace=workspace))["warnings"]) == 2
     assert caplog.text.count("copy.png") == 1
 
 

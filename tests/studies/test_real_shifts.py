@@ -7,27 +7,34 @@ from ida.errors import DataError
 from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.plan import plan_study
 from ida.studies.report.study import write_study_report
-from ida.studies.results import Row, summary, train_all, write_results
+from ida.studies.results import results_of, summary
+from ida.studies.stages import train
 from ida.workspace import Workspace
 
 
 def test_the_study_has_16_real_tasks_on_the_default_backbone(tmp_path):
     plan = plan_study("real-shifts", workspace=Workspace(tmp_path))
-    grid = Counter(p.experiment for p in plan.runs if p.method == "auto" and p.seed == 0)
+    grid = Counter(p.experiment for p in plan.runs if p.method == "auto" and p.task.seed == 0)
     assert (plan.settings.backbone, grid["real-shifts"], grid["wide-gaps"]) == ("siglip2", 16, 12)
     assert all(bool(p.settings.about) == (p.experiment == "described") for p in plan.runs)
 
 
-def test_each_set_counts_once_in_the_average():
+def summary_of(cells, folder):
+    chosen = {"experiments": "real-shifts", "tasks": list(cells), "methods": "auto", "seeds": [0]}
+    runs = plan_study("real-shifts", chosen, Workspace(folder)).runs
+    return summary(results_of(runs, lambda p: {"target_accuracy": cells[p.task.name]}))
+
+
+def test_each_set_counts_once_in_the_average(tmp_path):
     cells = {"bccd->jtsc": 10, "jtsc->bccd": 30, "mono->poly": 80}
-    rows = [Row("real-shifts", task, "auto", 0, "target_accuracy", v) for task, v in cells.items()]
-    assert summary(rows).splitlines()[-1].split()[-2] == "50.0"
+    assert summary_of(cells, tmp_path).splitlines()[-1].split()[-2] == "50.0"
 
 
-def test_the_five_set_mean_stands_beside_that_of_six():
+def test_the_five_set_mean_stands_beside_that_of_six(tmp_path):
     cells = {"bccd->jtsc": 20, "mono->poly": 80, "massey->ankara": 95}
-    rows = [Row("real-shifts", task, "auto", 0, "target_accuracy", v) for task, v in cells.items()]
-    six, five = (line.replace("|", " ").split() for line in summary(rows).splitlines()[-2:])
+    six, five = (
+        line.replace("|", " ").split() for line in summary_of(cells, tmp_path).splitlines()[-2:]
+    )
     assert (six, five) == (["average", "65.0"], ["without", "hands", "50.0"])
 
 
@@ -57,10 +64,10 @@ def test_a_study_of_labels_and_unknown_classes(write_features, tmp_path):
     study = {"domains": {"a": "a.npz", "b": "b.npz"}, "experiments": experiments}
     (tmp_path / "params.yaml").write_text(json.dumps({"studies": {"own": study}}))
     plan = plan_study("own", {"steps": 40, "workers": 1}, Workspace(tmp_path))
-    train_all(plan)
-    _, chosen, drawn, open_set = (planned.result() for planned in plan.runs)
+    train(plan)
+    _, chosen, drawn, open_set = plan.runs
     assert sorted(chosen.run.labels.classes.values()) == list("abcdef")
-    assert [(result.labels >= 0).sum() for result in (chosen, drawn)] == [54, 30]
+    assert [len(p.true_and_predicted()) for p in (chosen, drawn)] == [54, 30]
     assert Counter(s.label for s in open_set.target.samples) == {"a": 10, "b": 10, "unknown": 20}
-    page = write_study_report(plan, write_results(plan)).read_text(encoding="utf-8")
+    page = write_study_report(plan, results_of(plan.runs)).read_text(encoding="utf-8")
     assert "What a few target labels add" in page and "harmonic_mean" in page

@@ -5,8 +5,8 @@ import pytest
 
 from ida.errors import TrainingError
 from ida.studies.plan import plan_study
-from ida.studies.results import train_all
-from ida.studies.workers import Executor, in_pool, pending
+from ida.studies.stages import train
+from ida.studies.workers import for_each, pending
 from ida.workspace import Workspace
 
 PARAMS = """
@@ -30,17 +30,18 @@ def workspace(tmp_path, blobs):
     return Workspace(tmp_path)
 
 
-def size_unless_dann(planned):
+def note_unless_dann(planned):
     if planned.method == "dann":
         raise ValueError("a bug")
-    return len(planned.run.source), os.getpid()
+    note = planned.run.workspace.root / f"{planned.experiment}-{planned.method}.txt"
+    note.write_text(f"{len(planned.run.source)} {os.getpid()}")
 
 
 def die(planned):
     os._exit(1)
 
 
-def test_repeats_go_last_and_a_shared_run_is_done_once(workspace):
+def test_repeats_go_last_and_a_shared_run_is_done_once(workspace, notices):
     order = [(p.experiment, p.method) for p in pending(plan_study(workspace=workspace).runs)]
     assert order == [
         ("one-to-one", "auto"),
@@ -49,7 +50,8 @@ def test_repeats_go_last_and_a_shared_run_is_done_once(workspace):
         ("agnostic", "source"),
     ]
     plan = plan_study(None, {"methods": "source"}, workspace)
-    assert (train_all(plan), pending(plan.runs)) == (1, [])
+    train(plan)
+    assert not pending(plan.runs) and "2 runs, 1 of them new" in notices.text
     assert plan.runs[1].entry.find().tags["experiment"] == "one-to-one"
 
 
@@ -63,14 +65,12 @@ def test_a_selection_goes_after_its_candidates(workspace, draw_domain):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_one_failure_stops_no_other_run(workspace, workers):
-    runs, executor = plan_study(workspace=workspace).runs, Executor()
-    executor.run(in_pool(size_unless_dann, runs, workers), "", len(runs))
-    outcomes = [(size, pid == os.getpid()) for size, pid in executor.outcomes.values()]
-    assert outcomes == [(90, workers == 1)] * 3
     with pytest.raises(TrainingError, match=r"1 of 4 runs failed.*\n.*dann seed 0: a bug"):
-        executor.raise_failures()
+        for_each(note_unless_dann, plan_study(workspace=workspace).runs, workers, "")
+    notes = [note.read_text().split() for note in workspace.root.glob("*.txt")]
+    assert [(size, int(pid) == os.getpid()) for size, pid in notes] == [("90", workers == 1)] * 3
 
 
 def test_a_dead_worker_is_named(workspace):
     with pytest.raises(TrainingError, match="A worker process died"):
-        list(in_pool(die, plan_study(workspace=workspace).runs, 2))
+        for_each(die, plan_study(workspace=workspace).runs, 2, "")

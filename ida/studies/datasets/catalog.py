@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,11 +17,13 @@ from ida.files import atomic
 from ida.studies.datasets import digits
 from ida.studies.datasets.published import IMAGE_SETS, OFFICE_CALTECH_CLASSES, ImageSet, Source
 from ida.studies.datasets.real_shifts import CREDITS, REAL_SHIFTS
-from ida.studies.datasets.wide_gaps import WIDE_GAPS, write_wide_gap
+from ida.studies.datasets.wide_gaps import WIDE_GAPS
 from ida.workspace import Workspace
 
+_DRAWN = digits.COUNTS | {reference: gap.size for reference, gap in WIDE_GAPS.items()}
+"""The domains that are made here, and their sizes."""
 DOMAINS: tuple[str, ...] = (
-    *(f"digits/{name}" for name in ("handwritten", "printed")),
+    *digits.COUNTS,
     *(f"office31/{name}" for name in ("amazon", "dslr", "webcam")),
     *(f"office-caltech10/{name}" for name in ("amazon", "caltech", "dslr", "webcam")),
     *(f"office-home/{name}" for name in ("art", "clipart", "product", "real_world")),
@@ -38,11 +39,15 @@ class BrokenDownload(DataError, ConnectionError):
     """A flow tries again after a ConnectionError."""
 
 
-def data_set_of(reference: str) -> str:
-    return "real-shifts" if reference in REAL_SHIFTS else reference.partition("/")[0]
+def domains_of(data: str) -> dict[str, str]:
+    """A data set's references, by the names that tasks use."""
+    own = REAL_SHIFTS if data == "real-shifts" else [r for r in DOMAINS if r.startswith(f"{data}/")]
+    return {reference.partition("/")[2]: reference for reference in own}
 
 
 def catalog_domain(reference: str, workspace: Workspace) -> Domain:
+    if reference not in DOMAINS:
+        raise DataError(unknown_name("built-in domain", reference, DOMAINS))
     dataset, _, name = reference.partition("/")
     files = _fetched(reference, workspace)
     entries = [(path, relative.partition("/")[0]) for relative, path in files.items()]
@@ -54,23 +59,18 @@ def catalog_domain(reference: str, workspace: Workspace) -> Domain:
 
 def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
     """The domain's files by `<class>/<file>`, complete and verified."""
-    if reference not in DOMAINS:
-        raise DataError(unknown_name("built-in domain", reference, DOMAINS))
-    name = reference.partition("/")[2]
-    wanted, gap = REAL_SHIFTS.get(reference) or IMAGE_SETS.get(name), WIDE_GAPS.get(reference)
+    wanted = REAL_SHIFTS.get(reference) or IMAGE_SETS.get(reference.partition("/")[2])
     folder = workspace.raw / (wanted.folder if wanted else reference)
     # Folders appear whole or not at all, so only filling one needs the lock.
     if not _holds_anything(folder):
-        original = gap and catalog_domain(gap.original, workspace)  # it takes the lock itself
         workspace.raw.mkdir(parents=True, exist_ok=True)
-        with FileLock(workspace.raw.with_name(".raw.lock")):
+        # A wide gap takes the lock again, for its original.
+        with FileLock(workspace.raw.with_name(".raw.lock"), is_singleton=True):
             if wanted and not _holds_anything(folder):
                 _obtain(wanted, workspace.raw)
-            elif gap and original and not _holds_anything(folder):
-                write_wide_gap(gap, original, folder)
             elif not _holds_anything(folder):
-                digits.write_digits(name, folder)
-    count = wanted.count if wanted else gap.images if gap else digits.COUNTS[name]
+                _draw(reference, folder, workspace)
+    count = wanted.count if wanted else _DRAWN[reference]
     files = wanted.find(folder) if wanted else _images_in(folder)
     if files is None or len(files) != count:
         found = len(_images_in(folder))
@@ -80,6 +80,17 @@ def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
             "Delete that folder, and it is fetched again."
         )
     return files
+
+
+def _draw(reference: str, folder: Path, workspace: Workspace) -> None:
+    if gap := WIDE_GAPS.get(reference):
+        images = gap.images(catalog_domain(gap.original, workspace))
+    else:
+        images = digits.handwritten() if reference == "digits/handwritten" else digits.printed()
+    with atomic(folder) as draft:
+        for relative, image in images:
+            (draft / relative).parent.mkdir(parents=True, exist_ok=True)
+            image.save(draft / relative)
 
 
 def _holds_anything(folder: Path) -> bool:
@@ -95,11 +106,12 @@ def _obtain(wanted: ImageSet, raw: Path) -> None:
     """Try what lies in `raw`, then the mirror, then each download."""
     mirror = os.environ.get("IDA_DATA_MIRROR")
     places = [raw, Path(mirror).expanduser()] if mirror else [raw]
+    archives = list(dict.fromkeys(source.archive for source in wanted.sources))
     failures = []
     for place in places:
         if _install(wanted, place, raw):
             return
-        for archive in _archives(wanted, place):
+        for archive in _archives(archives, place):
             try:
                 return _install_archive(wanted, archive, raw)
             except DataError as error:
@@ -122,7 +134,6 @@ def _obtain(wanted: ImageSet, raw: Path) -> None:
             f"({CREDITS[wanted.folder.split('/')[1]]}). Put its class folders in "
             f"'{raw / wanted.folder}', or set IDA_DATA_MIRROR to a folder that holds them."
         )
-    archives = list(dict.fromkeys(source.archive for source in wanted.sources))
     raise fault_kind(
         f"Cannot get {wanted.folder}:{indented(failures)}\nDownload it by hand. Put its class "
         f"folders in '{raw / wanted.folder}', or one of the archives {quoted(archives)} in "
@@ -147,10 +158,10 @@ def _download(source: Source, folder: str) -> Path:
             raise kind(" ".join(str(error).split())[:160]) from error
 
 
-def _archives(wanted: ImageSet, place: Path) -> Iterator[Path]:
-    for name in dict.fromkeys(source.archive for source in wanted.sources):
-        yield from place.glob(name)
-        yield from sorted(place.glob(f"*/{name}"))
+def _archives(names: list[str], place: Path) -> list[Path]:
+    return [
+        path for name in names for path in (*place.glob(name), *sorted(place.glob(f"*/{name}")))
+    ]
 
 
 def _install_archive(wanted: ImageSet, archive: Path, raw: Path) -> None:

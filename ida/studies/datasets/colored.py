@@ -1,7 +1,9 @@
 """Coloured domains: a colour that gives the label away in the source, and not in the target."""
 
 import re
+from collections import Counter
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from ida.console import progress_bar
 from ida.data.domain import Domain, Sample
-from ida.data.expectations import Expectation, failed_rows
+from ida.data.expectations import failed_rows
 from ida.data.images import TINTS, open_image, tinted
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import indented, quoted
@@ -20,6 +22,9 @@ from ida.workspace import Workspace
 _COLOURS = {"0": ("red", "green"), "1": ("green", "red")}
 """Each source label's own colour, and the other."""
 _TILE, _COLUMNS, _CAPTION = 64, 16, 18
+
+_Shares = dict[tuple[str | None, str | None], float]
+"""Of each label, by its tint."""
 
 
 def colour_pair(source: Domain, target: Domain, rate: float, seed: int) -> tuple[Domain, Domain]:
@@ -56,47 +61,44 @@ def colour_pair(source: Domain, target: Domain, rate: float, seed: int) -> tuple
 
 def check_colored(source: Domain, target: Domain, rate: float, workspace: Workspace) -> None:
     """Raise unless colour follows the label at `rate` in the source, and not in the target."""
-    in_source = {
+    in_source: _Shares = {
         (label, tint): share
         for label, tints in _COLOURS.items()
         for tint, share in zip(tints, (rate, 1 - rate), strict=True)
     }
-    in_target = {(label, tint): 1 / len(TINTS) for label in _COLOURS for tint in TINTS}
-    faults = _wrong_shares(source, in_source, workspace)
-    faults += _wrong_shares(target, in_target, workspace)
-    if faults:
+    in_target: _Shares = dict.fromkeys(product(_COLOURS, TINTS), 1 / len(TINTS))
+    gaps, wordings = [], []
+    for domain, shares in (source, in_source), (target, in_target):
+        sizes = Counter(sample.label for sample in domain.samples)
+        counts = Counter((sample.label, sample.tint) for sample in domain.samples)
+        for label, tint in dict.fromkeys([*shares, *counts]):
+            count, size, share = counts[label, tint], sizes[label], shares.get((label, tint), 0)
+            gaps.append(abs(count - share * size))
+            wordings.append(
+                f"'{domain.name}': {count} of the {size} with label {label} are {tint}, "
+                f"not {share:.0%}"
+            )
+    # Shares are exact, so a count is off by rounding alone.
+    suite = {"shares": ("ExpectColumnValuesToBeBetween", {"column": "gap", "max_value": 0.76})}
+    if rows := failed_rows({"gap": gaps}, suite, workspace).get("shares"):
         raise DataError(
             f"The colours do not follow the labels as P={rate} asks. Colour the domains again:"
-            f"{indented(faults)}"
+            f"{indented([wordings[row] for row in rows])}"
         )
 
 
-def _wrong_shares(
-    domain: Domain, shares: dict[tuple[str, str], float], workspace: Workspace
-) -> list[str]:
-    table: dict[str, list[object]] = {"pair": [f"{s.label} {s.tint}" for s in domain.samples]}
-    pairs = {"column": "pair", "value_set": [" ".join(pair) for pair in shares]}
-    suite: dict[str, Expectation] = {"pair": ("ExpectColumnValuesToBeInSet", pairs)}
-    wording = {"pair": "an image has a label or a tint that does not belong there"}
-    for (label, tint), share in shares.items():
-        name, size = f"{label} {tint}", sum(s.label == label for s in domain.samples)
-        hits = [int(pair == name) for pair in table["pair"]]
-        table[name] = list(hits)
-        # Shares are exact, so a count is off by rounding alone.
-        bounds = {"min_value": share * size - 0.76, "max_value": share * size + 0.76}
-        suite[name] = ("ExpectColumnSumToBeBetween", {"column": name, **bounds})
-        wording[name] = f"{sum(hits)} of the {size} with label {label} are {tint}, not {share:.0%}"
-    return [
-        f"'{domain.name}': {wording[name]}{indented([domain.samples[r].path for r in rows], 5)}"
-        for name, rows in failed_rows(table, suite, workspace).items()
-    ]
-
-
 def write_colored(source: Domain, target: Domain, folder: Path) -> None:
-    """Write `manifest.csv` and `contact-sheet.png`, which shows a row for each side and label."""
+    """Write `manifest.csv` and `contact-sheet.png`."""
     sides = {"source": source, "target": target}
     rows = ((side, s.path, s.label, s.tint) for side, d in sides.items() for s in d.samples)
     write_csv(folder / "manifest.csv", ("domain", "path", "label", "colour"), rows)
+    with atomic(folder / "contact-sheet.png") as draft:
+        contact_sheet(source, target).save(draft, "PNG")
+
+
+def contact_sheet(source: Domain, target: Domain) -> Image.Image:
+    """A row of images for each side and label."""
+    sides = {"source": source, "target": target}
     strips = [(side, domain, label) for side, domain in sides.items() for label in domain.classes]
     sheet = Image.new("RGB", (_COLUMNS * _TILE, len(strips) * (_TILE + _CAPTION)), "white")
     generator = np.random.default_rng(0)
@@ -107,8 +109,7 @@ def write_colored(source: Domain, target: Domain, folder: Path) -> None:
         for column, member in enumerate(generator.permutation(len(members))[:_COLUMNS]):
             tile = ImageOps.fit(_picture(members[member], _TILE), (_TILE - 2, _TILE - 2))
             sheet.paste(tile, (column * _TILE + 1, top + _CAPTION))
-    with atomic(folder / "contact-sheet.png") as draft:
-        sheet.save(draft, "PNG")
+    return sheet
 
 
 def write_image_folders(domain: Domain, folder: Path) -> None:

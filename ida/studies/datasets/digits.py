@@ -1,4 +1,7 @@
-"""Two small domains that need no download: handwritten and printed digits, 16 pixels a side."""
+"""Two small domains that need no download: handwritten and printed digits, 16 pixels a side.
+
+Each yields its images, white on black, with their names as `<class>/<file>`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,9 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from ida.files import atomic
-
-COUNTS = {"handwritten": 1797, "printed": 1800}
+COUNTS = {"digits/handwritten": 1797, "digits/printed": 1800}
 SIDE = 16
 
 _FONTS = (
@@ -22,33 +23,23 @@ _BLUR = (0.0, 2.0)
 """Radii at the drawn size. The handwritten digits are soft, being enlarged from 8 pixels."""
 
 
-def write_digits(name: str, folder: Path) -> None:
-    """Write `handwritten` or `printed` as class folders, white on black."""
-    digits = _handwritten() if name == "handwritten" else _printed()
-    with atomic(folder) as draft:
-        for digit in range(10):
-            (draft / str(digit)).mkdir(parents=True)
-        for number, (digit, image) in enumerate(digits):
-            image.save(draft / str(digit) / f"{number:04}.png")
-
-
-def _handwritten() -> Iterator[tuple[int, Image.Image]]:
+def handwritten() -> Iterator[tuple[str, Image.Image]]:
     """The UCI optical digits (Alpaydin and Kaynak, 1998), which scikit-learn ships at 8 x 8."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    for digit, counts in zip(digits.target, digits.images, strict=True):
+    for number, (digit, counts) in enumerate(zip(digits.target, digits.images, strict=True)):
         image = Image.fromarray((counts * 255 / 16).round().astype(np.uint8))
-        yield int(digit), image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+        yield f"{digit}/{number:04}.png", image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
 
 
-def _printed() -> Iterator[tuple[int, Image.Image]]:
+def printed() -> Iterator[tuple[str, Image.Image]]:
     import matplotlib
 
     fonts = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
     glyphs = [[_glyph(digit, fonts / f"{font}.ttf") for font in _FONTS] for digit in range(10)]
     generator = np.random.default_rng(0)
-    for number in range(COUNTS["printed"]):
+    for number in range(COUNTS["digits/printed"]):
         digit = number % 10
         glyph = glyphs[digit][generator.integers(len(_FONTS))]
         glyph = glyph.rotate(generator.uniform(-10, 10), Image.Resampling.BILINEAR, expand=True)
@@ -59,7 +50,7 @@ def _printed() -> Iterator[tuple[int, Image.Image]]:
         frame = Image.new("L", (_DRAWN, _DRAWN))
         frame.paste(glyph, (round(left), round(top)))
         blur = ImageFilter.GaussianBlur(generator.uniform(*_BLUR))
-        yield digit, frame.filter(blur).reduce(_DRAWN // SIDE)
+        yield f"{digit}/{number:04}.png", frame.filter(blur).reduce(_DRAWN // SIDE)
 
 
 def _glyph(digit: int, font: Path) -> Image.Image:

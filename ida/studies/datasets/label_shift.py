@@ -4,7 +4,6 @@ import numpy as np
 
 from ida.data.domain import Domain
 from ida.data.target_labels import UNKNOWN
-from ida.errors import DataError
 
 _TAIL_SHARE = 0.1
 """The share of its images that the last class of a long tail keeps."""
@@ -12,8 +11,8 @@ _TAIL_SHARE = 0.1
 
 def cut_classes(target: Domain) -> Domain:
     """Keep every third class of the sorted names, so that two thirds are absent."""
-    kept = set(_classes(target)[::3])
-    return target.take(i for i, sample in enumerate(target.samples) if sample.label in kept)
+    kept = set(target.classes[::3])
+    return target.where(lambda sample: sample.label in kept)
 
 
 def long_tail(target: Domain, seed: int) -> Domain:
@@ -21,7 +20,7 @@ def long_tail(target: Domain, seed: int) -> Domain:
 
     Every class keeps an image, so none is absent.
     """
-    classes = _classes(target)
+    classes = target.classes
     numbers = target.class_numbers(classes)
     random = np.random.default_rng(seed)
     shares = np.geomspace(1, _TAIL_SHARE, len(classes))
@@ -40,17 +39,6 @@ def open_classes(source: Domain, target: Domain) -> tuple[Domain, Domain]:
     """
     third = max(2, len(source.classes) // 3)
     known, unknown = set(source.classes[:third]), set(source.classes[2 * third :])
-    source = source.take(i for i, sample in enumerate(source.samples) if sample.label in known)
-    target = target.take(i for i, s in enumerate(target.samples) if s.label in known | unknown)
-    return source, target.with_labels(
-        s.label if s.label in known else UNKNOWN for s in target.samples
-    )
-
-
-def _classes(target: Domain) -> tuple[str, ...]:
-    if not target.classes:
-        raise DataError(
-            f"'{target.name}' has no labels, so its class proportions cannot be changed. "
-            "Give a labelled target."
-        )
-    return target.classes
+    target = target.where(lambda sample: sample.label in known | unknown)
+    labels = (sample.label if sample.label in known else UNKNOWN for sample in target.samples)
+    return source.where(lambda sample: sample.label in known), target.with_labels(labels)

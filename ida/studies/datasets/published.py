@@ -22,6 +22,16 @@ _CALTECH_CLASSES = {
     "238": "projector",
 }
 OFFICE_CALTECH_CLASSES = frozenset(_CALTECH_CLASSES.values()) - {"backpack"} | {"back_pack"}
+_DIGESTS = {
+    "amazon": "550458864343e4df7a6a5cc75b1badfad8d29d80fd1f83c796c67a1322a98f0c",
+    "dslr": "d059cee58ebd734657b80babcf680f9ecb2e0781d49712c3610bc7c2b598c690",
+    "webcam": "815a124f7d9d7911d07e52686fe6b52d7e2952db3b3a54b7b6d1ab9095ade47e",
+    "caltech": "0284d33fc864d4e587680e4811d7f18c54171ff30dba762bde6aada859519983",
+    "art": "18ffded65645eddc5aaa1dd1e406802249c37d48f93b2f55705468e562dd47fb",
+    "clipart": "c807c6e9d634da7549c1cd6352d3dd55150feba7d58821b61bc6b9ea482cea88",
+    "product": "f900fd66583946803ad35301be9f0eb0bb72376f4754abdcc003f6275e3efdf6",
+    "real_world": "dca3890b67570e65de6889315ad5b6a1bc13e20cfc0d7fde1159745d7b2350aa",
+}
 
 
 class Source(NamedTuple):
@@ -46,12 +56,12 @@ class ImageSet:
     def find(self, root: Path) -> dict[str, str] | None:
         """The set's files by `<class>/<file>`, from wherever under `root` they lie complete."""
         for classes in _folder_groups(root, depth=6):
-            files = self.files_in(classes)
+            files = self._files_in(classes)
             if len(files) == self.count and self._digest_of(files) == self.digest:
                 return files
         return None
 
-    def files_in(self, classes: list[Path]) -> dict[str, str]:
+    def _files_in(self, classes: list[Path]) -> dict[str, str]:
         files = {}
         for folder in classes:
             for entry in visible(folder):
@@ -94,7 +104,7 @@ def _github(owner: str, name: str, commit: str) -> Source:
     return Source(f"{name}-{commit}.tar.gz", url)
 
 
-def _office31(name: str, count: int, key: str, digest: str) -> ImageSet:
+def _office31(name: str, count: int, key: str) -> ImageSet:
     sources = (
         _drive(
             "domain_adaptation_images.tar.gz",
@@ -103,42 +113,27 @@ def _office31(name: str, count: int, key: str, digest: str) -> ImageSet:
         _github("syorami", "DDC-transfer-learning", "9090f7fdd7c1"),
         _tsinghua(name, key),
     )
-    return ImageSet(f"office31/{name}", count, digest, sources)
+    return ImageSet(f"office31/{name}", count, _DIGESTS[name], sources)
 
 
-def _office_home(name: str, count: int, key: str, digest: str) -> ImageSet:
+def _office_home(name: str, count: int, key: str) -> ImageSet:
     archive = "OfficeHomeDataset_10072016.zip"
     sources = (
         _drive(archive, "0B81rNlvomiwed0V1YUxQdC1uOTg&resourcekey=0-2SNWq0CDAuWOBRRBL7ZZsw"),
         _drive(archive, "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC"),
         _tsinghua(name, key),
     )
-    return ImageSet(f"office-home/{name}", count, digest, sources, names_only=True)
+    return ImageSet(f"office-home/{name}", count, _DIGESTS[name.lower()], sources, names_only=True)
 
 
 IMAGE_SETS = {
-    "amazon": _office31(
-        "amazon",
-        2817,
-        "ec12dfcddade43ab8101",
-        "550458864343e4df7a6a5cc75b1badfad8d29d80fd1f83c796c67a1322a98f0c",
-    ),
-    "dslr": _office31(
-        "dslr",
-        498,
-        "a41d818ae2f34da7bb32",
-        "d059cee58ebd734657b80babcf680f9ecb2e0781d49712c3610bc7c2b598c690",
-    ),
-    "webcam": _office31(
-        "webcam",
-        795,
-        "8a41009a166e4131adcd",
-        "815a124f7d9d7911d07e52686fe6b52d7e2952db3b3a54b7b6d1ab9095ade47e",
-    ),
+    "amazon": _office31("amazon", 2817, "ec12dfcddade43ab8101"),
+    "dslr": _office31("dslr", 498, "a41d818ae2f34da7bb32"),
+    "webcam": _office31("webcam", 795, "8a41009a166e4131adcd"),
     "caltech": ImageSet(
         "caltech10",
         1123,
-        "0284d33fc864d4e587680e4811d7f18c54171ff30dba762bde6aada859519983",
+        _DIGESTS["caltech"],
         (
             _github("ChristophRaab", "Office_Caltech_DA_Dataset", "91ad5c3f5b7b"),
             _tsinghua("caltech", "eea518fa781a41d1b20e"),
@@ -149,28 +144,8 @@ IMAGE_SETS = {
         ),
         is_caltech=True,
     ),
-    "art": _office_home(
-        "Art",
-        2427,
-        "6a006656b9a14567ade2",
-        "18ffded65645eddc5aaa1dd1e406802249c37d48f93b2f55705468e562dd47fb",
-    ),
-    "clipart": _office_home(
-        "Clipart",
-        4365,
-        "ae88aa31d2d7411dad79",
-        "c807c6e9d634da7549c1cd6352d3dd55150feba7d58821b61bc6b9ea482cea88",
-    ),
-    "product": _office_home(
-        "Product",
-        4439,
-        "f219b0ff35e142b3ab48",
-        "f900fd66583946803ad35301be9f0eb0bb72376f4754abdcc003f6275e3efdf6",
-    ),
-    "real_world": _office_home(
-        "Real_World",
-        4357,
-        "6c19f3f15bb24ed3951a",
-        "dca3890b67570e65de6889315ad5b6a1bc13e20cfc0d7fde1159745d7b2350aa",
-    ),
+    "art": _office_home("Art", 2427, "6a006656b9a14567ade2"),
+    "clipart": _office_home("Clipart", 4365, "ae88aa31d2d7411dad79"),
+    "product": _office_home("Product", 4439, "f219b0ff35e142b3ab48"),
+    "real_world": _office_home("Real_World", 4357, "6c19f3f15bb24ed3951a"),
 }

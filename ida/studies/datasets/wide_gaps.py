@@ -1,8 +1,7 @@
 """Targets far from their source: Office and Caltech images, redrawn or spoilt."""
 
 import heapq
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ from PIL import Image, ImageFilter, ImageOps
 
 from ida.data.domain import Domain
 from ida.data.images import open_image
-from ida.files import atomic
 
 _SIDE = 224
 
@@ -40,28 +38,20 @@ def noise(image: Image.Image, seed: int) -> Image.Image:
 class WideGap(NamedTuple):
     original: str
     redraw: Callable[[Image.Image, int], Image.Image]
-    class_count: int
-    class_size: int
+    size: int
 
-    @property
-    def images(self) -> int:
-        return self.class_count * self.class_size
+    def images(self, original: Domain) -> Iterator[tuple[str, Image.Image]]:
+        """By `<class>/<file>`: classes of equal size, from the images with the lowest digests."""
+        for name in original.classes:
+            paths = {s.digest: s.path for s in original.samples if s.label == name}
+            for digest in heapq.nsmallest(self.size // len(original.classes), paths):
+                image = open_image(paths[digest]).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+                yield f"{name}/{digest[:12]}.png", self.redraw(image, int(digest[:8], 16))
 
 
 WIDE_GAPS = {
-    "office-caltech10/caltech-edges": WideGap("office-caltech10/caltech", edges, 10, 30),
-    "office-caltech10/caltech-noise": WideGap("office-caltech10/caltech", noise, 10, 30),
-    "office31/webcam-cartoon": WideGap("office31/webcam", cartoon, 31, 10),
-    "office31/webcam-blur": WideGap("office31/webcam", blur, 31, 10),
+    "office-caltech10/caltech-edges": WideGap("office-caltech10/caltech", edges, 300),
+    "office-caltech10/caltech-noise": WideGap("office-caltech10/caltech", noise, 300),
+    "office31/webcam-cartoon": WideGap("office31/webcam", cartoon, 310),
+    "office31/webcam-blur": WideGap("office31/webcam", blur, 310),
 }
-
-
-def write_wide_gap(gap: WideGap, original: Domain, folder: Path) -> None:
-    """Class folders of equal size, from the images with the lowest digests."""
-    with atomic(folder) as draft:
-        for name in original.classes:
-            (draft / name).mkdir(parents=True)
-            paths = {s.digest: s.path for s in original.samples if s.label == name}
-            for digest in heapq.nsmallest(gap.class_size, paths):
-                image = open_image(paths[digest]).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-                gap.redraw(image, int(digest[:8], 16)).save(draft / name / f"{digest[:12]}.png")

@@ -3,13 +3,13 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from statistics import mean, stdev
+from collections.abc import Callable
 from typing import Any
+
+from pandas import DataFrame
 
 from ida.project.fitting.selection import AUTO
 from ida.report.page import data_uri
-from ida.studies.report.grid import BySeed
 from ida.training.history import History
 
 _COLOURS = {
@@ -40,35 +40,35 @@ _STYLE: Any = {
 _CURVE_POINTS = 200
 
 
-def accuracy_chart(curves: Mapping[str, Mapping[float, BySeed]], title: str, across: str) -> str:
-    """Each method's accuracy, in a band of one standard deviation."""
+def accuracy_chart(rows: DataFrame, place: str, title: str, across: str) -> str:
+    """Each method's accuracy against the column `place`, in a band of one standard deviation."""
 
     def draw(axes: Any) -> None:
         lines = []
-        for method, cells in curves.items():
-            places = sorted(cells)
-            means, spreads = zip(*(_mean_and_spread(cells[place]) for place in places), strict=True)
+        for method, own in rows.groupby("method", sort=False):
+            points = own.groupby(place)["value"]
+            means, spreads = points.mean(), points.std().fillna(0)
             # Dashes, as auto may lie on another method's line.
-            style = "o--" if method == AUTO else "o-"
-            lines += axes.plot(places, means, style, color=_COLOURS.get(method), markersize=4)
-            edges = [[m + k * s for m, s in zip(means, spreads, strict=True)] for k in (-1, 1)]
-            axes.fill_between(places, *edges, color=lines[-1].get_color(), alpha=0.12, linewidth=0)
-        axes.set_xticks(sorted({place for cells in curves.values() for place in cells}))
+            line = "o--" if method == AUTO else "o-"
+            lines += axes.plot(means, line, color=_COLOURS.get(method), markersize=4)
+            band = means.index, means - spreads, means + spreads
+            axes.fill_between(*band, color=lines[-1].get_color(), alpha=0.12, linewidth=0)
+        axes.set_xticks(sorted(set(rows[place])))
         axes.set(title=_legible(title), xlabel=across, ylabel="target accuracy (%)")
-        axes.legend(lines, [_legible(method) for method in curves])
+        axes.legend(lines, map(_legible, rows["method"].unique()))
 
     return _chart(draw, 5.2, 3.4)
 
 
-def bar_chart(bars: Mapping[str, BySeed], title: str) -> str:
+def bar_chart(rows: DataFrame, title: str) -> str:
     """Each method's mean, with whiskers of one standard deviation."""
+    bars = rows.groupby("method", sort=False)["value"].agg(["mean", "std"]).fillna(0)
 
     def draw(axes: Any) -> None:
-        means, spreads = zip(*map(_mean_and_spread, bars.values()), strict=True)
-        colours = [_COLOURS.get(method, "#b9c3d1") for method in bars]
-        drawn = axes.barh(range(len(bars)), means, 0.62, xerr=spreads, color=colours)
+        colours = [_COLOURS.get(method, "#b9c3d1") for method in bars.index]
+        drawn = axes.barh(range(len(bars)), bars["mean"], 0.62, xerr=bars["std"], color=colours)
         axes.bar_label(drawn, fmt="%.2f", padding=4)
-        axes.set_yticks(range(len(bars)), [_legible(method) for method in bars])
+        axes.set_yticks(range(len(bars)), [_legible(method) for method in bars.index])
         axes.invert_yaxis()
         axes.margins(x=0.18)
         axes.set_xlim(left=0)
@@ -83,8 +83,8 @@ def loss_chart(history: History, title: str) -> str:
         lines = []
         for points in history.losses.values():
             kept = points[:: -(-len(points) // _CURVE_POINTS)]
-            style = "-" if len(kept) > 1 else "o"
-            lines += axes.plot(*zip(*kept, strict=True), style, linewidth=1.3)
+            line = "-" if len(kept) > 1 else "o"
+            lines += axes.plot(*zip(*kept, strict=True), line, linewidth=1.3)
         axes.locator_params(nbins=5)
         axes.set(title=_legible(title), xlabel="step")
         axes.legend(lines, [_legible(name) for name in history.losses], loc="upper right")
@@ -103,10 +103,6 @@ def _chart(draw: Callable[[Any], None], width: float, height: float) -> str:
         draw(figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return data_uri(svg.getvalue(), "svg+xml")
-
-
-def _mean_and_spread(cell: BySeed) -> Sequence[float]:
-    return mean(cell.values()), stdev(cell.values()) if len(cell) > 1 else 0.0
 
 
 def _legible(text: str) -> str:

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from statistics import mean, stdev
 from typing import Literal, NamedTuple
 
-from ida.studies.report.grid import ACCURACY, UNSEEN, BySeed, Grid, averaged
+from pandas import DataFrame
+
+from ida.studies.report.grid import grids_of
+from ida.studies.results import ACCURACY, UNSEEN, of_metric
 
 Verdict = Literal["failed", "not run", "too few pairs", "not shown", "held"]
 
@@ -70,26 +73,20 @@ class Claim(NamedTuple):
         return next(verdict for verdict in _WORST_FIRST if verdict in verdicts)
 
 
-def judge_claims(grids: Sequence[Grid]) -> list[Claim]:
+def judge_claims(results: DataFrame) -> list[Claim]:
     def over_dann(experiment: str, metric: str = ACCURACY) -> list[Comparison]:
         found = [
-            Comparison(f"ida against dann, {grid.subject}", _pairs([grid], "ida", "dann", metric))
-            for grid in grids
-            if grid.experiment == experiment
+            Comparison(f"ida against dann, {g.subject}", _pairs(g.rows, "ida", "dann", metric))
+            for g in grids_of(results[results["experiment"] == experiment])
         ]
         return [comparison for comparison in found if comparison.pairs]
 
-    plain = [
-        grid
-        for grid in grids
-        if grid.experiment not in ("colored", "label-shift") and not grid.shift
-    ]
-
     def ahead(first: str, second: str) -> Comparison:
-        return Comparison(f"{first} against {second}", _pairs(plain, first, second, ACCURACY))
+        plain = results.query("experiment not in ['colored', 'label-shift'] and shift == ''")
+        return Comparison(f"{first} against {second}", _pairs(plain, first, second))
 
-    distance = _pairs(grids, "dann", "ida", "a_distance")
-    error = _pairs(grids, "dann", "ida", "joint_error")
+    distance = _pairs(results, "dann", "ida", "a_distance")
+    error = _pairs(results, "dann", "ida", "joint_error")
     # The paper gives figures for L1P and L2P, and none for KL.
     kl = [comparison for comparison in [ahead("ida", "ida/kl")] if comparison.pairs]
     return [
@@ -111,7 +108,7 @@ def judge_claims(grids: Sequence[Grid]) -> list[Claim]:
         Claim(
             "IDA resists the colour",
             "ida and dann in the experiment colored, at two values of P",
-            [found for grid in grids if grid.experiment == "colored" for found in _colour(grid)],
+            list(_colour(results)),
         ),
         Claim(
             "IDA has a lower A-distance at the same joint error",
@@ -134,48 +131,33 @@ def judge_claims(grids: Sequence[Grid]) -> list[Claim]:
     ]
 
 
-def _colour(grid: Grid) -> Iterator[Comparison]:
-    sweeps: dict[str, dict[float, str]] = {}
-    for name, task in grid.tasks.items():
-        if task.colour_rate is not None:
-            sweeps.setdefault(name.rpartition(" P=")[0], {})[task.colour_rate] = name
-    for pair, tasks in sweeps.items():
-        low, high = min(tasks), max(tasks)
-        weak, strong = (
-            {method: _values(grid, method, tasks[rate], ACCURACY) for method in ("ida", "dann")}
-            for rate in (low, high)
-        )
-        fall = {
-            method: {s: v - strong[method][s] for s, v in before.items() if s in strong[method]}
-            for method, before in weak.items()
-        }
-        if low < high and (falls := _by_seed(fall["dann"], fall["ida"])):
+def _colour(results: DataFrame) -> Iterator[Comparison]:
+    coloured = results.query("experiment == 'colored' and P.notna()")
+    for (_, pair), sweep in coloured.groupby(["data", "pair"], sort=False):
+        low, high = sweep["P"].min(), sweep["P"].max()
+        weak, strong = (_by_seed(sweep[sweep["P"] == rate], "ida", "dann") for rate in (low, high))
+        falls = (weak - strong).dropna()[["dann", "ida"]].to_numpy().tolist()
+        if low < high and falls:
             where = pair.replace("->", " → ")
             yield Comparison(f"fall from P={low} to P={high}, dann against ida, {where}", falls)
             # A method that starts out low has little to lose, so it must also end up ahead.
-            ends = _by_seed(strong["ida"], strong["dann"])
+            ends = strong.to_numpy().tolist()
             yield Comparison(f"accuracy at P={high}, ida against dann, {where}", ends)
 
 
-def _values(grid: Grid, method: str, task: str, metric: str) -> BySeed:
-    """`ida` and `ida/fc7` stand in for each other."""
-    other = {"ida": "ida/fc7", "ida/fc7": "ida"}.get(method, method)
-    return grid.values(method, task, metric) or grid.values(other, task, metric)
-
-
 def _pairs(
-    grids: Sequence[Grid], first: str, second: str, metric: str
+    rows: DataFrame, first: str, second: str, metric: str = ACCURACY
 ) -> list[tuple[float, float]]:
+    return _by_seed(rows, first, second, metric).to_numpy().tolist()
+
+
+def _by_seed(rows: DataFrame, first: str, second: str, metric: str = ACCURACY) -> DataFrame:
+    """The two methods' means over the tasks that both ran, for each seed that has all of those."""
     # A task that two experiments share is one set of runs, and counts once.
-    shared: dict[tuple[str | None, str], tuple[BySeed, BySeed]] = {}
-    for grid in grids:
-        for task in grid.tasks:
-            ours, theirs = (_values(grid, method, task, metric) for method in (first, second))
-            if ours.keys() & theirs.keys():
-                held = shared.get((grid.data, task), ({}, {}))
-                shared[grid.data, task] = held[0] | ours, held[1] | theirs
-    return _by_seed(*(averaged([cells[side] for cells in shared.values()]) for side in (0, 1)))
-
-
-def _by_seed(first: BySeed, second: BySeed) -> list[tuple[float, float]]:
-    return [(value, second[seed]) for seed, value in first.items() if seed in second]
+    runs = of_metric(rows, metric).groupby(["data", "task", "seed", "method"])["value"].last()
+    table = runs.unstack().reindex(columns=list({first, second, "ida", "ida/fc7"}))
+    for method, stand_in in ("ida", "ida/fc7"), ("ida/fc7", "ida"):
+        table[method] = table[method].fillna(table[stand_in])
+    both = table[[first, second]].dropna()
+    seeds = both.groupby("seed")
+    return seeds.mean()[seeds.size() == both.groupby(["data", "task"]).ngroups]

@@ -1,20 +1,22 @@
 """The figures of a study's page, from its finished runs."""
 
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ida.report.confusion import Confusion
-from ida.report.page import class_legend, inline
-from ida.studies.analyses import embedding_of, explanations_of
-from ida.studies.datasets.colored import write_colored
-from ida.studies.plan import PlannedRun
-from ida.studies.report import charts
-from ida.studies.report.grid import ACCURACY, BySeed, Grid, task_average
-from ida.studies.result import Result
+from pandas import DataFrame, concat
 
-Finished = Sequence[tuple[PlannedRun, Result]]
+from ida.evidence.accuracy import Evaluation, measure
+from ida.report.confusion import confusion_matrix
+from ida.report.page import class_legend, inline
+from ida.studies.analyses import Analyses
+from ida.studies.datasets.colored import contact_sheet
+from ida.studies.few_labels import labels_of
+from ida.studies.planned_run import PlannedRun
+from ida.studies.report import charts
+from ida.studies.report.grid import grids_of
+from ida.studies.results import ACCURACY, PER_IMAGE, average_by_seed, of_metric
+
+Runs = Sequence[PlannedRun]
 Figure = dict[str, Any]
 
 _HEADLINE = ("source", "dann", "ida", "ida-plus")
@@ -22,34 +24,34 @@ _MOST_METHODS, _MOST_CURVES, _MOST_CONFUSED_TASKS, _MOST_CLASSES = 4, 6, 12, 200
 _BOUND = {"a_distance": "A-distance", "joint_error": "Joint error (%)"}
 
 
-def study_figures(grids: Sequence[Grid], finished: Finished) -> dict[str, list[Figure]]:
+def study_figures(runs: Runs, results: DataFrame) -> dict[str, list[Figure]]:
+    accuracies = of_metric(results, ACCURACY)
     return {
-        "coloured": list(_coloured(grids, finished)),
-        "label_curves": list(_label_curves(grids)),
-        "bounds": list(_bounds(grids)),
-        "embeddings": list(_embeddings(finished)),
-        "explanations": list(_explanations(finished)),
-        "classes": list(_classes(finished)),
-        "curves": list(_curves(finished)),
+        "coloured": list(_coloured(runs, accuracies)),
+        "label_curves": list(_label_curves(accuracies)),
+        "bounds": list(_bounds(results)),
+        "embeddings": list(_embeddings(runs)),
+        "explanations": list(_explanations(runs)),
+        "classes": list(_classes(runs)),
+        "curves": list(_curves(runs)),
     }
 
 
-def by_task(finished: Finished) -> dict[str, dict[str, list[Result]]]:
-    """Under each task's title, each method's results in the order of their seeds."""
-    tasks: dict[str, dict[str, list[Result]]] = {}
-    for planned, result in finished:
-        title = f"{planned.task.name.replace('->', ' → ')} ({planned.experiment})"
-        tasks.setdefault(title, {}).setdefault(planned.method, []).append(result)
+def first_runs(runs: Runs) -> dict[str, PlannedRun]:
+    """Each method's, on the first task at its first seed."""
+    return {method: seeds[0] for method, seeds in _by_task(runs)[_title(runs[0])].items()}
+
+
+def _title(planned: PlannedRun) -> str:
+    return f"{planned.task.name.replace('->', ' → ')} ({planned.experiment})"
+
+
+def _by_task(runs: Iterable[PlannedRun]) -> dict[str, dict[str, list[PlannedRun]]]:
+    """Under each task's title, each method's runs in the order of their seeds."""
+    tasks: dict[str, dict[str, list[PlannedRun]]] = {}
+    for planned in runs:
+        tasks.setdefault(_title(planned), {}).setdefault(planned.method, []).append(planned)
     return tasks
-
-
-def colour_sweeps(grid: Grid) -> dict[str, dict[str, dict[float, BySeed]]]:
-    """For each pair of domains, each method's accuracy at each P."""
-    sweeps: dict[str, dict[str, dict[float, BySeed]]] = {}
-    for (method, task, metric), cell in grid.cells.items():
-        if metric == ACCURACY and (rate := grid.tasks[task].colour_rate) is not None:
-            sweeps.setdefault(task.rpartition(" P=")[0], {}).setdefault(method, {})[rate] = cell
-    return sweeps
 
 
 def _pictured(methods: Iterable[str], most: int = _MOST_METHODS) -> list[str]:
@@ -59,97 +61,101 @@ def _pictured(methods: Iterable[str], most: int = _MOST_METHODS) -> list[str]:
     return [method for method in names if method in kept]
 
 
-def _asking_for(kind: str, finished: Finished) -> Iterator[tuple[str, Mapping[str, Result]]]:
-    for title, methods in by_task([run for run in finished if kind in run[0].analyses]).items():
-        yield title, {method: methods[method][0] for method in _pictured(methods)}
+def _asking_for(kind: str, runs: Runs) -> Iterator[tuple[str, dict[str, Analyses]]]:
+    for title, methods in _by_task(p for p in runs if kind in p.analyses).items():
+        yield title, {method: Analyses(methods[method][0]) for method in _pictured(methods)}
 
 
-def _coloured(grids: Sequence[Grid], finished: Finished) -> Iterator[Figure]:
-    for grid in grids:
-        for pair, sweeps in colour_sweeps(grid).items():
-            rate = max(rate for cells in sweeps.values() for rate in cells)
-            task = grid.tasks[f"{pair} P={rate}"]
-            shown = next(result for planned, result in finished if planned.task == task)
-            with tempfile.TemporaryDirectory() as folder:
-                write_colored(shown.run.source, shown.target, Path(folder))
-                sheet = inline(Path(folder) / "contact-sheet.png")
-            across = "P, the share of source images in their label's colour"
-            chart = charts.accuracy_chart(sweeps, pair.replace("->", " → "), across)
-            yield {"chart": chart, "sheet": sheet, "rate": rate}
+def _coloured(runs: Runs, accuracies: DataFrame) -> Iterator[Figure]:
+    across = "P, the share of source images in their label's colour"
+    for (_, pair), sweep in accuracies.dropna().groupby(["experiment", "pair"], sort=False):
+        rate = sweep["P"].max()
+        task = next(p.task for p in runs if p.task.name == f"{pair} P={rate}")
+        chart = charts.accuracy_chart(sweep, "P", pair.replace("->", " → "), across)
+        yield {"chart": chart, "sheet": inline(contact_sheet(*task.domains)), "rate": rate}
 
 
-def _label_curves(grids: Sequence[Grid]) -> Iterator[Figure]:
+def _label_curves(accuracies: DataFrame) -> Iterator[Figure]:
     """Accuracy against the number of target labels. The plain tasks give the point at 0."""
-    few = [grid for grid in grids if grid.experiment == "few-labels"]
-    for data in dict.fromkeys(grid.data for grid in few):
-        curves: dict[str, dict[float, BySeed]] = {}
-        for grid in (grid for grid in few if grid.data == data):
-            count, at_random = next(iter(grid.tasks.values())).labels
-            for method in grid.methods:
-                name = f"{method}, {'random labels' if at_random else 'chosen by ida label'}"
-                curves.setdefault(name, {})[count] = task_average(
-                    grid, method, grid.tasks_with(ACCURACY)
-                )
-                plain = [task.removesuffix(f" {grid.shift}") for task in grid.tasks]
-                for other in grids:
-                    if other.data == data and other.experiment != "described" and not other.shift:
-                        curves[name].setdefault(0, task_average(other, method, plain))
-        curves = {name: {n: c for n, c in curve.items() if c} for name, curve in curves.items()}
+    same = ["data", "pair", "method", "seed"]
+    plain = accuracies.query("task == pair and experiment != 'described'").drop_duplicates(same)
+    for data, few in accuracies.query("experiment == 'few-labels'").groupby("data", sort=False):
+        points = []
+        for shift, rows in few.groupby("shift", sort=False):
+            count, at_random = labels_of(shift)
+            how = ", random labels" if at_random else ", chosen by ida label"
+            without = rows.drop(columns="value").merge(plain[[*same, "value"]], "left", same)
+            for labels, own in {0: without, count: rows}.items():
+                means = average_by_seed(own).reset_index(name="value")
+                points.append(means.assign(method=means["method"] + how, labels=labels))
+        curves = concat(points).drop_duplicates(["method", "labels", "seed"])
         title = "Accuracy on the images that were not labelled"
-        chart = charts.accuracy_chart({n: c for n, c in curves.items() if c}, title, "labels")
+        chart = charts.accuracy_chart(curves, "labels", title, "labels")
         yield {"chart": chart, "subject": data or "your domains"}
 
 
-def _bounds(grids: Sequence[Grid]) -> Iterator[Figure]:
-    for grid in grids:
-        for task in grid.tasks_with("a_distance"):
-            for metric, name in _BOUND.items():
-                bars = {m: cell for m in grid.methods if (cell := grid.values(m, task, metric))}
-                if bars:
-                    title = f"{name}, {grid.short_name(task)}"
-                    yield {"title": title, "chart": charts.bar_chart(bars, title)}
+def _bounds(results: DataFrame) -> Iterator[Figure]:
+    for grid in grids_of(results[results["metric"].isin(_BOUND)]):
+        for (task, metric), rows in grid.rows.groupby(["task", "metric"], sort=False):
+            title = f"{_BOUND[metric]}, {grid.short_name(task)}"
+            yield {"title": title, "chart": charts.bar_chart(rows, title)}
 
 
-def _embeddings(finished: Finished) -> Iterator[Figure]:
-    for title, results in _asking_for("embed", finished):
-        yield {
-            "title": title,
-            "methods": {method: embedding_of(result) for method, result in results.items()},
-            "legend": class_legend(next(iter(results.values())).run.classes),
-        }
+def _embeddings(runs: Runs) -> Iterator[Figure]:
+    for title, analyses in _asking_for("embed", runs):
+        methods = {method: own.folder_of("embed") for method, own in analyses.items()}
+        classes = next(p.run.classes for p in runs if _title(p) == title)
+        yield {"title": title, "methods": methods, "legend": class_legend(classes)}
 
 
-def _explanations(finished: Finished) -> Iterator[Figure]:
-    for title, results in _asking_for("explain", finished):
-        methods = {method: explanations_of(result) for method, result in results.items()}
+def _explanations(runs: Runs) -> Iterator[Figure]:
+    for title, analyses in _asking_for("explain", runs):
+        methods = {method: _explained(own) for method, own in analyses.items()}
         if images := next(iter(methods.values())):
             yield {"title": title, "images": images, "methods": methods}
 
 
-def _classes(finished: Finished) -> Iterator[Figure]:
-    labelled = by_task([run for run in finished if run[1].target.classes])
+def _explained(analyses: Analyses) -> list[Figure]:
+    folder = analyses.folder_of("explain")
+    return [
+        {
+            "domain": domain,
+            "label": label,
+            "predicted": predicted,
+            "picture": folder / f"{name}.png",
+            "overlay": folder / f"{name}-map.png",
+        }
+        for domain, label, predicted, name in analyses.found("explain")
+    ]
+
+
+def _classes(runs: Runs) -> Iterator[Figure]:
+    labelled = _by_task(planned for planned in runs if PER_IMAGE in planned.metrics())
     for place, (title, methods) in enumerate(labelled.items()):
-        confusions = {method: Confusion.of(results) for method, results in methods.items()}
-        first = next(iter(confusions.values()))
-        present = [number for number, size in enumerate(first.sizes) if size]
+        measures = {method: _over_seeds(seeds) for method, seeds in methods.items()}
+        recalls = [found.recall for found in measures.values()]
+        rows = [(name, [recall.get(name) for recall in recalls]) for name in recalls[0]]
         drawn = _pictured(methods) if place < _MOST_CONFUSED_TASKS else []
         yield {
             "title": title,
             "methods": list(methods),
-            "rows": [
-                (first.classes[number], [c.accuracy(number) for c in confusions.values()])
-                for number in present[:_MOST_CLASSES]
-            ],
-            "left_out": max(0, len(present) - _MOST_CLASSES),
-            "matrices": {method: confusions[method].matrix() for method in drawn},
+            "rows": rows[:_MOST_CLASSES],
+            "left_out": len(rows[_MOST_CLASSES:]),
+            "matrices": {method: confusion_matrix(measures[method]) for method in drawn},
         }
 
 
-def _curves(finished: Finished) -> Iterator[Figure]:
-    title, methods = next(iter(by_task(finished).items()))
-    trained = [method for method, results in methods.items() if results[0].record.history.losses]
+def _over_seeds(seeds: Runs) -> Evaluation:
+    pairs = [pair for planned in seeds for pair in planned.true_and_predicted()]
+    true, predicted = zip(*pairs, strict=True)
+    return measure(true, predicted, seeds[0].run.classes)
+
+
+def _curves(runs: Runs) -> Iterator[Figure]:
+    records = {method: planned.record() for method, planned in first_runs(runs).items()}
+    trained = [method for method, record in records.items() if record.history.losses]
     for method in _pictured(trained, _MOST_CURVES):
-        record = methods[method][0].record
+        record = records[method]
         name = f"{method} (kept {record.chosen})" if record.chosen else method
         chart = charts.loss_chart(record.history, name)
-        yield {"task": title, "seed": record.seed, "method": method, "chart": chart}
+        yield {"task": _title(runs[0]), "seed": record.seed, "method": method, "chart": chart}

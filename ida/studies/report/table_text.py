@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import chain
 
-from tabulate import tabulate
+from pandas import DataFrame, concat
 
-from ida.studies.report.tables import NO_VALUE, Line, Table
+from ida.studies.report.tables import NO_VALUE, Table
 
 _PUBLISHED = "(published, AlexNet)"
 _LATEX = str.maketrans(
@@ -34,11 +33,10 @@ def as_markdown(tables: Iterable[Table]) -> str:
     blocks = []
     for table in tables:
         blocks += [f"## {escaped(table.title)}", escaped(table.caption)]
-        if table.header:
-            header = [*map(escaped, table.header)]
-            sides = ["left", *["right"] * (len(header) - 1)]
-            rows = chain(*_rows(table, escaped, "**{}**"))
-            blocks.append(tabulate(rows, header, "pipe", colalign=sides, disable_numparse=True))
+        if len(table.cells):
+            texts = _texts(table, escaped, "**{}**")
+            sides = ["left", *["right"] * (texts.shape[1] - 1)]
+            blocks.append(texts.to_markdown(index=False, colalign=sides, disable_numparse=True))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -46,30 +44,25 @@ def as_latex(tables: Iterable[Table]) -> str:
     def escaped(text: str) -> str:
         return " ".join(text.split()).translate(_LATEX)
 
-    lines = ["% Needs \\usepackage{booktabs}."]
+    blocks = ["% Needs \\usepackage{booktabs}.\n"]
     for table in tables:
         caption = escaped(f"{table.title}. {table.caption}")
-        if not table.header:
-            lines += ["", f"% {caption}"]
-            continue
-        lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
-        lines.append(rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}")
-        parts = [[*map(escaped, table.header)]], *_rows(table, escaped, r"\textbf{{{}}}")
-        for number, rows in enumerate(filter(None, parts)):
-            lines.append(r"\midrule" if number else r"\toprule")
-            lines += [" & ".join(row) + r" \\" for row in rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-    return "\n".join(lines) + "\n"
+        if len(table.cells):
+            texts = _texts(table, escaped, r"\textbf{{{}}}")
+            ours, columns = table.cells.shape
+            if len(table.published):  # a rule sets those rows off
+                texts.iloc[ours, 0] = f"\\midrule\n{texts.iloc[ours, 0]}"
+            layout = {"column_format": "l" + "r" * columns, "position_float": "centering"}
+            blocks.append(texts.style.hide().to_latex(caption=caption, hrules=True, **layout))
+        else:
+            blocks.append(f"% {caption}\n")
+    return "\n".join(blocks)
 
 
-def _rows(
-    table: Table, escaped: Callable[[str], str], bold: str
-) -> tuple[list[list[str]], list[list[str]]]:
-    """Our rows, and the published ones."""
-
-    def row(line: Line, mark: str = "") -> list[str]:
-        cells = enumerate(map(escaped, line.cells))
-        name = escaped(f"{line.name} {mark}")
-        return [name, *(bold.format(cell) if i in line.best else cell for i, cell in cells)]
-
-    return [row(line) for line in table.lines], [row(line, _PUBLISHED) for line in table.published]
+def _texts(table: Table, escaped: Callable[[str], str], bold: str) -> DataFrame:
+    """Our rows and then the published ones, each after its method."""
+    cells = table.cells.map(escaped)
+    ours = cells.mask(table.best, cells.map(bold.format))
+    published = table.published.map(escaped).rename(lambda method: f"{method} {_PUBLISHED}")
+    texts = concat([ours, published]).rename(index=escaped, columns=escaped)
+    return texts.reset_index(names="Method")

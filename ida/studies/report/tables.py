@@ -1,14 +1,14 @@
 """The study's tables: mean ± standard deviation over seeds, beside the published rows."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from statistics import mean, stdev
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from pandas import DataFrame
+
 from ida.evidence.scores import SELECTION_SCORE
-from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
-from ida.studies.report.grid import ACCURACY, UNSEEN, BySeed, Grid, task_average
-from ida.studies.report.published import AVERAGE, Cells, published_rows
+from ida.studies.report.grid import Grid, grids_of
+from ida.studies.report.published import AVERAGE, published_cells
+from ida.studies.results import ACCURACY, UNSEEN, average_by_seed, five_sets, mean_and_sd, of_metric
 
 NO_VALUE = "\N{EN DASH}"
 
@@ -35,150 +35,89 @@ _ALSO = {
     "auroc": "The AUROC of the unfamiliarity, in percent",
 }
 _SIDES = {ACCURACY: "target", UNSEEN: "unseen"}
-_FIVE_SETS = "Average without hands"
-
-Column = tuple[str, str]
-"""A task and a metric."""
-
-
-class Line(NamedTuple):
-    name: str
-    cells: Sequence[str]
-    best: frozenset[int] = frozenset()
-    """The columns in which no other of our rows is higher."""
+_FIVE_SETS = f"{AVERAGE} without hands"
 
 
 class Table(NamedTuple):
     title: str
     caption: str
-    header: Sequence[str] = ()
-    """Empty for a table that was not run."""
-    lines: Sequence[Line] = ()
-    published: Sequence[Line] = ()
+    cells: DataFrame = DataFrame()
+    """Texts, with a row for each method. Empty for a table that was not run."""
+    best: DataFrame = DataFrame()
+    """Whether no other of our rows is higher in that cell's column."""
+    published: DataFrame = DataFrame()
 
 
-def result_tables(grids: Sequence[Grid]) -> list[Table]:
-    tables = [t for grid in grids if grid.experiment in _BEYOND_THE_PAPER for t in _further(grid)]
+def result_tables(results: DataFrame) -> list[Table]:
+    """Those beyond the paper, and then each of the paper's, whether it was run or not."""
+    tables: list[Table] = []
+    papers: dict[str, list[Table]] = {place: [] for place in _TITLES}
+    for grid in grids_of(results):
+        place = grid.experiment
+        if place == "one-to-one":
+            place = "Table 2" if grid.data == "office-home" else "Table 1"
+        if place in _TITLES:
+            papers[place] += _tables(grid, _TITLES[place])
+        else:
+            tables += _tables(grid, _BEYOND_THE_PAPER[place])
     for place, title in _TITLES.items():
-        found = [t for grid in grids if _place(grid) == place for t in _tables(grid, title)]
         absent = f"{title} (Office-Home)" if place == "Table 2" else title
-        tables += found or [Table(absent, "Not run in this study.")]
+        tables += papers[place] or [Table(absent, "Not run in this study.")]
     return tables
 
 
 def seconds_table(seconds: Iterable[tuple[str, str, float]]) -> Table:
     """From the experiment, the method and the seconds of each run."""
-    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for experiment, method, value in seconds:
-        times[method][experiment].append(value)
-    experiments = list(dict.fromkeys(name for own in times.values() for name in own))
-    lines = [
-        Line(method, [f"{mean(own[e]):.1f}" if e in own else NO_VALUE for e in experiments])
-        for method, own in times.items()
-    ]
+    runs = DataFrame(seconds, columns=["experiment", "method", "seconds"])
+    means = runs.pivot_table("seconds", "method", "experiment", sort=False)
+    cells = means.map("{:.1f}".format, na_action="ignore").fillna(NO_VALUE)
     caption = (
         "The mean time of the fit, without the features: processor time on a CPU, elapsed time for "
         "training on a GPU. Where auto trains several candidates, all count."
     )
-    return Table("Seconds a run", caption, ["Method", *experiments], lines)
-
-
-def mean_and_sd(cell: BySeed, digits: int = 1) -> str:
-    spread = f" ± {stdev(cell.values()):.{digits}f}" if len(cell) > 1 else ""
-    return f"{mean(cell.values()):.{digits}f}{spread}" if cell else NO_VALUE
-
-
-def _place(grid: Grid) -> str:
-    if grid.experiment != "one-to-one":
-        return grid.experiment
-    return "Table 2" if grid.data == "office-home" else "Table 1"
+    return Table("Seconds a run", caption, cells, DataFrame(False, cells.index, cells.columns))
 
 
 def _tables(grid: Grid, title: str) -> Iterator[Table]:
-    title = f"{title} ({grid.subject})"
-    labelled = {metric: grid.tasks_with(metric) for metric in _SIDES}
-    if columns := [(t, m) for t in grid.tasks for m in _SIDES if t in labelled[m]]:
-        yield _table(grid, title, "Accuracy in percent", columns, digits=1)
-    if columns := [(t, SELECTION_SCORE) for t in grid.tasks if t not in labelled[ACCURACY]]:
+    title, rows = f"{title} ({grid.subject})", grid.rows
+    if len(accuracies := rows[rows["metric"].isin(_SIDES)]):
+        yield _table(grid, accuracies, title, "Accuracy in percent")
+    unlabelled = rows[~rows["task"].isin(of_metric(rows, ACCURACY)["task"])]
+    if len(scores := of_metric(unlabelled, SELECTION_SCORE)):
         what = f"No target labels, so no accuracy: the score {SELECTION_SCORE} (higher is better)"
-        yield _table(grid, f"{title}, unlabelled targets", what, columns, digits=3)
+        yield _table(grid, scores, f"{title}, unlabelled targets", what, digits=3)
+    if grid.experiment in ("real-shifts", "open-set"):
+        for metric, what in _ALSO.items():
+            if len(further := of_metric(rows, metric)):
+                yield _table(grid, further, f"{title}: {metric}", what)
 
 
-def _further(grid: Grid) -> Iterator[Table]:
-    title = _BEYOND_THE_PAPER[grid.experiment]
-    yield from _tables(grid, title)
-    for metric, what in _ALSO.items() if grid.experiment in ("real-shifts", "open-set") else ():
-        if columns := [(task, metric) for task in grid.tasks_with(metric)]:
-            yield _table(grid, f"{title} ({grid.subject}): {metric}", what, columns, digits=1)
-
-
-def _table(grid: Grid, title: str, what: str, columns: list[Column], digits: int) -> Table:
-    several = len({task for task, _ in columns}) > 1
-    metrics = list(dict.fromkeys(metric for _, metric in columns))
-    shown = columns + [(AVERAGE, metric) for metric in metrics if several]
-    five = [(_FIVE_SETS, metric) for metric in metrics if grid.data == "real-shifts"]
-    shown += [column for column in five if 1 < len(_parts(column, columns)) < len(columns)]
-    values = {
-        method: [
-            task_average(grid, method, [task for task, _ in _parts(column, columns)], column[1])
-            for column in shown
-        ]
-        for method in grid.methods
-    }
-    means = {
-        method: [round(mean(cell.values()), digits) if cell else -float("inf") for cell in cells]
-        for method, cells in values.items()
-    }
+def _table(grid: Grid, rows: DataFrame, title: str, what: str, digits: int = 1) -> Table:
+    # The rows whose mean a column is, by its task or the name of its average, and its metric.
+    columns = dict(list(rows.groupby(["task", "metric"], sort=False)))
+    several = rows["task"].nunique() > 1
+    averages = {AVERAGE: rows, _FIVE_SETS: five_sets(rows)} if several else {}
+    for name, part in averages.items():
+        columns |= {(name, metric): own for metric, own in part.groupby("metric", sort=False)}
+    methods = grid.rows["method"].unique()
+    runs = DataFrame({key: average_by_seed(own) for key, own in columns.items()})
+    cells = runs.groupby("method").agg(mean_and_sd, digits).reindex(methods).fillna(NO_VALUE)
+    means = runs.groupby("method").mean().reindex(methods).map(round, ndigits=digits)
     # A lone method is the best at nothing.
-    tops = [max(column) for column in zip(*means.values(), strict=True) if len(column) > 1]
-    lines = [
-        Line(
-            method,
-            [mean_and_sd(cell, digits) for cell in cells],
-            frozenset(i for i, top in enumerate(tops) if means[method][i] == top),
-        )
-        for method, cells in values.items()
-    ]
-    header = ["Method"]
-    for task, metric in shown:
-        name = {AVERAGE: "Average", _FIVE_SETS: _FIVE_SETS}.get(task) or grid.short_name(task)
-        sided = grid.experiment == "generalization" and metric in _SIDES
-        header.append(f"{name} {_SIDES[metric]}" if sided else name)
-    seeds = max(len(cell) for cells in values.values() for cell in cells)
+    best = means.eq(means.max()) & (len(methods) > 1)
+    published = published_cells(grid.experiment, grid.data, list(columns)).fillna(NO_VALUE)
+
+    seeds = rows.groupby(["task", "metric", "method"]).size().max()
     over = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-    published = [
-        Line(method, [_published_cell(row, column, columns) for column in shown])
-        for method, row in _published(grid).items()
-        if row.keys() & columns
-    ]
-    note = " The published average is over the tasks shown." if published and several else ""
-    if grid.data == "real-shifts" and several:
+    note = " The published average is over the tasks shown." if len(published) and several else ""
+    if rows["set"].any() and several:
         note = " The average is the mean of the data sets' own."
-    return Table(title, f"{what}; {over}.{note}", header, lines, published)
+    header = [_heading(grid, *column) for column in columns]
+    frames = (frame.set_axis(header, axis="columns") for frame in (cells, best, published))
+    return Table(title, f"{what}; {over}.{note}", *frames)
 
 
-def _parts(column: Column, columns: list[Column]) -> list[Column]:
-    """The columns whose mean a column is."""
-    alike = [c for c in columns if c[1] == column[1]]
-    if column[0] == _FIVE_SETS:
-        return [c for c in alike if SET_OF_DOMAIN.get(c[0].partition("->")[0]) != "hands"]
-    return alike if column[0] == AVERAGE else [column]
-
-
-def _published(grid: Grid) -> dict[str, Cells]:
-    if grid.experiment != "ablation":
-        return published_rows(grid.experiment, grid.data)
-    # The paper lists its variants in the one-to-one tables.
-    rows = published_rows("one-to-one", grid.data)
-    return {method: row for method, row in rows.items() if method.startswith("ida")}
-
-
-def _published_cell(row: Cells, column: Column, columns: list[Column]) -> str:
-    """The average is over the tasks that the table shows, so that it compares with ours."""
-    parts = _parts(column, columns)
-    if not row.keys() >= set(parts):
-        return NO_VALUE
-    whole = sum(metric == column[1] for task, metric in row if task != AVERAGE) == len(parts)
-    if column[0] != AVERAGE or whole:
-        return row[column]
-    return f"{mean(float(row[part].split()[0]) for part in parts):.1f}"
+def _heading(grid: Grid, task: str, metric: str) -> str:
+    name = task if task in (AVERAGE, _FIVE_SETS) else grid.short_name(task)
+    is_sided = grid.experiment == "generalization" and metric in _SIDES
+    return f"{name} {_SIDES[metric]}" if is_sided else name

@@ -1,11 +1,13 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from ida.errors import TrainingError
+from ida.project.fitting.fitted import fit
+from ida.studies.measures import measure
 from ida.studies.plan import plan_study
-from ida.studies.result import stored
 from ida.tracking.store import client
 from ida.workspace import Workspace
 
@@ -29,7 +31,7 @@ def plan_of(write_features, tmp_path):
 def test_reading_a_result_never_trains(plan_of):
     planned = plan_of()
     with pytest.raises(TrainingError, match="no result of ida on lab->field, seed 0"):
-        _ = planned.result().metrics
+        planned.metrics()
     assert not planned.run.workspace.runs.exists()
 
 
@@ -37,15 +39,17 @@ def test_labels_only_score_and_a_repeated_image_counts_once(plan_of):
     run = plan_of(method="auto").run
     run = replace(run, target=run.target.take([0, 0, *range(60)]))
     target = run.target.with_labels(["b", "b", "b", "a", *[None] * 58])
-    result = stored(run, target)
-    assert (result.metrics["target_accuracy"], result.metrics["per_image_accuracy"]) == (50, 25)
-    assert result.predicted.tolist() == [0] * 22 + [1] * 20 + [2] * 20
+    found = measure(fit(run), target)
+    metrics, predicted = found["metrics"], np.array(found["predicted"])
+    assert (metrics["target_accuracy"], metrics["per_image_accuracy"]) == (50, 25)
+    assert predicted[np.argsort(run.target_order)].tolist() == [0] * 22 + [1] * 20 + [2] * 20
 
 
 def test_asked_labels_train_and_are_not_scored(plan_of):
     planned = plan_of("lab->field labels=12", "auto")
-    result = planned.execute()
-    assert (len(planned.run.labels), (result.labels >= 0).sum()) == (12, 48)
+    planned.execute()
+    right = [true == said for true, said in planned.true_and_predicted()]
+    assert (len(planned.run.labels), right) == (12, [True] * 48)
     assert set(planned.run.labels.classes.values()) == {"a", "b", "c"}
     assert plan_of("lab->field labels=12", "dann").run.labels.classes == planned.run.labels.classes
 
@@ -53,17 +57,17 @@ def test_asked_labels_train_and_are_not_scored(plan_of):
 def test_mlflow_holds_the_run_once_and_a_failed_one_as_failed(plan_of):
     planned = plan_of()
     for _ in range(2):
-        result = planned.execute()
+        planned.execute()
     run, store = planned.run, client(planned.run.workspace)
     (logged,) = store.search_runs([store.get_experiment_by_name("own").experiment_id])
     tags = {"study": "own", "task": "lab->field", "method": "ida", "seed": "0"}
     assert logged.info.status == "FINISHED"
     assert logged.data.tags.items() >= {**tags, "source_digest": run.source.digest}.items()
     assert logged.data.params.items() >= {"steps": "30", "ida.margin": "9.0"}.items()
-    assert logged.data.metrics["target_accuracy"] == result.metrics["target_accuracy"] > 90
+    assert logged.data.metrics["target_accuracy"] == planned.metrics()["target_accuracy"] > 90
     for term in ("class", "counterfactual_class", "intervention", "domain"):
         points = store.get_metric_history(logged.info.run_id, f"loss/{term}")
-        assert sorted((p.step, p.value) for p in points) == result.record.history.losses[term]
+        assert sorted((p.step, p.value) for p in points) == planned.record().history.losses[term]
     (weights,) = run.workspace.mlruns.glob("own/*/artifacts/model/network.safetensors")
     assert weights.samefile(planned.folder.model / weights.name)
 
