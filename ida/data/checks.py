@@ -69,12 +69,6 @@ def validate(
     return [message for message, _ in findings]
 
 
-def of_source_classes(target: Domain, source: Domain) -> Domain:
-    """Without the labels that matching let through on purpose: `unknown`, and added classes."""
-    known = set(source.classes)
-    return target.with_labels(s.label if s.label in known else None for s in target.samples)
-
-
 def _between(column: str, low: int | None, high: int | None) -> Expectation:
     return "ExpectColumnValuesToBeBetween", {"column": column, "min_value": low, "max_value": high}
 
