@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from pydantic import BaseModel
 
 POINTS_A_DOMAIN = 300
 DOMAIN_COLOURS = {"source": "#2f6fba", "target": "#e8833a"}
@@ -22,7 +21,7 @@ def class_colour(number: int) -> str:
     return colors.to_hex(hls_to_rgb(number * 0.618034 % 1, 0.35 + 0.15 * (number % 3), 0.65))
 
 
-def project(features: ArrayLike, seed: int = 0) -> list[tuple[float, float]]:
+def project(features: ArrayLike, seed: int = 0) -> NDArray[np.float64]:
     """A point in the unit square for each row."""
     from sklearn.manifold import TSNE
 
@@ -33,32 +32,14 @@ def project(features: ArrayLike, seed: int = 0) -> list[tuple[float, float]]:
     tsne = TSNE(perplexity=perplexity, max_iter=450, angle=0.8, init=start, random_state=seed)
     points = tsne.fit_transform(rows).astype(float)
     points -= (points.min(0) + points.max(0)) / 2
-    points = 0.5 + points / (np.ptp(points, axis=0).max() or 1)
-    return [(x, y) for x, y in points.round(4).tolist()]
-
-
-class Embedding(BaseModel):
-    points: list[tuple[float, float]]
-    """The source's first."""
-    source_count: int
-    classes: list[int]
-    """Each point's true class, or the predicted one where it has no label."""
-
-    def by_class(self) -> Image.Image:
-        colours = [class_colour(number) for number in self.classes]
-        return _picture(np.array(self.points), self.source_count, colours)
-
-    def by_domain(self) -> Image.Image:
-        source, target = DOMAIN_COLOURS.values()
-        colours = [source if row < self.source_count else target for row in range(len(self.points))]
-        return _picture(np.array(self.points), self.source_count, colours)
+    return (0.5 + points / (np.ptp(points, axis=0).max() or 1)).round(4)
 
 
 def pictures(
     source: NDArray[Any], target: NDArray[Any], classes: Sequence[int], seed: int = 0
 ) -> dict[str, Image.Image]:
     """`classes` has the source's first: each row's true class, or else the predicted one."""
-    points = np.array(project(np.concatenate([source, target]), seed))
+    points = project(np.concatenate([source, target]), seed)
     domains = [DOMAIN_COLOURS["source"]] * len(source) + [DOMAIN_COLOURS["target"]] * len(target)
     return {
         "by-class": _picture(points, len(source), [class_colour(number) for number in classes]),

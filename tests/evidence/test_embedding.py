@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import ImageColor
 
-from ida.evidence.embedding import DOMAIN_COLOURS, Embedding, class_colour, project
+from ida.evidence.embedding import DOMAIN_COLOURS, class_colour, pictures, project
 
 
 def test_clusters_stay_apart_and_the_seed_fixes_the_points():
@@ -22,9 +22,10 @@ def test_identical_rows_and_very_few_rows_get_points(features):
     assert ((points >= 0) & (points <= 1)).all()
 
 
-def test_the_source_is_drawn_as_rings_and_the_target_as_dots():
-    embedding = Embedding(points=[(0, 0), (0.5, 0.5)], source_count=1, classes=[0, 7])
-    by_class, by_domain = embedding.by_class(), embedding.by_domain()
+def test_the_source_is_drawn_as_rings_and_the_target_as_dots(monkeypatch):
+    monkeypatch.setattr("ida.evidence.embedding.project", lambda *_: np.array([(0, 0), (0.5, 0.5)]))
+    drawn = pictures(np.zeros((1, 4)), np.ones((1, 4)), classes=[0, 7])
+    by_class, by_domain = drawn["by-class"], drawn["by-domain"]
     ring, dot = (17, 17), (220, 220)
     assert by_class.getpixel(dot) == ImageColor.getrgb(class_colour(7))
     assert by_domain.getpixel(dot) == ImageColor.getrgb(DOMAIN_COLOURS["target"])
