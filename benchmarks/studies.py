@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from ida.studies.preparation import missing_features
 
 from benchmarks.plain import plain_ida
 from benchmarks.timing import Case, alternate, time_case
@@ -18,14 +17,16 @@ from ida.encoders.devices import fast_products, threads
 from ida.methods import TrainingSet
 from ida.project.fitting.run import Run
 from ida.project.fitting.trained import train
-from ida.studies.plan import Plan, PlannedRun, plan_study
+from ida.studies.plan import Plan, plan_study
+from ida.studies.planned_run import PlannedRun
+from ida.studies.stages import features
 from ida.studies.workers import cores, worker_pool
 from ida.workspace import Workspace
 
 
 def _office(**overrides: object) -> Plan:
     plan = plan_study("office", {"experiments": "one-to-one", "device": "cpu", **overrides})
-    missing_features(plan).fill()
+    features(plan)
     return plan
 
 

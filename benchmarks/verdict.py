@@ -11,9 +11,23 @@ from sklearn.linear_model import LinearRegression
 
 from benchmarks.constants import Task, tasks
 from ida.adapting.signs import HIGHEST, LINE
-from ida.evidence.verdict import judge_fit, name_for
+from ida.evidence.verdict import judge_fit, name_for, pessimistic
 
 _SIGNS = [sign for sign in LINE if sign != "intercept"]
+
+
+def with_new_looks(task: Task) -> Task | None:
+    """The source lacks a quarter of the classes, whose target images count as the others."""
+    if task.names is None or len(task.names) < 4:
+        return None
+    kept = len(task.names) - len(task.names) // 4
+    rows = task.labels < kept
+    return task._replace(
+        source=task.source[rows],
+        labels=task.labels[rows],
+        truth=task.truth % kept,
+        names=task.names[:kept],
+    )
 
 
 def cases(task: Task) -> Iterator[dict[str, object]]:
@@ -31,17 +45,37 @@ def fitted(rows: pd.DataFrame) -> LinearRegression:
     return LinearRegression().fit(rows[_SIGNS], rows.accuracy, weights)
 
 
-def report(rows: pd.DataFrame) -> None:
-    line, estimates = fitted(rows), pd.Series(np.nan, rows.index)
+def report(rows: pd.DataFrame, usual: pd.DataFrame) -> None:
+    """Judge `rows` by lines that were fitted to the `usual` tasks of the other data sets."""
+    estimates = pd.Series(np.nan, rows.index)
+    for data, own in rows.groupby("data"):
+        estimates[own.index] = fitted(usual[usual.data != data]).predict(own[_SIGNS])
+    rows = rows.assign(estimate=estimates.clip(rows.chance, HIGHEST))
+    rows["excess"] = rows.estimate - rows.accuracy
+    rows["error"] = rows.excess.abs()
+    rows["too_high"] = rows.accuracy < list(map(pessimistic, rows.estimate, rows.labels))
+    table = rows.groupby(["labels", "data"]).agg(
+        tasks=("error", "size"),
+        mean_error=("error", "mean"),
+        largest_error=("error", "max"),
+        mean_excess=("excess", "mean"),
+        below_pessimistic=("too_high", "sum"),
+    )
+    print(table.round(1).to_string())
+    bands = pd.cut(rows.accuracy, [0, 60, 80, 85, 100])
+    print(pd.crosstab([rows.labels, bands], rows.estimate.map(name_for)))
+
+
+def main() -> None:
+    every = list(tasks())
+    usual = pd.DataFrame(case for task in every for case in cases(task))
+    line = fitted(usual)
     print(f"All sets give {line.intercept_:.0f} and {line.coef_.round()} for {_SIGNS}.")
-    for _, own in rows.groupby("data"):
-        estimates[own.index] = fitted(rows.drop(own.index)).predict(own[_SIGNS])
-    estimates = estimates.clip(rows.chance, HIGHEST)
-    errors = (estimates - rows.accuracy).abs().groupby([rows.labels, rows.data])
-    print(errors.agg(["mean", "max", "size"]).round(1))
-    bands = pd.cut(rows.accuracy, [0, 50, 60, 85, 100])
-    print(pd.crosstab([rows.labels, bands], estimates.map(name_for)))
+    report(usual, usual)
+    print("With kinds of images that the source lacks:")
+    changed = filter(None, map(with_new_looks, every))
+    report(pd.DataFrame(case for task in changed for case in cases(task)), usual)
 
 
 if __name__ == "__main__":
-    report(pd.DataFrame([case for task in tasks() for case in cases(task)]))
+    main()
