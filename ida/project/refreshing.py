@@ -4,7 +4,7 @@ the better model."""
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import pool
@@ -20,10 +20,10 @@ from ida.project.options import places_of
 from ida.project.project import Project
 from ida.project.reading import Labels, Places, listed, read_labelled, read_places, require_labels
 from ida.project.shipping import promote, register_model
+from ida.tracking.history import CHAMPION
+from ida.tracking.promotion import Decision, require_floor
+from ida.tracking.registry import address_of_version, find_version, latest_version
 from ida.workspace import Workspace
-
-if TYPE_CHECKING:
-    from ida.tracking.promotion import Decision
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Refreshed:
     why: list[str]
     adaptation: Adaptation | None = None
     """None where the current model stays."""
-    decision: "Decision | None" = None
+    decision: Decision | None = None
     """Of the promotion check, where there was one."""
 
 
@@ -142,10 +142,6 @@ def refresh_registered(
 ) -> Refreshed:
     """A refresh that ends in the promotion check. `name` is a project, or a registered model:
     then `out` gets the folder `drift` and, on drift or with corrections, the project `adapted`."""
-    from ida.tracking.history import CHAMPION
-    from ida.tracking.promotion import require_floor
-    from ida.tracking.registry import address_of_version, find_version, latest_version
-
     workspace, skip = Workspace(), bool(settings.get("skip_unreadable"))
     for key in settings.keys() & {"source", "target", "register"}:
         raise SettingsError(f"'{key}' is not a setting of a refresh. Leave it out.")

@@ -3,25 +3,26 @@
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ida.project.evaluation import read_check_set
 from ida.project.findings import Findings
+from ida.project.fitting.registration import name_for, register
+from ida.project.fitting.tracked import track
 from ida.project.project import Project
 from ida.project.reading import Labels, label_places
+from ida.tracking import promotion
+from ida.tracking.entries import Entry
+from ida.tracking.history import CANDIDATE, CHAMPION
+from ida.tracking.promotion import Decision
+from ida.tracking.registry import find_model, latest_version
 from ida.workspace import Workspace
-
-if TYPE_CHECKING:
-    from ida.tracking.entries import Entry
-    from ida.tracking.promotion import Decision
 
 _EXPERIMENT = "adapt"
 _PLACES_SHOWN = 5
 
 
-def track_fit(project: Project, findings: Findings) -> "Entry":
-    from ida.project.fitting.tracked import track
-
+def track_fit(project: Project, findings: Findings) -> Entry:
     run = findings.fitted.run
     task = f"{run.source.name}->{run.target.name}"
     return track(findings.fitted, _EXPERIMENT, task, project.workspace, findings.metrics)
@@ -29,8 +30,6 @@ def track_fit(project: Project, findings: Findings) -> "Entry":
 
 def registry_name(project: Project, name: str | None) -> str:
     """Asked before fitting, which may be long."""
-    from ida.project.fitting.registration import name_for
-
     source, target, _ = project.inputs
     options = project.options
     options.name = name_for(name or options.name, options.parent, source, target, project.workspace)
@@ -41,8 +40,6 @@ def register_model(
     project: Project, name: str | None = None, findings: Findings | None = None
 ) -> str:
     """Make the project's model the candidate, and return its address."""
-    from ida.project.fitting.registration import register
-
     findings, name = findings or Findings(project), registry_name(project, name)
     address = register(
         findings.fitted,
@@ -61,15 +58,11 @@ def register_model(
 
 def use_of(name: str, workspace: Workspace) -> str:
     """The command that classifies the champion's own target."""
-    from ida.tracking.history import CHAMPION
-    from ida.tracking.registry import latest_version
-
     project = _project_of(latest_version(name, workspace, CHAMPION), workspace)
     places = [place.shown for place in project.options.targets if place.measured] if project else []
     images = places if 0 < len(places) <= _PLACES_SHOWN else ["IMAGES"]
-    return shlex.join(
-        ["ida", "predict", f"models:/{name}@{CHAMPION}", *images, "--out", f"{name}.csv"]
-    )
+    champion = f"models:/{name}@{CHAMPION}"
+    return shlex.join(["ida", "predict", champion, *images, "--out", f"{name}.csv"])
 
 
 def _project_of(version: Any, workspace: Workspace) -> Project | None:
@@ -92,15 +85,11 @@ def promote(
     min_accuracy: float | None = None,
     unmeasured: bool = False,
     workspace: Workspace | None = None,
-) -> "Decision":
+) -> Decision:
     """Make the candidate the champion, if it passes the promotion check.
 
     Without `check_set`, the check answers of the candidate's project decide.
     """
-    from ida.tracking import promotion
-    from ida.tracking.history import CANDIDATE
-    from ida.tracking.registry import find_model, latest_version
-
     workspace = workspace or Workspace()
     find_model(name, workspace)
     candidate = latest_version(name, workspace, CANDIDATE)
