@@ -79,7 +79,8 @@ def test_the_wheel_works_in_an_empty_folder_and_a_git_url_installs_the_same(
     narrow = "--set", "tasks=printed->handwritten", "--set", "methods=ida"
     assert "| printed->handwritten |" in run(ida, "study", "quickstart", *quick, *narrow, cwd=empty)
     digits = "data/raw/digits/handwritten", "data/raw/digits/printed"
-    run(ida, "adapt", *digits, "--out", "out", "--backbone", "small-cnn", *quick, cwd=empty)
+    small = "--backbone", "small-cnn", "--method", "ida"
+    run(ida, "adapt", *digits, "--out", "out", *small, *quick, cwd=empty)
     run(ida, "predict", "out/model", f"{digits[1]}/7", "--out", "sevens.csv", cwd=empty)
     predicted, adapted = (
         {tuple(line.split(",")[:2]) for line in (empty / name).read_text().splitlines()}
