@@ -74,7 +74,7 @@ def tasks() -> Iterator[Task]:
             x = fit(run).vectors
             truth = torch.from_numpy(planned.target.class_numbers(run.classes)[run.target_order])
             own = data or SET_OF_DOMAIN[name.partition("->")[0]]
-            yield Task(own, name, *x.source, x.target, truth, run.name_vectors, x.groups)
+            yield Task(own, name, *x.source, x.target, truth, run.name_vectors, run.encoder.groups)
 
 
 def figures(task: Task, seed: int) -> dict[str, float]:
