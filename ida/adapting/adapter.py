@@ -15,7 +15,7 @@ from ida.adapting.names import name_classifier, nearest_names
 from ida.adapting.signs import signs_of, temperature_for
 from ida.adapting.space import Space
 
-LABELLING_VERSION = 3
+LABELLING_VERSION = 4
 """Raise it when the same vectors come to give another head: it is part of a run's key."""
 
 SAMPLE_SIZE = 8192

@@ -33,9 +33,11 @@ class Sample:
     @cached_property
     def head(self) -> Regression:
         """On the source's rows and then the target's, each domain where it lies."""
-        light = constants.SOURCE_WEIGHT
+        # A source that would teach a spurious feature counts less, but must still be fitted.
+        light = constants.SOURCE_WEIGHT * max(self.labelling.linear, constants.SOURCE_WEIGHT)
         weights = torch.tensor([light] * len(self.source) + [1.0] * len(self.target))
-        return Regression(torch.cat([self.source, self.target]), light * constants.RIDGE, weights)
+        ridge = constants.SOURCE_WEIGHT * constants.RIDGE
+        return Regression(torch.cat([self.source, self.target]), ridge, weights)
 
     @cached_property
     def likeness(self) -> Tensor:

@@ -27,6 +27,8 @@ class Labelling(NamedTuple):
     clustered: float
     """From 0 to 1: how far the source's classes form clusters, and so the clusters' weight."""
     name_weight: float
+    linear: float
+    """From 0 to 1: how far a linear rule that is fitted to the source is believed."""
 
     def support(self, predicted: Tensor) -> float:
         """The share of witnesses that agree, but no more than a clustered target's reach.
@@ -74,13 +76,12 @@ def label(
     moved = target + (sizes / len(source)).lerp(found.mean(0), trust) @ means
     weight, bias = Regression(source, constants.RIDGE).solve(F.one_hot(labels).float())
     logits = constants.SHARPNESS * (moved @ weight + bias) + moved @ by_name
-    if coarse:
-        # The probe would follow a spurious feature, and be too sure of it to be outvoted.
-        logits = (1 - clustered) * logits
-    logits = logits + clustered * constants.VOTE * found
+    # With coarse classes, the probe would follow a spurious feature, too sure to be outvoted.
+    linear = 1 - clustered if coarse else 1.0
+    logits = linear * logits + clustered * constants.VOTE * found
     witnesses = classes[labels[nearest(moved, source, constants.NEIGHBOURS)]]
     reach = centred_reach + trust * max(0.0, reach - centred_reach)
-    return Labelling(classes, logits, graph, witnesses, reach, clustered, name_weight)
+    return Labelling(classes, logits, graph, witnesses, reach, clustered, name_weight, linear)
 
 
 def _ramp(value: float) -> float:

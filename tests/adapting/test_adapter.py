@@ -96,6 +96,14 @@ def test_coarse_classes_are_found_and_survive_a_spurious_colour():
     assert accuracy(source, labels, target, truth % 2) > 0.97
 
 
+def test_the_head_does_not_learn_the_colour_back_from_the_source():
+    # With more modes than dimensions, only the colour parts the source's classes by a plane.
+    source, fine, target, truth = clusters([60] * 30, [6] * 30, width=16, noise=0.2)
+    colours = torch.randint(2, truth.shape, generator=seeded())
+    source[:, 0], target[:, 0] = 1.4 * (fine % 2) - 0.7, 1.4 * colours - 0.7
+    assert accuracy(source, fine % 2, target, colours) < 0.7
+
+
 def test_two_plain_classes_are_not_split():
     source, labels, _, _ = clusters([100] * 2, [1] * 2)
     assert not are_coarse(centred(source), labels, seeded())
