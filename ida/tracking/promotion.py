@@ -51,7 +51,7 @@ def promote(
         else:
             check = drop_or_refuse_unreadable(check, workspace, skip=False)
             new = model_of(candidate, workspace)
-            old = model_of(champion, workspace) if champion else None
+            old = model_of(champion, workspace, rival=new.seen) if champion else None
             checks, measure = measured_checks(new, old, check, floor, workspace)
             tags = measure_tags(measure)
         decision = Decision(

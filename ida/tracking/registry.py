@@ -118,21 +118,25 @@ def load_version(uri: str, workspace: Workspace, device: str = "cpu") -> Model:
     return model_of(find_version(uri, workspace), workspace, device)
 
 
-def model_of(version: Any, workspace: Workspace, device: str = "cpu") -> Model:
+def model_of(
+    version: Any, workspace: Workspace, device: str = "cpu", rival: Seen | None = None
+) -> Model:
     model = load_model(version_folder(version, workspace), find_device(device))
-    return model if model.seen else replace(model, seen=seen_by(version, workspace))
+    return model if model.seen else replace(model, seen=seen_by(version, workspace, rival))
 
 
-def seen_by(version: Any, workspace: Workspace) -> Seen:
-    """An earlier release listed source and target as one. All of those count as having trained,
-    so that none can flatter a measure."""
+def seen_by(version: Any, workspace: Workspace, rival: Seen | None = None) -> Seen:
+    """`seen.json`, the first format, lists source and target as one. Only the images that a
+    `rival` saw without labels are then known not to have trained the version."""
     listed = version_folder(version, workspace).parents[1] / "seen.json"
     if not listed.exists():
         return Seen.load(_file(version, SEEN_SUFFIX, SEEN_FILE, workspace))
     try:
-        return Seen.of_digests(json.loads(listed.read_bytes())["digests"])
+        digests = set(json.loads(listed.read_bytes())["digests"])
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"'{listed}' is damaged. {_RESTORE}") from error
+    unlabelled = rival.digests[~rival.trained].astype(str) if rival else ()
+    return Seen.of_digests(digests.difference(unlabelled))
 
 
 def _file(version: Any, suffix: str, name: str, workspace: Workspace) -> Path:

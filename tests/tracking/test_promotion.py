@@ -212,15 +212,24 @@ def test_what_trained_or_was_chosen_is_no_measure(data, fitted_on, offer, name, 
     assert "of 80 images" in promote(name, workspace, check=target).why[0]
 
 
-def test_all_that_an_earlier_release_listed_counts_as_trained(fits, offer, data, name, workspace):
+def test_a_champion_that_lists_source_and_target_as_one_can_be_met(
+    fits, offer, data, name, workspace
+):
     source, target, check = data
     listed = model_folder(offer(fits[0], name), workspace).parents[1] / "seen.json"
     digests = [sample.digest[:16] for sample in source.samples + target.samples]
     listed.write_text(json.dumps({"format": 1, "digests": digests}))
     promote(name, workspace, check=check)
     offer(fits[1], name)
+    champion = load_version(f"models:/{name}@champion", workspace)
     with pytest.raises(DataError, match="90 were trained on"):
-        promote(name, workspace, check=target)
+        score(champion, target)
+    with pytest.raises(DataError, match="were trained on"):
+        promote(name, workspace, check=source)
+    assert "of 90 images" in promote(name, workspace, check=target).why[0]
+    offer(fits[2], name)
+    store = client(workspace)
+    store.set_registered_model_alias(name, "champion", "1")
     listed.write_text("{}")
     with pytest.raises(ModelError, match=r"seen\.json' is damaged"):
         promote(name, workspace, check=check)
