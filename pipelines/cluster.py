@@ -58,15 +58,17 @@ class Cluster:
                 yield ended.get(timeout=_SECONDS_BETWEEN_COUNTS)
                 under_way -= 1
 
-    def extract(self, plan: Plan) -> None:
-        """Every worker gets all the images, and takes those that no other has claimed."""
+    def extract(self, plan: Plan) -> list[int]:
+        """Every worker takes the images that no other holds. Return how many each took."""
         samples = missing_images(plan)
-        if len(samples) > IMAGES_AT_ONCE and self._is_up_for(len(samples)):
-            self._runner.client.wait_for_workers(1 if self._scheduler else self._workers)
-            work = partial(extract, samples, plan.settings, plan.workspace)
-            futures = [self._submit("features", work) for _ in self._runner.client.nthreads()]
-            counts = [str(_outcome_of(future)) for future in futures]
-            log.info("The workers extracted %s images.", " + ".join(counts))
+        if len(samples) <= IMAGES_AT_ONCE or not self._is_up_for(len(samples)):
+            return []
+        self._runner.client.wait_for_workers(1 if self._scheduler else self._workers)
+        work = partial(extract, samples, plan.settings, plan.workspace)
+        futures = [self._submit("features", work) for _ in self._runner.client.nthreads()]
+        counts = [_outcome_of(future) for future in futures]
+        log.info("The workers extracted %s images.", " + ".join(map(str, counts)))
+        return counts
 
     def _submit(self, name: str, work: Callable[[], object]) -> Any:
         # A cluster's owner has set its workers up.

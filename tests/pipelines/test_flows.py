@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -496,9 +495,7 @@ def test_a_cluster_loses_a_worker_and_logs_to_a_server(up, new_project, unbroken
     assert model.classes == ("flat", "upright")
 
 
-def test_two_workers_extract_the_vectors_that_one_does(
-    up, new_project, tiny_siglip, monkeypatch, notices
-):
+def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_siglip, monkeypatch):
     from prefect import flow
 
     from pipelines.cluster import Cluster
@@ -511,11 +508,10 @@ def test_two_workers_extract_the_vectors_that_one_does(
     @flow(name="ida")
     def spread():
         with ExitStack() as lifetime:
-            Cluster(2, None, lifetime).extract(plan)
+            return Cluster(2, None, lifetime).extract(plan)
 
-    spread()
-    counts = re.search(r"The workers extracted (\d+) \+ (\d+) images", notices.text).groups()
-    assert sum(map(int, counts)) == 90 and not stages.missing_images(plan)
+    counts = spread()
+    assert len(counts) == 2 and sum(counts) == 90 and not stages.missing_images(plan)
     images, encoder = Domain("all", tuple(samples)), plan.runs[0].run.encoder
     assert encoder.embed(images, plan.workspace).equal(
         encoder.embed(images, Workspace(root / "alone"))
