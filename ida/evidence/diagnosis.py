@@ -25,7 +25,8 @@ def warnings_of(fit: Fit, classes: Sequence[str]) -> list[str]:
         rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
         warnings.append(
             f"The target seems to lack {len(absent)} of the {len(classes)} classes: "
-            f"{', '.join(absent[:_NAMED])}{rest}. If it does hold them, add target images of them."
+            f"{', '.join(absent[:_NAMED])}{rest}. If it does hold them, the model takes them for "
+            "other classes: label a few of each, and add them with --labels."
         )
 
     # Earlier depths see a new camera as strongly as a new class. An added class is no longer new.

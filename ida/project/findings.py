@@ -75,7 +75,7 @@ class Findings:
                 found += framing_warnings(these, facts, specs, domain.scale)
         return [*found, *self.fitted.warnings]
 
-    @property
+    @cached_property
     def next_step(self) -> str:
         return _next_step(self.project, self.verdict.name, self.measure)
 

@@ -54,6 +54,7 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserv
     settings = {"backbone": "small-cnn", "steps": 30, "batch_size": 4}
     path, findings = report(source, files, method="dann", **settings)
     findings.warnings = ["<b>a</b>"]
+    findings.next_step = "Run `ida <b>`, or else: ida `c`"
     Report(findings).write(path)
     fitted, reserved = findings.fitted, findings.project.answers.reserved()
     source, target = fitted.run.source, fitted.run.target
@@ -62,6 +63,7 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserv
     predicted, _, confidence, _ = fitted.decisions
     with opened(path) as page:
         assert page.inner_text("#notes") == "<b>a</b>"
+        assert page.locator("#verdict code").all_inner_texts() == ["ida <b>", "ida `c`"]
         assert "estimated accuracy" in page.inner_text("#verdict h2")
         assert page.locator("#mistakes, #confusion").count() == 0
         assert counts_on(page) == dict.fromkeys(source.classes, 12)
