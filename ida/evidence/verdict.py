@@ -36,7 +36,7 @@ def name_for(estimate: float) -> Name:
 
 
 def pessimistic(estimate: float, answers: int) -> float:
-    """No bound: the truth lay below it on about one task in twelve."""
+    """No bound: on a few of the measured tasks, the truth lay below it."""
     return estimate - (30 if answers < _ENOUGH_ANSWERS else 15)
 
 
