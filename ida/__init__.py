@@ -3,6 +3,7 @@
 The public names load on first use, so that importing the package is instant.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from ida.project.monitoring import monitor as monitor
     from ida.project.refreshing import refresh as refresh
     from ida.project.shipping import promote as promote
+
+# ONNX Runtime reads this once, as it is imported, and other libraries import it before we do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "Adaptation": "ida.project.adaptation",

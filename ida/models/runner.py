@@ -6,6 +6,7 @@ It needs onnxruntime, numpy and Pillow. `ida export --bundle` copies it beside t
 import argparse
 import csv
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ _BITS, _PHOTOMETRIC, _SAMPLES, _EXTRA_SAMPLES, _NO_DATA = 258, 262, 277, 338, 42
 
 
 def open_session(file: Path, is_int8: bool) -> Any:
+    # Without this, the import stores a device id and sends usage data to its publisher.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
