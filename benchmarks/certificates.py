@@ -20,9 +20,9 @@ from ida.data.inputs import read_domain
 from ida.data.target_labels import TargetLabels
 from ida.evidence import risk
 from ida.evidence.certificate import thresholds_for
-from ida.project.fitting.fitted import Fitted, fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
+from ida.fitting.fitted import Fitted, fit
+from ida.fitting.run import Run
+from ida.fitting.settings import run_settings
 from ida.workspace import Workspace
 
 USERS_A_HALF, ROUND, ROUNDS = 500, 30, 3

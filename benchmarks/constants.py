@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ida.adapting import Adapter, Fit, constants
 from ida.adapting.queries import choose
-from ida.project.fitting.fitted import fit
+from ida.fitting.fitted import fit
 from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
 from ida.studies.plan import plan_study
 

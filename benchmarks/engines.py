@@ -9,7 +9,7 @@ import numpy as np
 
 from ida.encoders.backbones import Backbone
 from ida.encoders.encoder import Encoder
-from ida.project.fitting.fitted import fit
+from ida.fitting.fitted import fit
 from ida.studies.plan import plan_study
 
 _IMAGES = 200

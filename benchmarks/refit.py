@@ -9,9 +9,9 @@ from benchmarks.timing import Case, seconds, time_case
 from ida.data.domain import Domain
 from ida.data.target_labels import TargetLabels
 from ida.encoders.devices import threads
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
+from ida.fitting.fitted import fit
+from ida.fitting.run import Run
+from ida.fitting.settings import run_settings
 from ida.workspace import Workspace
 
 _IMAGES, _ANSWERS, _AIM_SECONDS = 2000, 30, 0.2

@@ -12,12 +12,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from ida.actions.outputs import save
+from ida.actions.refresh import refresh_project
 from ida.data.domain import Domain
 from ida.evidence.accuracy import Evaluation, measure
 from ida.models.model import Model
-from ida.project.outputs import save
 from ida.project.project import Project
-from ida.project.refreshing import refresh_project
 from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.datasets.real_shifts import REAL_SHIFTS
 from ida.workspace import Workspace

@@ -9,7 +9,7 @@ from statistics import mean
 import numpy as np
 
 import ida
-from ida.project.distilling import LIGHT_BACKBONE, Distilled
+from ida.actions.distil import LIGHT_BACKBONE, Distilled
 from ida.studies.datasets.catalog import catalog_domain
 from ida.workspace import Workspace
 

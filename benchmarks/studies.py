@@ -14,9 +14,9 @@ import torch
 from benchmarks.plain import plain_ida
 from benchmarks.timing import Case, alternate, time_case
 from ida.encoders.devices import fast_products, threads
+from ida.fitting.run import Run
+from ida.fitting.trained import train
 from ida.methods import TrainingSet
-from ida.project.fitting.run import Run
-from ida.project.fitting.trained import train
 from ida.studies.plan import Plan, plan_study
 from ida.studies.planned_run import PlannedRun
 from ida.studies.stages import features

@@ -8,43 +8,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ida.actions.adapt import Adaptation as Adaptation
+    from ida.actions.adapt import adapt as adapt
+    from ida.actions.certify import certify as certify
+    from ida.actions.clean import clean as clean
+    from ida.actions.distil import distil as distil
+    from ida.actions.evaluate import evaluate as evaluate
+    from ida.actions.export import export as export
+    from ida.actions.label import answers as answers
+    from ida.actions.label import label as label
+    from ida.actions.monitor import monitor as monitor
+    from ida.actions.refresh import refresh as refresh
+    from ida.actions.ship import promote as promote
     from ida.errors import IdaError as IdaError
+    from ida.fitting.estimator import AdaptiveClassifier as AdaptiveClassifier
     from ida.models.model import Model as Model
-    from ida.project.adaptation import Adaptation as Adaptation
-    from ida.project.adaptation import adapt as adapt
-    from ida.project.certifying import certify as certify
-    from ida.project.cleaning import clean as clean
-    from ida.project.distilling import distil as distil
-    from ida.project.estimator import AdaptiveClassifier as AdaptiveClassifier
-    from ida.project.evaluation import evaluate as evaluate
-    from ida.project.exporting import export as export
-    from ida.project.labelling import answers as answers
-    from ida.project.labelling import label as label
     from ida.project.loading import load as load
-    from ida.project.monitoring import monitor as monitor
-    from ida.project.refreshing import refresh as refresh
-    from ida.project.shipping import promote as promote
 
 # ONNX Runtime reads this once, as it is imported, and other libraries import it before we do.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
-    "Adaptation": "ida.project.adaptation",
-    "AdaptiveClassifier": "ida.project.estimator",
+    "Adaptation": "ida.actions.adapt",
+    "AdaptiveClassifier": "ida.fitting.estimator",
     "IdaError": "ida.errors",
     "Model": "ida.models.model",
-    "adapt": "ida.project.adaptation",
-    "answers": "ida.project.labelling",
-    "certify": "ida.project.certifying",
-    "clean": "ida.project.cleaning",
-    "distil": "ida.project.distilling",
-    "evaluate": "ida.project.evaluation",
-    "export": "ida.project.exporting",
-    "label": "ida.project.labelling",
+    "adapt": "ida.actions.adapt",
+    "answers": "ida.actions.label",
+    "certify": "ida.actions.certify",
+    "clean": "ida.actions.clean",
+    "distil": "ida.actions.distil",
+    "evaluate": "ida.actions.evaluate",
+    "export": "ida.actions.export",
+    "label": "ida.actions.label",
     "load": "ida.project.loading",
-    "monitor": "ida.project.monitoring",
-    "promote": "ida.project.shipping",
-    "refresh": "ida.project.refreshing",
+    "monitor": "ida.actions.monitor",
+    "promote": "ida.actions.ship",
+    "refresh": "ida.actions.refresh",
 }
 __all__ = list(_HOMES)
 

@@ -144,7 +144,7 @@ def refresh(
         settings: Any settings of `ida adapt`, each as KEY=VALUE.
         unmeasured: With nothing to measure on, let the label-free checks promote it.
     """
-    from ida.project.refreshing import refresh_registered  # imports torch, as `Job` does
+    from ida.actions.refresh import refresh_registered  # imports torch, as `Job` does
 
     given = settings_of(settings)
     options: dict[str, Any] = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ida.project.yaml_text import read_assignments
+from ida.yaml_text import read_assignments
 
 _QUOTED = r"""(?:"[^"]*"|'[^']*')"""
 _SETTING = re.compile(rf"(?:{_QUOTED}|[^\s=]+=(?:{_QUOTED}|\[.*?\]|{{.*?}}))(?!\S)|\S+")

@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import Timeout
 
 from ida.files import atomic, link_file
+from ida.fitting.record import RunFolder
 from ida.models.saved import read_card
-from ida.project.fitting.record import RunFolder
 from ida.studies.plan import Plan
 from ida.workspace import Workspace
 

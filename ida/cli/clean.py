@@ -16,7 +16,7 @@ def clean(
     Models, runs, backbones, data sets and the registry stay. While a run is in progress, or has
     a checkpoint to resume from, the caches stay too.
     """
-    from ida.project import cleaning
+    from ida.actions import clean as cleaning
 
     done = cleaning.clean(dry_run)
     removed, freed = ("would be removed", "Would free") if dry_run else ("removed", "Freed")

@@ -19,7 +19,7 @@ def label(
     seed: Annotated[int, Option(min=0, max=2**32 - 1)] = 0,
 ) -> None:
     """Choose the target images most worth labelling, and write a page to label them on."""
-    from ida.project import labelling
+    from ida.actions import label as labelling
 
     asked = labelling.label(folder, count, check=check, seed=seed)
     print(f"Label {len(asked.paths)} images on the page {asked.page}, or in {asked.table}.")
@@ -32,7 +32,7 @@ def answers(
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("answers.csv"),
 ) -> None:
     """Write out a project's answers: path, label, role and time."""
-    from ida.project import labelling
+    from ida.actions import label as labelling
 
     print(f"Answers: {out} ({len(labelling.answers(folder, out))} rows)")
 
@@ -50,8 +50,8 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Measure a model's accuracy, with its 95 % interval."""
-    from ida.project import evaluation
-    from ida.project.findings import after_measuring
+    from ida.actions import evaluate as evaluation
+    from ida.actions.findings import after_measuring
 
     found = evaluation.evaluate(
         model,
@@ -77,7 +77,7 @@ def certify(
 
     Exits with 0 where it is proven, 1 where it is not, and 2 where it cannot judge.
     """
-    from ida.project import certifying
+    from ida.actions import certify as certifying
 
     proof = certifying.certify(folder, max_error, check_set=check_sets, root=root)
     where = shlex.quote(str(folder))

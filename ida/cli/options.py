@@ -43,7 +43,7 @@ def settings_of(
     assignments: list[str] | None, flags: Mapping[str, Any], options: Iterable[str]
 ) -> dict[str, Any]:
     """Those of --set, and the flags that stand for settings. `options` are no settings."""
-    from ida.project.yaml_text import read_assignments
+    from ida.yaml_text import read_assignments
 
     settings = read_assignments(assignments or ())
     for option in settings.keys() & set(options):

@@ -63,7 +63,7 @@ def adapt(
     """
     if target and not out:
         raise SettingsError("Name a folder for the results: --out DIR.")
-    from ida.project import adaptation
+    from ida.actions import adapt as adaptation
 
     how: dict[str, Any] = {"root": root, "register": register, "name": name, "labels": labels}
     flags = {"backbone": backbone, "about": about, "names": names, "unknown": unknown}
@@ -98,7 +98,7 @@ def refresh(
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Test new images for drift, learn from them and from corrections; keep the better model."""
-    from ida.project import refreshing
+    from ida.actions import refresh as refreshing
 
     how: dict[str, Any] = {"labels": labels, "root": root, "skip_unreadable": skip_unreadable}
     print(*refreshing.refresh(folder, images or (), **how).why, sep="\n")
@@ -118,9 +118,9 @@ def check(
     out: Annotated[Path | None, Option(help="A CSV file for all the suspect labels.")] = None,
 ) -> None:
     """Run the data checks alone, look for wrong labels, and say how far apart the domains are."""
+    from ida.actions import check as checking
     from ida.data.inputs import describe
     from ida.encoders.encoder import Encoder
-    from ida.project import checking
     from ida.project.project import Project
 
     workspace, flags = Workspace(), {"skip_unreadable": skip_unreadable}

@@ -37,7 +37,7 @@ def promote(
     """
     if rollback + history + bool(check_sets) > 1:
         raise SettingsError("Give only one of --check-set, --rollback and --history.")
-    from ida.project import shipping
+    from ida.actions import ship as shipping
     from ida.tracking import promotion, registry
     from ida.tracking.history import CANDIDATE
 
@@ -87,8 +87,8 @@ def distil(
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Train a small, fast model on MODEL's answers for unlabelled IMAGES."""
+    from ida.actions import distil as distilling
     from ida.data.wording import counted
-    from ida.project import distilling
 
     options: dict[str, Any] = {"seed": seed, "root": root, "check_set": check_set}
     options |= {"register": register, "name": name}

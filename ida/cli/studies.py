@@ -15,9 +15,9 @@ def study(
     assignments: Assignments = None,
 ) -> None:
     """Run a study without DVC or Prefect: quickstart, office, leaderboard, paper and more."""
-    from ida.project.yaml_text import read_assignments
     from ida.studies.plan import plan_study
     from ida.studies.stages import STAGES
+    from ida.yaml_text import read_assignments
 
     plan = plan_study(name, read_assignments(assignments or ()))
     for stage in STAGES.values():
@@ -34,10 +34,10 @@ def methods(
     """List the methods with their settings, and the settings that all share."""
     from pydantic import BaseModel
 
+    from ida.fitting.selection import AUTO, CANDIDATES
+    from ida.fitting.settings import RunSettings, run_settings
     from ida.methods.registry import find_method, method_names
-    from ida.project.fitting.selection import AUTO, CANDIDATES
-    from ida.project.fitting.settings import RunSettings, run_settings
-    from ida.project.yaml_text import read_assignments
+    from ida.yaml_text import read_assignments
 
     def show(settings: type[BaseModel], prefix: str) -> None:
         for key, field in settings.model_fields.items():

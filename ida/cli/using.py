@@ -27,9 +27,9 @@ def predict(
     ] = False,
 ) -> None:
     """Classify images with a saved or registered model."""
+    from ida.actions.predict import predict_to_file, require_replaceable
     from ida.data.wording import counted
     from ida.project.loading import load
-    from ida.project.predictions import predict_to_file, require_replaceable
 
     if unknown is False and threshold is not None:
         raise SettingsError("--threshold has no effect with --no-unknown. Give only one of them.")
@@ -54,7 +54,7 @@ def monitor(
 
     Exits with 0 for no drift, 1 for drift, and 2 where it cannot judge.
     """
-    from ida.project import monitoring
+    from ida.actions import monitor as monitoring
 
     found = monitoring.monitor(
         model, paths, out, root=root, skip_unreadable=skip_unreadable, device=device
@@ -81,7 +81,7 @@ def export(
 
     It is written only if ONNX Runtime gives the same results as the model.
     """
-    from ida.project.exporting import export as write
+    from ida.actions.export import export as write
 
     print(*write(model, out, bundle=bundle, unknown=unknown).notes, sep="\n")
 

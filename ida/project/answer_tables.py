@@ -11,13 +11,13 @@ from typing import Any
 
 from ida.console import log
 from ida.data.domain import Domain, Sample
+from ida.data.reading import read_labelled
 from ida.data.spreadsheet import write_csv
 from ida.data.tables import Table, written_labels
 from ida.data.target_labels import UNKNOWN, target_labels
 from ida.data.wording import counted, indented
 from ida.files import cached_digest, editable
 from ida.project.answers import Answer, Answers, Question, Role
-from ida.project.reading import read_labelled
 
 _OWN_TABLE = re.compile(r"to-(label|check)\b.*\.csv")
 _NAMED = 5

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ida.data.domain import Domain
+from ida.data.reading import read_places
 from ida.data.tables import written_labels
 from ida.encoders.backbones import find_backbones
 from ida.errors import DataError, IdaError
@@ -23,7 +24,6 @@ from ida.project.destination import locked
 from ida.project.loading import open_model
 from ida.project.material import Material
 from ida.project.options import OPTIONS, Options, Place
-from ida.project.reading import read_places
 from ida.workspace import Workspace
 
 _SAMPLES, _ASKED = "samples.npz", "asked.json"

@@ -12,20 +12,20 @@ from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable, validate, with_pixel_scale
 from ida.data.domain import Domain, pool
 from ida.data.matching import match_domains
+from ida.data.reading import is_image_file, read_labelled, read_places
 from ida.data.shortcuts import colour_shortcut
 from ida.data.target_labels import UNKNOWN, is_unknown
 from ida.data.wording import counted, indented, quoted
 from ida.errors import DataError
 from ida.files import atomic
+from ida.fitting.parent import parent_source
+from ida.fitting.settings import RunSettings
 from ida.models.model import Model
 from ida.models.saved import read_card, write_model
 from ida.project.answers import Answer
-from ida.project.fitting.parent import parent_source
-from ida.project.fitting.settings import RunSettings
 from ida.project.inbox import Inbox
 from ida.project.loading import SEEN, is_model, open_model
 from ida.project.options import Options, Place
-from ida.project.reading import is_image_file, read_labelled, read_places
 from ida.workspace import Workspace
 
 _PARENT = "parent"

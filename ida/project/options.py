@@ -14,12 +14,12 @@ from pydantic import BaseModel
 from ida.console import log
 from ida.data.domain import Domain
 from ida.data.folders import is_image_name
+from ida.data.reading import Places, checked_path, listed
 from ida.data.wording import quoted
 from ida.errors import DataError, SettingsError
 from ida.files import cached_digest, digest_of, write_json, write_text
-from ida.project.fitting.settings import merged
+from ida.fitting.settings import merged
 from ida.project.loading import is_model
-from ida.project.reading import Places, checked_path, listed
 
 OPTIONS = "project.json"
 OPTIONS_FORMAT = 1

@@ -11,10 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from ida.actions.teaching import most_useful, taught_outside, training_labels
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample, pool
+from ida.data.reading import Labels, label_places, require_labels
 from ida.data.target_labels import UNKNOWN
 from ida.data.wording import counted
 from ida.encoders.encoder import Encoder
@@ -22,22 +24,20 @@ from ida.errors import ModelError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scoring import NothingToScore, score
 from ida.files import cached_digest
+from ida.fitting.fitted import Fitted, Progress, fit
+from ida.fitting.parent import inherited
+from ida.fitting.run import Run
+from ida.fitting.settings import RunSettings, checked_settings
 from ida.models.model import Model
 from ida.project.answer_tables import LabelTable, own_tables
 from ida.project.answers import Answer, Answers, Question, Role
 from ida.project.destination import locked, reading
 from ida.project.earlier_folder import is_earlier_folder, migrate
-from ida.project.fitting.fitted import Fitted, Progress, fit
-from ida.project.fitting.parent import inherited
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import RunSettings, checked_settings
 from ida.project.inbox import Inbox
 from ida.project.loading import is_model, open_model, with_questions
 from ida.project.material import Inputs, Material
 from ida.project.options import OPTIONS, Options, plain_name
-from ida.project.reading import Labels, label_places, require_labels
 from ida.project.reserve import Reserve
-from ida.project.teaching import most_useful, taught_outside, training_labels
 from ida.workspace import Workspace
 
 CERTIFICATE = "certificate.json"

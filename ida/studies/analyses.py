@@ -12,8 +12,8 @@ from ida.evidence.bound import FEWEST_SAMPLES, MOST_SAMPLES, a_distance, joint_e
 from ida.evidence.embedding import POINTS_A_DOMAIN, pictures
 from ida.evidence.grad_cam import grad_cam
 from ida.files import atomic
+from ida.fitting.record import RunFolder
 from ida.models.inference import Outputs, outputs_from_encodings
-from ida.project.fitting.record import RunFolder
 from ida.studies.planned_run import PlannedRun
 
 ANALYSIS_VERSION = 2

@@ -6,8 +6,8 @@ from dataclasses import replace
 from statistics import mean
 
 from ida.evidence.scores import SELECTION_SCORE
-from ida.project.fitting.registration import register
-from ida.project.fitting.settings import HOLDOUT
+from ida.fitting.registration import register
+from ida.fitting.settings import HOLDOUT
 from ida.studies.planned_run import PlannedRun
 from ida.tracking.registry import model_name
 

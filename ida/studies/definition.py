@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from ida.errors import SettingsError, unknown_name
-from ida.project.fitting.settings import Names, Seed, as_list
-from ida.project.yaml_text import read_yaml
+from ida.fitting.settings import Names, Seed, as_list
 from ida.studies.tasks import task_name
 from ida.validation import Strict, validated
 from ida.workspace import Workspace
+from ida.yaml_text import read_yaml
 
 PARAMS_FORMAT = 1
 _BUILT_IN = Path(__file__).parent / "built_in"

@@ -7,10 +7,10 @@ import numpy as np
 from ida.data.domain import Domain
 from ida.data.target_labels import TargetLabels
 from ida.errors import DataError, SettingsError
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.record import RunFolder
-from ida.project.fitting.run import Run
-from ida.project.fitting.selection import AUTO
+from ida.fitting.fitted import fit
+from ida.fitting.record import RunFolder
+from ida.fitting.run import Run
+from ida.fitting.selection import AUTO
 
 _ROUND = 10
 """The answers between two fits."""

@@ -10,9 +10,9 @@ from ida.data.domain import Domain
 from ida.data.target_labels import UNKNOWN
 from ida.evidence.metrics import label_metrics
 from ida.evidence.scoring import NothingToScore, score
+from ida.fitting.fitted import Fitted
+from ida.fitting.run import Run
 from ida.models.model import Scores
-from ida.project.fitting.fitted import Fitted
-from ida.project.fitting.run import Run
 
 
 def _outcomes(run: Run) -> tuple[str, ...]:

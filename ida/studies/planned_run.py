@@ -8,11 +8,11 @@ from typing import Any
 from ida.data.domain import Domain
 from ida.errors import TrainingError
 from ida.evidence.accuracy import EVALUATION_FORMAT
-from ida.project.fitting.fitted import Fitted, Watch, fit, stored
-from ida.project.fitting.record import Record, RunFolder
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import RunSettings
-from ida.project.fitting.tracked import running
+from ida.fitting.fitted import Fitted, Watch, fit, stored
+from ida.fitting.record import Record, RunFolder
+from ida.fitting.run import Run
+from ida.fitting.settings import RunSettings
+from ida.fitting.tracked import running
 from ida.studies.few_labels import asked_labels, labels_of
 from ida.studies.measures import accuracy_on, measure, named_pairs
 from ida.studies.tasks import Task

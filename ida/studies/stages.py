@@ -11,7 +11,7 @@ from ida.data import checks
 from ida.data.domain import Sample
 from ida.encoders.devices import find_device
 from ida.files import write_text
-from ida.project.fitting.settings import RunSettings
+from ida.fitting.settings import RunSettings
 from ida.studies.analyses import analyse_run
 from ida.studies.datasets.colored import check_colored, write_colored
 from ida.studies.plan import Plan

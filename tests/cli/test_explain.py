@@ -4,10 +4,10 @@ from PIL import Image
 from ida.cli.using import explain
 from ida.data.inputs import read_domain
 from ida.errors import DataError, SettingsError
+from ida.fitting.fitted import fit
+from ida.fitting.run import Run
+from ida.fitting.settings import run_settings
 from ida.models.saved import write_model
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
 from ida.workspace import Workspace
 
 

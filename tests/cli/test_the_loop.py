@@ -10,9 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import ida
+from ida.actions.refresh import refresh_registered as refresh
 from ida.cli import app
 from ida.errors import DataError, SettingsError
-from ida.project.refreshing import refresh_registered as refresh
 from ida.tracking.registry import find_version
 from ida.workspace import Workspace
 

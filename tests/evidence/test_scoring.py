@@ -11,9 +11,9 @@ from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation, answers_needed, interval, measure
 from ida.evidence.scoring import NothingToScore, score, score_holdout, score_together
 from ida.evidence.verdict import Verdict, outranked
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
+from ida.fitting.fitted import fit
+from ida.fitting.run import Run
+from ida.fitting.settings import run_settings
 from ida.workspace import Workspace
 from tests.drawn import reader, saved, scene
 

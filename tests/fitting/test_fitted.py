@@ -9,11 +9,11 @@ import torch
 from ida.data.inputs import from_arrays, read_domain
 from ida.data.target_labels import TargetLabels
 from ida.errors import DataError, SettingsError
+from ida.fitting.fitted import fit
+from ida.fitting.parent import inherited, parent_source
+from ida.fitting.run import Run, held_out
+from ida.fitting.settings import run_settings
 from ida.models.saved import load_model, write_model
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.parent import inherited, parent_source
-from ida.project.fitting.run import Run, held_out
-from ida.project.fitting.settings import run_settings
 from ida.training import looking
 from ida.workspace import Workspace
 
@@ -53,9 +53,9 @@ def test_the_default_loads_no_trainer_and_writes_no_run(write_features, tmp_path
     script = """
 import sys, torch
 from ida.data.inputs import read_domain
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import checked_settings
+from ida.fitting.fitted import fit
+from ida.fitting.run import Run
+from ida.fitting.settings import checked_settings
 from ida.workspace import Workspace
 before = torch.get_rng_state(), torch.get_num_threads()
 source, target = read_domain("1.npz"), read_domain("2.npz").unlabelled()

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from ida.data.target_labels import TargetLabels
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.record import RunFolder
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import RunSettings, run_settings
-from ida.project.fitting.tracked import track
+from ida.fitting.fitted import fit
+from ida.fitting.record import RunFolder
+from ida.fitting.run import Run
+from ida.fitting.settings import RunSettings, run_settings
+from ida.fitting.tracked import track
 from ida.tracking.store import client
 from ida.workspace import Workspace
 

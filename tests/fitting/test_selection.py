@@ -1,6 +1,6 @@
 import pytest
 
-from ida.project.fitting.selection import select
+from ida.fitting.selection import select
 
 
 @pytest.mark.parametrize(

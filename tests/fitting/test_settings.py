@@ -3,8 +3,8 @@ import re
 import pytest
 
 from ida.errors import SettingsError
-from ida.project.fitting.settings import checked_settings, run_settings
-from ida.project.yaml_text import read_assignments
+from ida.fitting.settings import checked_settings, run_settings
+from ida.yaml_text import read_assignments
 
 
 def from_flags(*flags, method="ida"):

@@ -11,11 +11,11 @@ import tifffile
 import torch
 from PIL import Image
 
+from ida.actions.export import export
+from ida.actions.predict import predict_to_file
 from ida.data.inputs import read_domain
 from ida.encoders.encoder import Encoder
 from ida.errors import ModelError
-from ida.project.exporting import export
-from ida.project.predictions import predict_to_file
 from ida.workspace import Workspace
 from tests.models.conftest import certified, model_on
 

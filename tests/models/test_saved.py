@@ -7,13 +7,13 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from ida.actions.monitor import drift_of
 from ida.data.inputs import read_domain
 from ida.errors import ModelError
+from ida.fitting.fitted import fit
+from ida.fitting.run import Run
+from ida.fitting.settings import run_settings
 from ida.models.saved import load_model, write_model
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
-from ida.project.monitoring import drift_of
 from ida.workspace import Workspace
 
 FORMAT_1 = Path(__file__).parent / "format_1"

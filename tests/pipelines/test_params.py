@@ -2,13 +2,13 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
+from ida.fitting.settings import RunSettings
 from ida.methods.ida import IdaSettings
-from ida.project.fitting.settings import RunSettings
-from ida.project.yaml_text import read_yaml
 from ida.studies.definition import Selection, read_params
 from ida.studies.plan import plan_study
 from ida.studies.stages import STAGES
 from ida.workspace import Workspace
+from ida.yaml_text import read_yaml
 
 PARAMS = Path(__file__).resolve().parents[2] / "params.yaml"
 

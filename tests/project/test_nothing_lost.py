@@ -16,8 +16,8 @@ import ida
 from ida.data.images import UnreadableImage
 from ida.data.inputs import read_domain
 from ida.errors import is_disk_full
+from ida.fitting.settings import run_settings
 from ida.models.model import Model
-from ida.project.fitting.settings import run_settings
 from ida.tracking import registry, store
 from ida.tracking.promotion import promote
 from ida.workspace import Workspace
@@ -157,7 +157,7 @@ def test_outputs_stay_whole_if_writing_is_interrupted(adapt, monkeypatch):
         raise KeyboardInterrupt
 
     before = contents()
-    monkeypatch.setattr("ida.project.reporting.Report.write", interrupt)
+    monkeypatch.setattr("ida.actions.reporting.Report.write", interrupt)
     with pytest.raises(KeyboardInterrupt):
         adapt(seed=1)
     assert contents() == before

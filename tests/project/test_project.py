@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import ida
+from ida.actions import outputs
 from ida.errors import DataError, SettingsError
-from ida.project import outputs
+from ida.fitting.fitted import Fitted
 from ida.project.answers import Answers
-from ida.project.fitting.fitted import Fitted
 from ida.project.options import checked_name
 from ida.project.project import Project
 from ida.workspace import Workspace
@@ -98,7 +98,7 @@ def test_learning_from_new_answers_loads_no_heavy_library():
     fill_in(ida.label("out", 12).table)
     code = "import sys, ida; ida.adapt('out'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "ida.project.reporting" in loaded
+    assert "ida.actions.reporting" in loaded
     assert not loaded & {"great_expectations", "ida.studies", "matplotlib", "mlflow"}
     assert not loaded & {"scipy.stats", "sklearn"}
 
@@ -273,7 +273,7 @@ def test_a_closer_look_that_did_not_pay_is_not_suggested_again(
 ):
     caplog.set_level("INFO", "ida")
     monkeypatch.setattr("ida.training.looking.learn_queries", lambda *_: None)
-    monkeypatch.setattr("ida.project.adaptation.track_fit", lambda *_: None)
+    monkeypatch.setattr("ida.actions.adapt.track_fit", lambda *_: None)
     monkeypatch.setattr(Fitted, "suggests_thorough", True)
     files = sorted(draw_domain(Path("b"), 1, count=8).rglob("*.png"))
     labels = {file: file.parent.name for file in files[:answers]}

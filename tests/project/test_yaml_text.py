@@ -1,8 +1,8 @@
 import pytest
 
 from ida.errors import IdaError, SettingsError, unknown_name
-from ida.project.yaml_text import read_assignments, read_yaml
 from ida.validation import Strict, validated
+from ida.yaml_text import read_assignments, read_yaml
 
 
 def read(folder, text):

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import ida
-from ida.project.fitting.record import RunFolder
+from ida.fitting.record import RunFolder
 from tests.released.write_examples import (
     CLASSES,
     EXPORTED,

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import ImageOps
 
-from ida.project.findings import Findings
-from ida.project.outputs import save
+from ida.actions.findings import Findings
+from ida.actions.outputs import save
+from ida.actions.reporting import Report
 from ida.project.project import Project
-from ida.project.reporting import Report
 from ida.workspace import Workspace
 from tests.drawn import saved, scene
 

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 import pytest
 import torch
 
+from ida.actions.monitor import monitor
 from ida.data.inputs import read_domain
 from ida.encoders.encoder import Encoder
 from ida.errors import DataError
 from ida.models.saved import write_model
-from ida.project.monitoring import monitor
 from ida.project.project import OPTIONS
 from ida.workspace import Workspace
 from tests.models.conftest import model_on

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ida.errors import TrainingError
-from ida.project.fitting.fitted import fit
+from ida.fitting.fitted import fit
 from ida.studies.measures import measure
 from ida.studies.plan import plan_study
 from ida.tracking.store import client

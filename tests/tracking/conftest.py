@@ -1,11 +1,11 @@
 import pytest
 
 from ida.data.target_labels import TargetLabels
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.registration import register
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
-from ida.project.fitting.tracked import track
+from ida.fitting.fitted import fit
+from ida.fitting.registration import register
+from ida.fitting.run import Run
+from ida.fitting.settings import run_settings
+from ida.fitting.tracked import track
 
 
 @pytest.fixture(scope="session")

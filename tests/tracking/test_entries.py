@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from ida.errors import DataError, SettingsError
-from ida.project.fitting.tracked import track
+from ida.fitting.tracked import track
 from ida.tracking import database
 from ida.tracking.entries import Entry, close_abandoned
 from ida.tracking.registry import load_version, model_folder

@@ -12,12 +12,12 @@ from ida.data.target_labels import TargetLabels
 from ida.encoders.encoder import Encoder
 from ida.encoders.extractor import Extractor
 from ida.errors import SettingsError
+from ida.fitting.fitted import fit
+from ida.fitting.run import Run
+from ida.fitting.settings import run_settings
+from ida.fitting.thorough import learn_encoder
 from ida.models.onnx_export import export_onnx
 from ida.models.saved import load_model, write_model
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import run_settings
-from ida.project.fitting.thorough import learn_encoder
 from ida.training import looking
 from ida.training.looking import Images, learn_queries
 from ida.workspace import Workspace

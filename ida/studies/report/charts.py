@@ -8,7 +8,7 @@ from typing import Any
 
 from pandas import DataFrame
 
-from ida.project.fitting.selection import AUTO
+from ida.fitting.selection import AUTO
 from ida.report.page import data_uri
 from ida.training.history import History
 

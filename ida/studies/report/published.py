@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pandas import DataFrame, MultiIndex
 
-from ida.project.yaml_text import read_yaml
+from ida.yaml_text import read_yaml
 
 AVERAGE = "Average"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from ida.project.checking import fitted_faults
+from ida.actions.check import fitted_faults
 from ida.web.app.session import Session
 from ida.web.app.view import Mask, Rows, View, named
 

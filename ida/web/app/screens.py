@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ida.actions.findings import Findings
 from ida.data.domain import Sample
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.certificate import fewest_answers
 from ida.files import digest_of
 from ida.project.answers import Answer, Role
-from ida.project.findings import Findings
 from ida.project.project import Project
 from ida.web.app.session import AHEAD, Session
 from ida.web.app.view import named

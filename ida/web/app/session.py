@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from ida.actions.outputs import OUTPUTS, save
+from ida.actions.teaching import most_useful
 from ida.console import log
 from ida.data.domain import Sample
 from ida.data.spreadsheet import write_csv
@@ -18,9 +20,7 @@ from ida.project.answers import Answer
 from ida.project.destination import claim
 from ida.project.material import Inputs
 from ida.project.options import OPTIONS, Options
-from ida.project.outputs import OUTPUTS, save
 from ida.project.project import Project
-from ida.project.teaching import most_useful
 from ida.web.app.view import View, guesses_of, named
 from ida.workspace import Workspace
 

@@ -11,12 +11,13 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel
 from starlette.background import BackgroundTask
 
+from ida.actions import certify as certifying
+from ida.actions import ship as shipping
+from ida.actions.outputs import PREDICTIONS, REPORT
 from ida.errors import DataError
 from ida.evidence.certificate import Proof
-from ida.project import certifying, shipping
 from ida.project.answer_tables import write_answers
 from ida.project.destination import locked
-from ida.project.outputs import PREDICTIONS, REPORT
 from ida.web.app.screens import Json, measured
 from ida.web.app.session import Session
 

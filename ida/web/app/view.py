@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ida.data.domain import Domain, Sample
 from ida.data.target_labels import UNKNOWN, TargetLabels
-from ida.project.fitting.fitted import Fitted
+from ida.fitting.fitted import Fitted
 
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]

@@ -24,9 +24,9 @@ from ida.encoders.text import phrases
 from ida.errors import DataError, SettingsError
 from ida.evidence.scores import SCORING_VERSION
 from ida.files import digest_of
+from ida.fitting.selection import SELECTION_VERSION
+from ida.fitting.settings import FOR_THE_TRAINER, RunSettings
 from ida.models.model import Model
-from ida.project.fitting.selection import SELECTION_VERSION
-from ida.project.fitting.settings import FOR_THE_TRAINER, RunSettings
 from ida.training.looking import LOOKING_VERSION
 from ida.workspace import Workspace
 

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from ida.actions.evaluate import read_check_set
+from ida.actions.outputs import save, save_if_fitted
 from ida.data.domain import Domain
+from ida.data.reading import Labels, label_places
 from ida.errors import DataError
 from ida.evidence import certificate
 from ida.evidence.certificate import Certificate, Proof
@@ -10,10 +13,7 @@ from ida.files import write_json
 from ida.models.model import Model
 from ida.models.saved import write_card
 from ida.project.destination import locked
-from ida.project.evaluation import read_check_set
-from ida.project.outputs import save, save_if_fitted
 from ida.project.project import CERTIFICATE, Project
-from ida.project.reading import Labels, label_places
 from ida.workspace import Workspace
 
 _ATTEMPT = "attempt"

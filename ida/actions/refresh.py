@@ -6,20 +6,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from ida.actions.adapt import Adaptation, adapt, adapt_project
+from ida.actions.certify import set_certificate
+from ida.actions.monitor import drift_of, monitor
+from ida.actions.ship import promote, register_model
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import pool
+from ida.data.reading import Labels, Places, listed, read_labelled, read_places, require_labels
 from ida.data.wording import counted
 from ida.errors import DataError, SettingsError
 from ida.evidence.drift import Drift
 from ida.evidence.scoring import NothingToScore, score_together
 from ida.models.model import Model
-from ida.project.adaptation import Adaptation, adapt, adapt_project
-from ida.project.certifying import set_certificate
-from ida.project.monitoring import drift_of, monitor
 from ida.project.options import places_of
 from ida.project.project import Project
-from ida.project.reading import Labels, Places, listed, read_labelled, read_places, require_labels
-from ida.project.shipping import promote, register_model
 from ida.tracking.history import CHAMPION
 from ida.tracking.promotion import Decision, require_floor
 from ida.tracking.registry import address_of_version, find_version, latest_version

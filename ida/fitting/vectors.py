@@ -12,9 +12,9 @@ from ida.adapting import Adapter, Fit
 from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
 from ida.errors import DataError
+from ida.fitting.run import Run
 from ida.models.summarising import summarise
 from ida.models.summary import Summary
-from ida.project.fitting.run import Run
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 from ida.data.classes import class_key
 from ida.data.domain import Domain
 from ida.data.target_labels import UNKNOWN, TargetLabels
+from ida.fitting.fitted import Fitted, Progress
 from ida.project.answers import Answer
-from ida.project.fitting.fitted import Fitted, Progress
 from ida.project.material import Inputs, Material
 from ida.project.reserve import Reserve
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ida.actions.check import fitted_faults
+from ida.actions.findings import Findings
 from ida.data.classes import class_key
 from ida.data.domain import Sample
 from ida.data.target_labels import UNKNOWN
 from ida.evidence.accuracy import Evaluation
-from ida.project.checking import fitted_faults
-from ida.project.findings import Findings
 from ida.report.confusion import confusion_matrix
 from ida.report.glossary import explained
 from ida.report.page import Thumbnail, thumbnail, write_page

@@ -8,27 +8,27 @@ from typing import Any
 
 from pydantic import BaseModel, Field, InstanceOf
 
+from ida.actions.evaluate import read_check_set
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
+from ida.data.reading import Labels, Places, read_places
 from ida.data.wording import counted, quoted
 from ida.errors import DataError, ModelError, SettingsError, unknown_name
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scoring import score_together
 from ida.files import write_json
+from ida.fitting.fitted import Fitted, fit
+from ida.fitting.registration import register as register_fit
+from ida.fitting.run import Run
+from ida.fitting.settings import RunSettings, checked_settings, merged
+from ida.fitting.tracked import track
 from ida.methods.distillation import Distillation
 from ida.models.model import Model
 from ida.models.saved import read_card, size_in_bytes, write_model
 from ida.project.destination import DISTILLATION, claim, replacing
-from ida.project.evaluation import read_check_set
-from ida.project.fitting.fitted import Fitted, fit
-from ida.project.fitting.registration import register as register_fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import RunSettings, checked_settings, merged
-from ida.project.fitting.tracked import track
 from ida.project.loading import SEEN, load
 from ida.project.options import checked_name
-from ida.project.reading import Labels, Places, read_places
 from ida.training.settings import TrainingSettings
 from ida.workspace import Workspace
 

@@ -22,15 +22,15 @@ from ida.evidence.drift import has_drifted
 from ida.evidence.scores import SELECTION_SCORE, label_free
 from ida.evidence.scoring import score_holdout
 from ida.evidence.verdict import Verdict, judge_fit, misfit
+from ida.fitting.record import Record, RunFolder
+from ida.fitting.run import Run
+from ida.fitting.selection import select
+from ida.fitting.thorough import learn_encoder
+from ida.fitting.vectors import Vectors
 from ida.models.card import Card, Policy
 from ida.models.inference import outputs_from_encodings
 from ida.models.model import Decisions, Model, Scores
 from ida.models.network import Network
-from ida.project.fitting.record import Record, RunFolder
-from ida.project.fitting.run import Run
-from ida.project.fitting.selection import select
-from ida.project.fitting.thorough import learn_encoder
-from ida.project.fitting.vectors import Vectors
 from ida.training.history import History
 from ida.training.looking import FEWEST_ANSWERS
 
@@ -50,7 +50,7 @@ def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
         return fit(replace(run, learned=learn_encoder(run, progress)), progress)
     if run.is_direct:
         return _direct(run, inputs)
-    from ida.project.fitting.trained import trained
+    from ida.fitting.trained import trained
 
     return trained(run, inputs, watch)
 

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ida.actions.findings import Findings
+from ida.actions.outputs import save_if_fitted
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
+from ida.data.reading import Labels, label_places, read_labelled, require_labels
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scoring import score
@@ -15,11 +18,8 @@ from ida.models.model import Model
 from ida.project.answer_tables import LabelTable, is_table
 from ida.project.answers import Answer
 from ida.project.earlier_folder import is_earlier_folder
-from ida.project.findings import Findings
 from ida.project.loading import home_of, load
-from ida.project.outputs import save_if_fitted
 from ida.project.project import Project
-from ida.project.reading import Labels, label_places, read_labelled, require_labels
 from ida.workspace import Workspace
 
 

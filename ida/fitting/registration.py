@@ -9,9 +9,9 @@ from ida.data.domain import Domain
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scores import SCORING_VERSION, SELECTION_SCORE
+from ida.fitting.fitted import Fitted
+from ida.fitting.tracked import lineage
 from ida.models.model import Model
-from ida.project.fitting.fitted import Fitted
-from ida.project.fitting.tracked import lineage
 from ida.project.options import checked_name
 from ida.tracking.candidates import add_candidate
 from ida.tracking.descriptions import measure_tags

@@ -12,8 +12,8 @@ from ida.encoders.devices import find_device
 from ida.encoders.encoder import Encoder
 from ida.encoders.names import Cut, backbone_parts
 from ida.errors import SettingsError, unknown_name
+from ida.fitting.selection import AUTO, CANDIDATES
 from ida.models.network import Bottleneck
-from ida.project.fitting.selection import AUTO, CANDIDATES
 from ida.training.settings import TrainingSettings
 from ida.validation import Strict, validated
 

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ida.data.inputs import from_arrays, match_domains
 from ida.errors import DataError
-from ida.project.fitting.fitted import fit
-from ida.project.fitting.run import Run
-from ida.project.fitting.settings import checked_settings
+from ida.fitting.fitted import fit
+from ida.fitting.run import Run
+from ida.fitting.settings import checked_settings
 from ida.workspace import Workspace
 
 _OTHER_UNITS = 2.0

@@ -19,7 +19,7 @@ from ida.errors import DataError
 from ida.evidence.bound import a_distance
 from ida.evidence.suspects import MOST_IMAGES, suspect_labels
 from ida.files import digest_of, remembered_json
-from ida.project.fitting.fitted import Fitted
+from ida.fitting.fitted import Fitted
 from ida.workspace import Workspace
 
 _COLUMNS = ("path", "label", "likelier", "lead")

@@ -11,7 +11,7 @@ from ida.data.domain import Domain
 from ida.encoders.cache import Progress
 from ida.encoders.encoder import Encoder
 from ida.errors import SettingsError
-from ida.project.fitting.run import Run
+from ida.fitting.run import Run
 from ida.training import looking
 
 _MOST_IMAGES = 256

@@ -12,6 +12,7 @@ from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain
 from ida.data.inputs import read_images
+from ida.data.reading import Places, listed
 from ida.data.wording import counted
 from ida.errors import DataError
 from ida.evidence.drift import FEWEST_IMAGES, MOST_IMAGES, Drift, measure_drift
@@ -19,7 +20,6 @@ from ida.files import write_json
 from ida.models.model import Model
 from ida.project.destination import writable
 from ida.project.loading import load
-from ida.project.reading import Places, listed
 from ida.report.page import thumbnail, write_page
 
 _MOVED, _MOST_CLASSES = 30, 200

@@ -3,18 +3,18 @@
 from contextlib import suppress
 from pathlib import Path
 
+from ida.actions.check import write_suspects
+from ida.actions.findings import Findings
+from ida.actions.predict import write_scored
+from ida.actions.reporting import Report
 from ida.console import log
 from ida.errors import IdaError
 from ida.files import cached_digest, keep_if_edited, link_folder, note_written, write_json
 from ida.models.model import Model
 from ida.models.saved import write_model
-from ida.project.checking import write_suspects
 from ida.project.destination import locked, replacing
-from ida.project.findings import Findings
 from ida.project.loading import SEEN
-from ida.project.predictions import write_scored
 from ida.project.project import CERTIFICATE, Project
-from ida.project.reporting import Report
 from ida.training.looking import FEWEST_ANSWERS
 
 METRICS_FORMAT = 1

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
-from ida.project.fitting.fitted import Fitted
-from ida.project.fitting.run import Run
+from ida.fitting.fitted import Fitted
+from ida.fitting.run import Run
 from ida.tracking.entries import Entry, LossLogger
 from ida.workspace import Workspace
 

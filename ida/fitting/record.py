@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict
 from ida.encoders.weights import opens
 from ida.errors import ModelError
 from ida.files import digest_of, remembered_json, write_json
+from ida.fitting.run import Run
 from ida.models.model import Model
 from ida.models.saved import load_model, read_card, save_model, store_backbones
-from ida.project.fitting.run import Run
 from ida.training.history import History
 
 RUN_FORMAT = 2

@@ -5,12 +5,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from ida.project.evaluation import read_check_set
-from ida.project.findings import Findings
-from ida.project.fitting.registration import name_for, register
-from ida.project.fitting.tracked import track
+from ida.actions.evaluate import read_check_set
+from ida.actions.findings import Findings
+from ida.data.reading import Labels, label_places
+from ida.fitting.registration import name_for, register
+from ida.fitting.tracked import track
 from ida.project.project import Project
-from ida.project.reading import Labels, label_places
 from ida.tracking import promotion
 from ida.tracking.entries import Entry
 from ida.tracking.history import CANDIDATE, CHAMPION

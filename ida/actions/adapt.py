@@ -6,21 +6,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ida.actions.findings import Findings
+from ida.actions.outputs import OUTPUTS, save
+from ida.actions.predict import Prediction, predictions_of
+from ida.actions.ship import register_model, registry_name, track_fit
 from ida.console import log
 from ida.data.inputs import describe
+from ida.data.reading import Labels, Places, listed
 from ida.data.wording import counted
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
+from ida.fitting.settings import HOLDOUT
 from ida.models.model import Model
 from ida.project.destination import claim
-from ida.project.findings import Findings
-from ida.project.fitting.settings import HOLDOUT
 from ida.project.options import Options
-from ida.project.outputs import OUTPUTS, save
-from ida.project.predictions import Prediction, predictions_of
 from ida.project.project import Project
-from ida.project.reading import Labels, Places, listed
-from ida.project.shipping import register_model, registry_name, track_fit
 from ida.workspace import Workspace
 
 

@@ -10,16 +10,16 @@ from torch import Tensor
 from ida.encoders.devices import explaining_out_of_memory, seeded
 from ida.encoders.preprocessing import Preprocessing
 from ida.encoders.views import view_vectors
+from ida.fitting.fitted import Fitted, Watch
+from ida.fitting.record import RunFolder
+from ida.fitting.run import Run
+from ida.fitting.vectors import Vectors
 from ida.methods.base import TrainingSet
 from ida.methods.registry import find_method
 from ida.models.inference import encodings, evaluating
 from ida.models.model import Model
 from ida.models.network import Network
 from ida.models.saved import trainable_suffix
-from ida.project.fitting.fitted import Fitted, Watch
-from ida.project.fitting.record import RunFolder
-from ida.project.fitting.run import Run
-from ida.project.fitting.vectors import Vectors
 from ida.training.history import History
 from ida.training.trainer import Trainer
 

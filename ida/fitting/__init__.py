@@ -1,0 +1,1 @@
+"""From a source, a target and answers to a model."""
