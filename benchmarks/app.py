@@ -23,8 +23,11 @@ import requests
 
 from benchmarks.processes import IDA
 from benchmarks.timing import Case, time_case
+from ida.actions.learning import Learner
+from ida.actions.teaching import most_useful, review
 from ida.console import as_command, log
 from ida.data.inputs import read_domain
+from ida.fitting.fitted import Fitted
 from ida.project.project import Project
 from ida.web.app import screens
 from ida.web.app.session import Session
@@ -146,10 +149,9 @@ def teach_against_label(source: str, target: str, seed: int, folder: Path) -> tu
     at_once, taught = (
         Project.create(folder / name, source, target, Workspace(), seed=seed) for name in "ab"
     )
-    at_once.fit()
-    at_once.answer_all(
-        {question.digest: truth[question.digest] for question in at_once.ask(_LABELS)}
-    )
+    learner = Learner(at_once)
+    chosen = most_useful(learner.latest().applied, at_once.state(), learner.group, set(), _LABELS)
+    review(at_once, {image: truth[image] for image in chosen}, "teach")
 
     session, upcoming = Session(taught.folder, Workspace()), list[str]()
     while session.stage != "ready":
@@ -163,15 +165,14 @@ def teach_against_label(source: str, target: str, seed: int, folder: Path) -> tu
         upcoming = [digest for digest in queue if digest != showing]
         session.answer({showing: truth[showing]}, [], "teach")
     session.stop()
-    asked = at_once.answers.current().keys() | taught.answers.current().keys()
+    asked = at_once.history().given.keys() | taught.history().given.keys()
 
-    def accuracy(project: Project) -> float:
-        fitted = project.fit()
+    def accuracy(fitted: Fitted) -> float:
         pairs = zip(fitted.run.target.samples, fitted.decisions.labels, strict=True)
         return 100 * mean(truth[s.digest] == label for s, label in pairs if s.digest not in asked)
 
-    with session.current() as project:
-        return accuracy(project), accuracy(at_once)
+    with session.current() as learned:
+        return accuracy(learned.applied), accuracy(learner.latest().applied)
 
 
 if __name__ == "__main__":

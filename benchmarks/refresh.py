@@ -12,11 +12,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from ida.actions.learning import Learner
 from ida.actions.outputs import save
-from ida.actions.refresh import refresh_project
+from ida.actions.refresh import News, refresh_project
 from ida.data.domain import Domain
 from ida.evidence.accuracy import Evaluation, measure
 from ida.models.model import Model
+from ida.project.loading import load
 from ida.project.project import Project
 from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.datasets.real_shifts import REAL_SHIFTS
@@ -35,12 +37,12 @@ def refreshed(source: Domain, target: Domain, folder: Path) -> tuple[Evaluation,
     first, batch, unseen = (target.take(rows) for rows in np.array_split(order, 3))
     table = pd.DataFrame([(s.path, s.label) for s in source.samples], columns=["path", "label"])
     project = Project.create(folder, table, [s.path for s in first.samples], workspace)
-    save(project, report=False)
-    model = project.model
+    learner = Learner(project)
+    model = save(learner, learner.latest, report=False).model
     least_sure = model.scores(model.encode(batch, workspace)).sureness.argsort()[:_CORRECTIONS]
     corrections = {s.path: str(s.label) for s in batch.take(least_sure).samples}
-    refresh_project(project, [s.path for s in batch.samples], corrections, None, False)
-    return _scored(model, unseen, workspace), _scored(project.model, unseen, workspace)
+    refresh_project(learner, News([s.path for s in batch.samples], corrections))
+    return _scored(model, unseen, workspace), _scored(load(folder), unseen, workspace)
 
 
 def main() -> None:

@@ -29,7 +29,8 @@ from PIL import Image
 from benchmarks.office import copied, office
 from benchmarks.processes import IDA, cost_of
 from benchmarks.timing import Case, rate_case, seconds
-from ida.project.answers import Answers
+from ida.project.history import History
+from ida.project.log import Log
 from ida.web.service.limits import MOST_BYTES
 
 CLIENTS = 8
@@ -207,7 +208,8 @@ def soak(
             list(clients.map(attempt, part))
     for connection in stalled:
         connection.close()
-    kept = {d: a.label for d, a in Answers(project).current().items() if Path(a.path).is_file()}
+    answers = History(Log(project).events()).settled.items()
+    kept = {image: answer.name for image, answer in answers if (project / answer.path).is_file()}
     lost = len(corrections.items() - kept.items())
     return Soak(Counter(statuses), Counter(versions), mebibytes, len(corrections), lost)
 

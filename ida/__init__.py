@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ida.actions.adapt import Adaptation as Adaptation
     from ida.actions.adapt import adapt as adapt
+    from ida.actions.answers import answers as answers
     from ida.actions.certify import certify as certify
+    from ida.actions.classes import classes as classes
     from ida.actions.clean import clean as clean
     from ida.actions.distil import distil as distil
     from ida.actions.evaluate import evaluate as evaluate
     from ida.actions.export import export as export
-    from ida.actions.label import answers as answers
     from ida.actions.label import label as label
     from ida.actions.monitor import monitor as monitor
     from ida.actions.refresh import refresh as refresh
     from ida.actions.ship import promote as promote
+    from ida.actions.status import status as status
     from ida.errors import IdaError as IdaError
     from ida.fitting.estimator import AdaptiveClassifier as AdaptiveClassifier
     from ida.models.model import Model as Model
@@ -34,8 +36,9 @@ _HOMES = {
     "IdaError": "ida.errors",
     "Model": "ida.models.model",
     "adapt": "ida.actions.adapt",
-    "answers": "ida.actions.label",
+    "answers": "ida.actions.answers",
     "certify": "ida.actions.certify",
+    "classes": "ida.actions.classes",
     "clean": "ida.actions.clean",
     "distil": "ida.actions.distil",
     "evaluate": "ida.actions.evaluate",
@@ -45,6 +48,7 @@ _HOMES = {
     "monitor": "ida.actions.monitor",
     "promote": "ida.actions.ship",
     "refresh": "ida.actions.refresh",
+    "status": "ida.actions.status",
 }
 __all__ = list(_HOMES)
 

@@ -3,15 +3,55 @@
 import logging
 import multiprocessing
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn
 
 from tqdm import tqdm
 
 from ida.errors import IdaError, is_disk_full
 
 log = logging.getLogger("ida")
+
+
+class Notice(NamedTuple):
+    level: int
+    text: str
+
+
+class Terminated(SystemExit):
+    """What SIGTERM raises in a command, so that it cleans up as after Ctrl+C."""
+
+
+_collected: ContextVar[list[Notice] | None] = ContextVar("collected", default=None)
+
+
+def _is_said_now(record: logging.LogRecord) -> bool:
+    if (notices := _collected.get()) is not None:
+        notices.append(Notice(record.levelno, record.getMessage()))
+    return notices is None
+
+
+log.addFilter(_is_said_now)
+
+
+@contextmanager
+def collecting() -> Iterator[list[Notice]]:
+    """Yield what this thread logs meanwhile, which is said only after an error."""
+    notices: list[Notice] = []
+    token = _collected.set(notices)
+    try:
+        try:
+            yield notices
+        finally:
+            _collected.reset(token)
+    except Exception:
+        for level, text in notices:
+            log.log(level, "%s", text)
+        raise
+
 
 _TELEMETRY_OFF = {
     "DO_NOT_TRACK": "1",
@@ -39,8 +79,12 @@ def as_command() -> Iterator[None]:
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
+    handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
+    except Terminated:
+        log.warning("Stopped. Every answer is kept, and so is all finished work.")
+        raise
     except IdaError as error:
         log.error("Error: %s", error)
         raise SystemExit(2) from None
@@ -56,6 +100,12 @@ def as_command() -> Iterator[None]:
         else:
             raise
         raise SystemExit(2) from None
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _terminate(number: int, _frame: object) -> NoReturn:
+    raise Terminated(128 + number)
 
 
 def progress_bar(label: str, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":

@@ -67,8 +67,25 @@ def remembered_json(path: Path, measure: Callable[[], Any]) -> Any:
     """The JSON value that `measure` gives, computed once, and again only if it is damaged."""
     with suppress(FileNotFoundError, ValueError):
         return json.loads(path.read_bytes())
-    write_json(path, measure())
-    return json.loads(path.read_bytes())
+    value = measure()
+    if is_writable(path.parent):
+        write_json(path, value)
+    return json.loads(json.dumps(value))
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in the folder, which need not exist yet."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    return nearest.is_dir() and os.access(nearest, os.W_OK, effective_ids=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """A new file survives a power cut only once its folder is on disk too."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def digest_of(value: object) -> str:

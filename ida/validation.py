@@ -65,3 +65,17 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, and `a.b` means the key b under a."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            head, dot, rest = str(key).partition(".")
+            value = {rest: value} if dot else value
+            if isinstance(value, Mapping):
+                earlier = result.get(head)
+                value = merged(earlier if isinstance(earlier, Mapping) else {}, value)
+            result[head] = value
+    return result

@@ -1,5 +1,7 @@
 """Drawn images and hand-made models, for the tests of twins, measures and certificates."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
@@ -49,3 +51,39 @@ def reader(classes, width=None, seen=None):
         run_key="key",
     )
     return Model(card, network, Encoder(), seen=seen)
+
+
+FIGURES = ("ball", "box", "cone")
+
+
+def figure(name, seed, ground="white"):
+    """One large figure in a colour and a place of its own, with a few stray lines."""
+    generator = np.random.default_rng([FIGURES.index(name), seed])
+    pen = ImageDraw.Draw(image := Image.new("RGB", (96, 96), ground))
+    for start in generator.integers(0, 90, (5, 2)):
+        pen.line([*start.tolist(), *(start + generator.integers(-5, 6, 2)).tolist()], "grey")
+    left, top = generator.integers(6, 32, 2).tolist()
+    side, colour = int(generator.integers(42, 60)), tuple(generator.integers(0, 160, 3).tolist())
+    if name == "cone":
+        pen.polygon([left + side / 2, top, left, top + side, left + side, top + side], colour)
+    else:
+        shape = pen.ellipse if name == "ball" else pen.rectangle
+        shape([left, top, left + side, top + side], colour)
+    return image
+
+
+def write_image(path, image):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+    return str(path)
+
+
+def write_figures(suffix="png"):
+    """`src` in class folders and a flat `tgt`, eight of each. Return the target's classes."""
+    truth = {}
+    for number in range(24):
+        name = FIGURES[number // 8]
+        write_image(f"src/{name}/{number}.png", figure(name, number))
+        image = figure(name, 100 + number, "lightsteelblue")
+        truth[write_image(f"tgt/{number:02}.{suffix}", image)] = name
+    return truth

@@ -1,25 +1,24 @@
 """`ida adapt`: start a project or go on with one, fit its model, and write what is known of it."""
 
-import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ida.actions.findings import Findings
+from ida.actions.learning import Learner
 from ida.actions.outputs import OUTPUTS, save
 from ida.actions.predict import Prediction, predictions_of
 from ida.actions.ship import register_model, registry_name, track_fit
 from ida.console import log
 from ida.data.inputs import describe
 from ida.data.reading import Labels, Places, listed
-from ida.data.wording import counted
+from ida.data.wording import command_line, counted
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
-from ida.fitting.settings import HOLDOUT
 from ida.models.model import Model
 from ida.project.destination import claim
-from ida.project.options import Options
+from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.workspace import Workspace
 
@@ -57,6 +56,7 @@ def adapt(
     labels: Labels | None = None,
     name: str | None = None,
     more_targets: Places = (),
+    labeller: str | None = None,
     **settings: Any,
 ) -> Adaptation:
     """Learn from `source` for use on `target`: each a folder, list, table or feature file, or a
@@ -65,7 +65,7 @@ def adapt(
 
     With a project alone, as in `adapt("DIR")`, it adapts again with all that the project holds,
     and adds `more_targets` to its target.
-    `labels` are target labels to train on, and `name` is the registered model's. Any other
+    `labels` are target labels from `labeller`, and `name` is the registered model's. Any other
     keyword is a setting, such as `about="fruit"`, `unknown=True` or `ida={"margin": 5}`.
     """
     if name is not None and not register:
@@ -75,18 +75,19 @@ def adapt(
         if target is None:
             folder, *more_sources = listed(source) or [None]
             project = Project(_claim_project(folder, out), Workspace())
-            project.options.change(more_sources, more_targets, root, **settings)
+            project.extend(more_sources, more_targets, root, None, **settings)
         else:
             folder = Path(scratch) if out is None else _claim(out)
-            targets = [*listed(target), *listed(more_targets)]
-            options = Options.new(folder, source, targets, Path.cwd(), root=root, **settings)
-            project = Project(folder, Workspace(), options)
+            project = Project(folder, Workspace(), is_new=True)
             project.is_kept = out is not None
-        project.learns_encoder = bool(settings.get("thorough"))
-        _ = project.settings  # a mistyped one is refused before any image is read
-        if new := project.take_in(labels, root):
+            project.start(source, [*listed(target), *listed(more_targets)], root, **settings)
+        _ = project.run_settings  # a mistyped one is refused before any image is read
+        project.catalogue()
+        if new := take_in(project, labels, root, labeller):
             log.info("The project has %s more.", counted(new, "answer"))
-        return adapt_project(project, register, name)
+        learner = Learner(project)
+        learner.teaches_encoder = bool(settings.get("thorough"))
+        return adapt_project(learner, register, name)
 
 
 def _claim(folder: str | Path) -> Path:
@@ -106,40 +107,30 @@ def _claim_project(place: Any, out: str | Path | None) -> Path:
     return _claim(place)
 
 
-def adapt_project(project: Project, register: bool = False, name: str | None = None) -> Adaptation:
-    """With the answers that it has taken in."""
-    inputs, options, earlier = project.inputs, project.options, project.saved_model
+def adapt_project(learner: Learner, register: bool = False, name: str | None = None) -> Adaptation:
+    """With the answers that its project has taken in."""
+    project = learner.project
+    inputs, earlier = project.state().inputs, project.stamp.run_key
     for role, domain in (("Source", inputs.source), ("Target", inputs.target)):
         log.info("%s '%s': %s", role, domain.name, describe(domain))
-    taught, checks = project.answers.labelled("train"), project.answers.labelled("check")
-    if taught or checks:
-        log.info("Answers: %d to learn from, %d to check with.", len(taught), len(checks))
     if register:
         name = registry_name(project, name)
-        # Only a promotion without a measure needs one, and it would change a measured model.
-        if "holdout" not in options.settings and not checks:
-            options.settings["holdout"] = HOLDOUT
-            del project.settings
-    fitted = project.fit()
-    log.info("Device: %s, in %s.", fitted.run.device, fitted.run.resolved["precision"])
-    findings = save(project) if project.is_kept else Findings(project)
-    if fitted.reason:
-        log.info(fitted.reason)
-    for warning in findings.warnings:
-        log.warning(warning)
-    if fitted.suggests_thorough and "thorough" not in options.settings:
-        log.info("A closer look may help: ida adapt %s --thorough", project.where)
+    findings = (
+        save(learner, learner.latest) if project.is_kept else Findings(learner, learner.latest())
+    )
+    state, fitted = findings.state, findings.learned.fitted
+    _tell(findings)
     # A quick refit with more answers is no new run until it is registered.
-    is_refit = earlier and (taught or checks or earlier.card.run_key == fitted.run.key)
-    if not (is_refit and fitted.run.is_direct):
-        track_fit(project, findings)
+    is_refit = earlier and (state.history.standing or earlier == fitted.run.key)
+    if not (is_refit and learner.is_quick):
+        track_fit(findings)
     registered, step = None, findings.next_step
     if register:
-        registered = register_model(project, name, findings)
-        promotion = f"ida promote {shlex.quote(str(name))}"
+        registered = register_model(findings, name)
+        promotion = command_line("promote", name)
         step = f"Make it the champion: {promotion}"
-        if not checks:
-            check = f"ida label {project.where} --count 50 --check"
+        if not state.check_sample.classes:
+            check = project.command("label", "--count", 50, "--check")
             step = f"`{promotion}` needs a measure. Label a random sample: {check}"
     return Adaptation(
         model=findings.model,
@@ -154,3 +145,19 @@ def adapt_project(project: Project, register: bool = False, name: str | None = N
         next_step=step,
         measure=findings.measure,
     )
+
+
+def _tell(findings: Findings) -> None:
+    project, state, fitted = findings.project, findings.state, findings.fitted
+    taught, checks = state.answers("train"), state.answers("check")
+    if taught or checks:
+        log.info("Answers: %d to learn from, %d to check with.", len(taught), len(checks))
+    log.info("Device: %s, in %s.", fitted.run.device, fitted.run.resolved["precision"])
+    if fitted.reason:
+        log.info(fitted.reason)
+    project.tell_state()
+    project.tell("model", findings.warnings)
+    if count := len(project.notices.unrepeated):
+        log.info("%s from before: %s", counted(count, "standing notice"), project.command("status"))
+    if fitted.suggests_thorough and "thorough" not in state.settings.options:
+        log.info("A closer look may help: %s", project.command("adapt", "--thorough"))

@@ -21,15 +21,16 @@ from ida.files import write_json
 from ida.fitting.fitted import Fitted, fit
 from ida.fitting.registration import register as register_fit
 from ida.fitting.run import Run
-from ida.fitting.settings import RunSettings, checked_settings, merged
+from ida.fitting.settings import RunSettings, checked_settings
 from ida.fitting.tracked import track
 from ida.methods.distillation import Distillation
 from ida.models.model import Model
 from ida.models.saved import read_card, size_in_bytes, write_model
 from ida.project.destination import DISTILLATION, claim, replacing
 from ida.project.loading import SEEN, load
-from ida.project.options import checked_name
+from ida.tracking.names import checked_name
 from ida.training.settings import TrainingSettings
+from ida.validation import merged
 from ida.workspace import Workspace
 
 DISTILLATION_FORMAT = 1

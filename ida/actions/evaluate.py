@@ -1,24 +1,28 @@
 """`ida evaluate`: a model's accuracy on its project's check answers, or on labelled images."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ida.actions.findings import Findings
-from ida.actions.outputs import save_if_fitted
+from ida.actions.findings import Findings, after_measuring
+from ida.actions.learning import Learner
+from ida.actions.outputs import bring_up_to_date
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
 from ida.data.reading import Labels, label_places, read_labelled, require_labels
-from ida.errors import DataError
+from ida.data.target_labels import UNKNOWN
+from ida.errors import DataError, IdaError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scoring import score
-from ida.files import digest_of, editable, write_json
+from ida.files import editable, write_json
 from ida.models.model import Model
 from ida.project.answer_tables import LabelTable, is_table
-from ida.project.answers import Answer
-from ida.project.earlier_folder import is_earlier_folder
+from ida.project.catalogue import with_ids
+from ida.project.intake import take_in, take_in_asked
 from ida.project.loading import home_of, load
+from ida.project.migration import is_of_rounds
 from ida.project.project import Project
 from ida.workspace import Workspace
 
@@ -37,67 +41,86 @@ def evaluate(
 
     Without `labelled`, `model` is a project, and its check answers are used.
     """
+    how: dict[str, Any] = {"unknown": unknown, "root": root, "skip_unreadable": skip_unreadable}
+    return evaluate_and_advise(model, labelled, out, device=device, **how)[0]
+
+
+def evaluate_and_advise(
+    model: Model | str | Path,
+    labelled: Labels | None,
+    out: str | Path | None,
+    *,
+    unknown: bool | None,
+    root: str | Path | None,
+    skip_unreadable: bool,
+    device: str,
+) -> tuple[Evaluation, str | None]:
+    """With the next step, where the model is a project's."""
     file = None if out is None else Path(out).expanduser()
     if file and file.exists() and not (file.is_file() and b'"left_out"' in file.read_bytes()):
         raise DataError(f"'{file}' holds something else than an evaluation. Name a new file.")
-    model, project = _open(model, labelled is None, device)
-    if model.seen is None:
+    project = _project_around(model, labelled is None)
+    if labelled is None:
+        images = _check_sample(project)
+        loaded, findings = _open(model, project, device)
+    else:
+        loaded, findings = _open(model, project, device)
+        images = read_check_set(labelled, root, loaded.classes, project, skip_unreadable)
+        if project:  # a table may have brought check answers
+            with suppress(IdaError):
+                bring_up_to_date(Learner(project))
+    if loaded.seen is None:
         log.warning(
             "This model lies apart from its project, so the images that trained it are not known, "
             "and none is left out. Make sure that these are others."
         )
-    if labelled is None:
-        images = _check_answers(project)
+    ruled, step = loaded.with_rule(unknown), None
+    if findings and findings.labelled is images and ruled is loaded and findings.measure:
+        found = findings.measure
     else:
-        images = read_check_set(labelled, root, model.classes, project, skip_unreadable)
-    ruled, caches = model.with_rule(unknown), project.material.workspace if project else None
-    reported = _bring_up_to_date(project, model) if project else None
-    is_usual = labelled is None and ruled is model
-    if is_usual and reported and reported.labelled.samples == images.samples and reported.measure:
-        found = reported.measure
-    else:
+        caches = project.caches if project else None
         found = score(ruled, images, workspace=caches, others=labelled is None)
     if file:
         with editable(file):
             write_json(file, found.model_dump())
-    return found
+    if project:
+        with suppress(IdaError):
+            project.tell_state()
+            step = after_measuring(project, found)
+    return found, step
 
 
-def _open(model: Model | str | Path, by_checks: bool, device: str) -> tuple[Model, Project | None]:
-    """The model, and the project that it lies in."""
+def _project_around(model: Model | str | Path, by_checks: bool) -> Project | None:
     home = None if isinstance(model, Model) else home_of(model)
     # An earlier release's folder becomes a project only when its answers are needed.
-    if not (home and Project.exists(home)) or (is_earlier_folder(home) and not by_checks):
-        return load(model, device), None
-    project = Project(home, Workspace())
-    # For its check answers, a project opens its model in any case.
-    if by_checks and device == "auto" and Project.exists(str(model)) and project.saved_model:
-        return project.saved_model, project
-    return load(model, device), project
+    if not (home and Project.exists(home)) or (is_of_rounds(home) and not by_checks):
+        return None
+    return Project(home, Workspace())
 
 
-def _check_answers(project: Project | None) -> Domain:
+def _open(
+    model: Model | str | Path, project: Project | None, device: str
+) -> tuple[Model, Findings | None]:
+    """The report and `metrics.json` may not go on giving an earlier figure beside this one."""
+    if project:
+        # Other images can measure a model even where the project's own have gone.
+        with suppress(IdaError):
+            current = bring_up_to_date(Learner(project))
+            if device == "auto":
+                return current
+    return load(model, device), None
+
+
+def _check_sample(project: Project | None) -> Domain:
     if project is None:
         raise DataError("Name labelled images, or a project in place of the model.")
-    project.take_in()
-    if not (images := project.check_set()).classes:
+    take_in(project)
+    if not (images := project.state().check_sample).classes:
         raise DataError(
             f"'{project.folder}' has no check answers for the images of its target. Draw some: "
-            f"ida label {project.where} --count 50 --check"
+            f"{project.command('label', '--count', 50, '--check')}"
         )
     return images
-
-
-def _bring_up_to_date(project: Project, model: Model) -> Findings | None:
-    """The report and `metrics.json` may not go on giving an estimate beside a measure."""
-    given = project.answers.current().values()
-    checks = [(answer.digest, answer.label) for answer in given if answer.role == "check"]
-    key = digest_of([model.card.run_key, checks])
-    if not checks or key in project.answers.events("reported"):
-        return None
-    findings = save_if_fitted(project, model)
-    project.answers.note_event("reported", key)
-    return findings
 
 
 def read_check_set(
@@ -119,17 +142,35 @@ def _read_place(
     """A project stands for its check answers. A table that a project wrote names the images that
     it asked about, whatever lies at their paths now, and the project keeps its answers."""
     if isinstance(place, str | Path) and Project.exists(place):
-        return _check_answers(Project(place, Workspace()))
+        return _check_sample(Project(place, Workspace()))
     if is_table(place) and Project.exists(folder := Path(place).expanduser().parent):
         project = project if project and project.folder == folder else Project(folder, Workspace())
-    if not project or not (table := LabelTable(place, project.answers, classes)).is_asked:
+    if not project:
         return read_labelled(place, root, classes)
-    table.classes = project.classes  # answers are stored in the project's spelling
-    table.store_asked()
-    answers = [Answer(s.digest, s.path, s.label, "check") for s in table.asked_rows.samples]
-    if not (found := project.material.images_of(answers, Path(place).stem)):
+    history = project.history()
+    if not (table := LabelTable(place, history, project.home)).is_asked:
+        found = read_labelled(place, root, [*classes, *history.classes.former])
+        return _in_todays_terms(with_ids(found, history.aliases), project)
+    take_in_asked(project, table)
+    state = project.state()
+    rows = [(state.find(row.image), row.text) for row in table.bound if row.image]
+    if not (images := [image.with_labels([text]) for image, text in rows if image]):
         raise DataError(
             f"Every image that '{place}' asked about is missing or was replaced. Put them back, or "
-            f"draw others: ida label {project.where} --count 50 --check"
+            f"draw others: {project.command('label', '--count', 50, '--check')}"
         )
-    return found
+    return _in_todays_terms(pool(images).named(Path(place).stem), project)
+
+
+def _in_todays_terms(labelled: Domain, project: Project) -> Domain:
+    """A labelled set may be older than a change of the classes."""
+    classes = project.history().classes
+    names = {name: classes.text_of(classes.label_of(name)) for name in labelled.classes}
+    changed: dict[str | None, str | None] = {
+        name: UNKNOWN if classes.is_dropped(today or name) else today
+        for name, today in names.items()
+        if classes.id_of(name) in classes.renamed | classes.dropped
+    }
+    if not changed:
+        return labelled
+    return labelled.with_labels(changed.get(s.label, s.label) for s in labelled.samples)

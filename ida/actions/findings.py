@@ -1,27 +1,36 @@
 """What a project says of its model, and the one next step, as a command that can be pasted."""
 
-import shlex
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
+from ida.actions.learning import Learned, Learner
+from ida.actions.proofs import unproven
 from ida.data.decoding import decode
 from ida.data.domain import Domain
+from ida.data.wording import quoted
 from ida.encoders.framing import framing_warnings
-from ida.evidence.accuracy import Evaluation
+from ida.evidence.accuracy import Evaluation, checks_due
 from ida.evidence.metrics import label_metrics
+from ida.evidence.scoring import NothingToScore, score
 from ida.evidence.verdict import Verdict, by_measure, outranked
-from ida.models.model import Scores
+from ida.models.model import Model, Scores
 from ida.project.project import Project
 from ida.workspace import Workspace
+
+Certified = Mapping[str, Any] | None
+
+MOST_QUESTIONS = 2000
 
 _ENOUGH_ANSWERS = 60
 
 
 class Findings:
-    """Of the project's latest fit."""
-
-    def __init__(self, project: Project) -> None:
-        self.project, self.fitted, self.model = project, project.fitted, project.model
-        own, joined = len(project.inputs.target), set(project.options.joined)
+    def __init__(self, learner: Learner, learned: Learned) -> None:
+        self.project, self.learned, self.group = learner.project, learned, learner.group
+        self.fitted, self.model = learned.applied, learner.model(learned)
+        self.state = self.project.state()
+        own, joined = len(self.state.inputs.target), self.state.joined
         samples = self.fitted.run.target.samples
         self.rows = [row for row, s in enumerate(samples) if row < own or s.digest in joined]
         """Of the target that was fitted, without the images that only earlier answers brought."""
@@ -36,11 +45,9 @@ class Findings:
 
     @cached_property
     def labelled(self) -> Domain:
-        """The check answers, or the target's own labels where it has more of those."""
-        target, checks = self.project.inputs.target, self.project.check_set()
-        measured = self.project.material.measured
-        own = target.where(lambda sample: sample.label and sample.digest in measured)
-        return own if len(own) > len(checks) else checks
+        """The check sample, or the target's own labels where it has more of those."""
+        own = self.state.inputs.target.where(lambda sample: sample.label)
+        return own if len(own) > len(self.state.check_sample) else self.state.check_sample
 
     @cached_property
     def untrained(self) -> Domain:
@@ -50,23 +57,26 @@ class Findings:
 
     @cached_property
     def measure(self) -> Evaluation | None:
-        return self.project.measure(self.labelled)
+        return measure(self.model, self.labelled, self.project.caches)
 
     @cached_property
     def verdict(self) -> Verdict:
         return outranked(self.fitted.verdict, self.measure)
 
     @cached_property
+    def unproven(self) -> list[str]:
+        return unproven(self.state, self.model)
+
+    @cached_property
     def metrics(self) -> dict[str, float | None]:
-        run = self.fitted.run
-        rows = {sample.digest: row for row, sample in enumerate(run.target.samples)}
+        rows = self.state.inputs.rows
         scores = self._scores([rows[sample.digest] for sample in self.untrained.samples])
-        found = label_metrics(self.measure, self.untrained, scores, run.classes)
+        found = label_metrics(self.measure, self.untrained, scores, self.fitted.classes)
         return found | self.fitted.metrics
 
     @cached_property
     def warnings(self) -> list[str]:
-        run, found = self.fitted.run, list(self.project.inputs.warnings)
+        run, found = self.fitted.run, list(self.state.inputs.warnings)
         specs = [backbone.spec for backbone in run.encoder.backbones]
         for domain in (run.source, run.target):
             if known := decode(domain, run.workspace).facts:
@@ -77,28 +87,52 @@ class Findings:
 
     @cached_property
     def next_step(self) -> str:
-        return _next_step(self.project, self.verdict.name, self.measure)
+        certificate = self.model.policy.certificate
+        return next_step(self.project, self.verdict.name, self.measure, certificate)
 
 
-def _next_step(project: Project, verdict: str, measure: Evaluation | None) -> str:
-    where, is_measured = project.where, measure and measure.interval
-    is_taught = len(project.answers.labelled("train")) >= _ENOUGH_ANSWERS
-    has_checks = is_measured and project.answers.labelled("check")
+def measure(model: Model, labelled: Domain, caches: Workspace) -> Evaluation | None:
+    """None where there is nothing to score."""
+    if not labelled.classes:
+        return None
+    try:
+        return score(model, labelled, workspace=caches, others=True)
+    except NothingToScore:
+        return None
+
+
+def audit_step(project: Project, certificate: Certified) -> str | None:
+    """What a batch needs that the measure or the proof does not cover yet."""
+    state = project.state()
+    if due := state.draw.due:
+        count = min(sum(due.values()), MOST_QUESTIONS)
+        return f"{checks_due(due)}: {project.command('label', '--count', count, '--check')}"
+    covers = certificate and certificate.get("covers")
+    if certificate and covers and (new := [n for n in state.draw.covered if n not in covers]):
+        certify = project.command("certify", "--max-error", f"{certificate['max_error']:g}")
+        return f"Extend the proof to {quoted(new)}: {certify}"
+    return None
+
+
+def next_step(
+    project: Project, verdict: str, measure: Evaluation | None, certificate: Certified
+) -> str:
+    if step := audit_step(project, certificate):
+        return step
+    state, is_measured = project.state(), measure and measure.interval
+    is_taught = len(state.training) >= _ENOUGH_ANSWERS
+    has_checks = is_measured and state.check_sample.classes
     if (verdict == "likely-good" and not has_checks) or (is_taught and not is_measured):
-        return f"Measure it on a random sample: ida label {where} --count 50 --check"
-    teach = f"ida label {where} --count 30"
+        check = project.command("label", "--count", 50, "--check")
+        return f"Measure it on a random sample: {check}"
+    teach = project.command("label", "--count", 30)
     if verdict == "likely-bad" or (verdict == "unsure" and not is_taught):
         return f"Label the images that teach it most: {teach}"
-    ship = f"ida adapt {where} --register --name {shlex.quote(project.name)}"
+    ship = project.command("adapt", "--register", "--name", project.name)
     return f"Teach it more with `{teach}`, or register it if this is good enough: {ship}"
 
 
-def after_measuring(model: str, measure: Evaluation, workspace: Workspace) -> list[str]:
-    """The next step, where the model is a project's."""
-    if not Project.exists(model):
-        return []
-    project = Project(model, workspace)
-    given = project.answers.history()[project.options.learned :]
-    if any(answer.role == "train" and answer.label for answer in given):
-        return [f"The model has yet to learn the latest answers: ida adapt {project.where}"]
-    return [_next_step(project, by_measure(measure)[0], measure)]
+def after_measuring(project: Project, measure: Evaluation) -> str:
+    if project.stamp.teaching != project.state().teaching_digest:
+        return f"The model has yet to learn the latest answers: {project.command('adapt')}"
+    return next_step(project, by_measure(measure)[0], measure, project.certificate)

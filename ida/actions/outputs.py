@@ -1,71 +1,101 @@
 """The files in which a project keeps its model, and all that it says of it."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
 from ida.actions.check import write_suspects
 from ida.actions.findings import Findings
+from ida.actions.learning import Learned, Learner
 from ida.actions.predict import write_scored
 from ida.actions.reporting import Report
 from ida.console import log
-from ida.errors import IdaError
-from ida.files import cached_digest, keep_if_edited, link_folder, note_written, write_json
+from ida.files import (
+    cached_digest,
+    is_writable,
+    keep_if_edited,
+    link_folder,
+    note_written,
+    write_json,
+)
 from ida.models.model import Model
 from ida.models.saved import write_model
 from ida.project.destination import locked, replacing
-from ida.project.loading import SEEN
-from ida.project.project import CERTIFICATE, Project
-from ida.training.looking import FEWEST_ANSWERS
+from ida.project.loading import SEEN, with_questions
+from ida.project.project import Project
 
 METRICS_FORMAT = 1
-PREDICTIONS, REPORT = "predictions.csv", "report.html"
-_METRICS, _SUSPECTS = "metrics.json", "suspects.csv"
-_READABLE = (PREDICTIONS, _METRICS, REPORT, _SUSPECTS)
+PREDICTIONS, REPORT, METRICS = "predictions.csv", "report.html", "metrics.json"
+CERTIFICATE = "certificate.json"
+_SUSPECTS = "suspects.csv"
+_READABLE = (PREDICTIONS, METRICS, REPORT, _SUSPECTS)
 OUTPUTS = ("model", *_READABLE, SEEN, CERTIFICATE)
 
 
-def save(project: Project, report: bool = True) -> Findings:
-    """Write the latest fit's model and all that is said of it. The old files stay until then."""
-    folder, options, fitted = project.folder, project.options, project.fitted
-    # Under the lock, no certificate is earned or ended between the findings and their files.
-    with locked(folder):
-        findings = Findings(project)
-        model = findings.model
-        if project.certificate and not model.policy.certificate:
-            log.warning("The model has changed, so its certificate ends. Run `ida certify` again.")
-        with replacing(folder) as draft:
-            if (folder / "model").is_dir():
-                link_folder(folder / "model", draft / "model")
-            write_model(model, draft / "model", project.material.workspace.backbones, report)
-            fitted.seen.save(draft / SEEN)
-            write_scored(draft / PREDICTIONS, model, [(findings.paths, findings.scores)])
-            _write_metrics(draft / _METRICS, findings)
-            if model.policy.certificate:
-                write_json(draft / CERTIFICATE, model.policy.certificate)
-            if report:
-                page = Report(findings)
-                page.write(draft / REPORT)
-                write_suspects(draft / _SUSPECTS, page.faults)
-            written = _keep_edits(folder, draft, options.written)
+def save(learner: Learner, fit: Callable[[], Learned], report: bool = True) -> Findings:
+    """Write the model that `fit` gives, and all that is said of it. The old files stay until then.
+
+    The settings are stored with them, so a change that cannot be fitted is never stored.
+    """
+    project = learner.project
+    before = project.stamp
+    learned = fit()
+    with locked(project.folder):
+        # Another command may have ended meanwhile, and none of its work may be undone.
+        if project.reload() or learner.is_quick or project.stamp != before:
+            learned = fit()
+        findings = Findings(learner, learned)
+        if project.certificate and not findings.model.policy.certificate:
+            is_same = project.stamp.run_key == findings.model.card.run_key
+            cause = "The proof no longer follows" if is_same else "The model has changed"
+            log.warning("%s, so its certificate ends. Run `ida certify` again.", cause)
+        with replacing(project.folder) as draft:
+            _write(findings, draft, report)
+            project.store()
             # Neither may speak for a model that it does not describe.
             for name in {CERTIFICATE, REPORT} - {file.name for file in draft.iterdir()}:
-                (folder / name).unlink(missing_ok=True)
-        options.written, options.learned = options.written | written, project.learned
-        # A try that did not pay is neither repeated nor suggested. One too early does not count.
-        if options.settings.get("thorough") and not model.encoder.adapter:
-            del options.settings["thorough"]
-            if sum(map(bool, fitted.run.labels.classes.values())) >= FEWEST_ANSWERS:
-                options.settings["thorough"] = False
-        project.store_options()
+                (project.folder / name).unlink(missing_ok=True)
     return findings
 
 
-def save_if_fitted(project: Project, model: Model) -> Findings | None:
-    """Bring the outputs up to date, unless that would put another model in this one's place."""
-    with suppress(IdaError):  # a measure or a certificate stands even where the source has gone
-        if project.fitted.run.key == model.card.run_key:
-            return save(project)
-    return None
+def is_fresh(project: Project) -> bool:
+    """Whether the outputs say of the saved model what the project would say of it now."""
+    stamp, state = project.stamp, project.state()
+    return (stamp.evidence, stamp.naming) == (state.evidence_digest, state.naming_digest)
+
+
+def bring_up_to_date(learner: Learner) -> tuple[Model, Findings | None]:
+    """The model in use. Where its outputs were out of date, also the findings that replace them."""
+    project = learner.project
+    if is_fresh(project) and (saved := project.saved_model):
+        return with_questions(saved, project.history()), None
+    if is_writable(project.folder):
+        findings = save(learner, learner.in_use)
+    else:
+        findings = Findings(learner, learner.in_use())
+    return findings.model, findings
+
+
+def _write(findings: Findings, draft: Path, report: bool) -> None:
+    project, model = findings.project, findings.model
+    if (project.folder / "model").is_dir():
+        link_folder(project.folder / "model", draft / "model")
+    write_model(model, draft / "model", project.caches.backbones, report)
+    findings.fitted.seen.save(draft / SEEN)
+    write_scored(draft / PREDICTIONS, model, [(findings.paths, findings.scores)])
+    _write_metrics(draft / METRICS, findings)
+    if model.policy.certificate:
+        write_json(draft / CERTIFICATE, model.policy.certificate)
+    if report:
+        page = Report(findings)
+        page.write(draft / REPORT)
+        write_suspects(draft / _SUSPECTS, page.faults)
+    before = project.stamp.files
+    written = {
+        "run_key": model.card.run_key,
+        "evidence": findings.state.evidence_digest,
+        "files": before | _keep_edits(project.folder, draft, before),
+    }
+    findings.learned.stamp.model_copy(update=written).write(draft)
 
 
 def _keep_edits(folder: Path, draft: Path, before: dict[str, str]) -> dict[str, str]:
@@ -82,4 +112,5 @@ def _write_metrics(path: Path, findings: Findings) -> None:
     verdict, measure = findings.verdict, findings.measure
     about = {"format": METRICS_FORMAT, "method": findings.fitted.method, **findings.metrics}
     judged = {"verdict": verdict.name, "reasons": verdict.reasons, "warnings": findings.warnings}
-    write_json(path, about | judged | {"measure": measure and measure.model_dump()})
+    stamp = {"state": findings.state.digest}
+    write_json(path, about | judged | {"measure": measure and measure.model_dump()} | stamp)

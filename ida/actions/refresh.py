@@ -1,25 +1,31 @@
 """`ida refresh`: test new images for drift, learn from them and from their corrections, and keep
 the better model."""
 
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from ida.actions.adapt import Adaptation, adapt, adapt_project
-from ida.actions.certify import set_certificate
+from ida.actions.findings import Findings, audit_step
+from ida.actions.learning import Learned, Learner
 from ida.actions.monitor import drift_of, monitor
+from ida.actions.outputs import save
+from ida.actions.proofs import unproven
 from ida.actions.ship import promote, register_model
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import pool
 from ida.data.reading import Labels, Places, listed, read_labelled, read_places, require_labels
-from ida.data.wording import counted
+from ida.data.wording import counted, quoted
 from ida.errors import DataError, SettingsError
 from ida.evidence.drift import Drift
 from ida.evidence.scoring import NothingToScore, score_together
 from ida.models.model import Model
-from ida.project.options import places_of
+from ida.project.destination import writable
+from ida.project.intake import take_in
 from ida.project.project import Project
+from ida.project.settings import checked_tags
 from ida.tracking.history import CHAMPION
 from ida.tracking.promotion import Decision, require_floor
 from ida.tracking.registry import address_of_version, find_version, latest_version
@@ -37,6 +43,18 @@ class Refreshed:
     """Of the promotion check, where there was one."""
 
 
+@dataclass(frozen=True)
+class News:
+    """What a refresh brings."""
+
+    images: list[Any]
+    labels: Labels | None = None
+    root: str | Path | None = None
+    labeller: str | None = None
+    tags: Mapping[str, str] | None = None
+    retired: Collection[str] = ()
+
+
 def refresh(
     folder: str | Path,
     images: Places = (),
@@ -44,55 +62,87 @@ def refresh(
     labels: Labels | None = None,
     root: str | Path | None = None,
     skip_unreadable: bool = False,
+    labeller: str | None = None,
+    tag: Mapping[str, Any] | Iterable[str] | None = None,
+    retire: str | Iterable[str] = (),
 ) -> Refreshed:
     """Add the images and the corrections in `labels` to the project, and fit with all that it has
-    learned. Without `images`, it takes the sample that `ida serve --project` has kept."""
-    return refresh_project(Project(folder, Workspace()), images, labels, root, skip_unreadable)
+    learned. Without `images`, it takes the sample that `ida serve --project` has kept.
+
+    The images are a new batch, with the tags in `tag`. `retire` names batches to take out.
+    """
+    project = Project(folder, Workspace())
+    if skip_unreadable:
+        project.extend(skip_unreadable=True)
+    retired = [retire] if isinstance(retire, str) else list(retire)
+    news = News(listed(images), labels, root, labeller, checked_tags(tag), retired)
+    return refresh_project(Learner(project), news)
 
 
-def refresh_project(
-    project: Project, images: Places, labels: Labels | None, root: str | Path | None, skip: bool
-) -> Refreshed:
-    current, options, where = project.model, project.options, project.where
-    images = listed(images) or project.inbox.take_sample(f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}")
-    if skip:
-        options.settings["skip_unreadable"] = True
-    drift, why = _drift(project, current, images, root) if images else (None, [])
-    added = places_of(images, root, "target", project.folder)
-    drifted, paths = bool(drift and drift.drift), {place.path for place in added}
-    kept = {place.path for place in options.targets if place.measured}
-    options.targets = [*(place for place in options.targets if place.path not in paths), *added]
-    for place in options.targets:
-        # Images that have not drifted are like the old ones, whose check answers then stand.
-        place.measured = place.path in (paths if drifted else kept)
-    project.use(options)
-    project.take_in(labels, root)
-    _keep_corrected_images(project)
-    project.fit()
-    is_better, reason = _compare(project, current)
-    adaptation, was_certified = None, bool(project.certificate)
-    if is_better:
-        adaptation = adapt_project(project)
-    else:
-        project.store_options()
-        reason += f" The images and answers are kept, and `ida adapt {where}` takes the new model."
-    if drifted and project.certificate:
-        set_certificate(Project(project.folder, project.workspace), current, None)
-    why.append(reason)
-    if was_certified and not project.certificate:
-        cause = "Drift ends the certificate" if drifted else "A new model has no certificate"
-        draw = f"ida label {where} --count 100 --check, and then " * drifted
-        error = (current.policy.certificate or {})["max_error"]
-        why.append(f"{cause}. To renew it: {draw}ida certify {where} --max-error {error:g}")
-    elif drifted:
-        why.append(f"Measure it on the new images: ida label {where} --count 50 --check")
-    return Refreshed(drift, why, adaptation)
+def refresh_project(learner: Learner, news: News) -> Refreshed:
+    project = learner.project
+    writable(project.folder)
+    if news.images or news.retired:
+        return _refresh(learner, news)
+
+    def is_taken(folder: Path) -> bool:
+        batches = Project(project.folder, project.workspace).settings.batches
+        return any(str(folder) in batch.paths for batch in batches)
+
+    name = f"served-{datetime.now(UTC):%Y-%m-%d-%H%M%S}"
+    with project.inbox.sample_as(name, is_taken) as sample:
+        return _refresh(learner, replace(news, images=sample))
+
+
+def _refresh(learner: Learner, news: News) -> Refreshed:
+    project = learner.project
+    if news.tags and not news.images:
+        raise SettingsError("--tag is for new images, and there are none. Name some.")
+    if not (current := project.saved_model):
+        current = save(learner, learner.latest).model
+    if project.certificate and not project.stamp.inputs:
+        # An earlier release has made the proof, which has yet to note what it was fitted to.
+        learner.model(learner.in_use())
+    drift, why = _drift(project, current, news.images, news.root) if news.images else (None, [])
+    project.extend((), news.images, news.root, news.tags)
+    project.change(lambda settings: settings.retiring(news.retired))
+    take_in(project, news.labels, news.root, news.labeller)
+    _keep_taught_images(project)
+    takes_new, reason = _compare(learner, current)
+    adaptation = adapt_project(learner) if takes_new else None
+    model = adaptation.model if adaptation else save(learner, lambda: _kept(learner)).model
+    project.tell_state()
+    return Refreshed(drift, [*why, reason, *_to_do(project, current, model, drift)], adaptation)
+
+
+def _kept(learner: Learner) -> Learned:
+    """The current model, which is also the latest where it had nothing to learn."""
+    latest = learner.latest()
+    if latest.fitted.run.key == learner.project.stamp.run_key:
+        return latest
+    learned = learner.in_use()
+    return replace(learned, stamp=learned.stamp.model_copy(update={"is_kept": True}))
+
+
+def _to_do(project: Project, before: Model, model: Model, drift: Drift | None) -> list[str]:
+    said, state = [], project.state()
+    if (ended := before.policy.certificate) and not model.policy.certificate:
+        certify = project.command("certify", "--max-error", f"{ended['max_error']:g}")
+        said.append(f"The certificate has ended. To renew it: {certify}")
+    if names := unproven(state, model):
+        said.append(f"The model keeps its threshold, but its proof does not cover {quoted(names)}.")
+    if step := audit_step(project, model.policy.certificate):
+        said.append(step)
+    elif drift and drift.drift and not state.check_sample.classes:
+        check = project.command("label", "--count", 50, "--check")
+        said.append(f"Measure it on a random sample: {check}")
+    return said
 
 
 def _drift(
     project: Project, model: Model, images: Places, root: str | Path | None
 ) -> tuple[Drift | None, list[str]]:
-    caches, skip = project.material.workspace, project.options.settings.get("skip_unreadable")
+    caches, skip = project.caches, project.settings.options.get("skip_unreadable")
     batch = pool(read_places(images, root, "target", caches))
     batch = drop_or_refuse_unreadable(batch, caches, skip=bool(skip))
     distinct = {sample.key: row for row, sample in enumerate(batch.samples)}
@@ -104,29 +154,42 @@ def _drift(
     return drift, ["Drift." if drift.drift else "No drift.", *drift.reasons]
 
 
-def _keep_corrected_images(project: Project) -> None:
+def _keep_taught_images(project: Project) -> None:
     """Tomorrow's batch may take the place of today's."""
-    for answer in project.answers.labelled("train"):
-        path = project.material.path_of(answer.digest)
+    state = project.state()
+    for image in state.answers("train"):
+        path = state.path_of(image)
         if path and Path(path).is_file():  # a row of features has no file of its own
-            project.inbox.hold(answer.digest, Path(path))
+            project.inbox.hold(image, Path(path))
 
 
-def _compare(project: Project, current: Model) -> tuple[bool, str]:
-    checks = project.check_set(of_any_time=True)
+def _compare(learner: Learner, current: Model) -> tuple[bool, str]:
+    """Whether the latest model takes the place of the current one, and why."""
+    project, latest = learner.project, learner.latest()
+    state, new = project.state(), learner.model(latest)
+    if new.card.run_key == current.card.run_key:
+        return False, "Kept the current model: there is nothing new for it to learn."
+    if project.stamp.naming != state.naming_digest:
+        return True, "Kept the new model, as the classes have changed."
+    # Not on what was volunteered, which tends to be the current model's mistakes.
+    checks = state.labelled(sorted({*state.draw.sample, *state.history.checked}))
     try:
         if not checks.classes:
             raise NothingToScore
-        caches = project.material.workspace
-        new, old = score_together([project.model, current], checks, workspace=caches, others=True)
+        scores = score_together([new, current], checks, workspace=project.caches, others=True)
     except NothingToScore:
         return True, "Kept the new model, unmeasured: there are no check answers to compare on."
-    is_better = new.accuracy >= old.accuracy
-    return is_better, (
+    new_score, old_score = scores
+    is_better = new_score.accuracy >= old_score.accuracy
+    reason = (
         f"Kept the {'new' if is_better else 'current'} model: on "
-        f"{counted(new.images, 'check answer')}, the new one is right on {new.accuracy:.1f} %, and "
-        f"the current one on {old.accuracy:.1f} %."
+        f"{counted(new_score.images, 'check answer')}, the new one is right on "
+        f"{new_score.accuracy:.1f} %, and the current one on {old_score.accuracy:.1f} %."
     )
+    if not is_better:
+        adapt = project.command("adapt")
+        reason += f" The images and answers are kept, and `{adapt}` takes the new model."
+    return is_better, reason
 
 
 def refresh_registered(
@@ -150,12 +213,14 @@ def refresh_registered(
     # A folder and a registered model may share a name. ./NAME then means the folder.
     if Project.exists(name) and ("/" in name or not latest_version(name, workspace)):
         project = Project(name, workspace)
-        project.options.settings |= settings
-        done = refresh_project(project, images, labels, None, skip)
-        if not (done.adaptation and project.options.name):
+        project.extend(**settings)
+        learner = Learner(project)
+        done = refresh_project(learner, News([images], labels))
+        if not (done.adaptation and project.settings.name):
             return done
-        name, check = project.options.name, check or project.check_set()
-        adaptation = replace(done.adaptation, registered=register_model(project))
+        name, check = project.settings.name, check or project.state().check_sample
+        address = register_model(Findings(learner, learner.latest()))
+        adaptation = replace(done.adaptation, registered=address)
         done = replace(done, adaptation=adaptation)
     else:
         require_floor(min_accuracy, check)

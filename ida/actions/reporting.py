@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ida.actions.check import fitted_faults
 from ida.actions.findings import Findings
+from ida.actions.teaching import hidden
 from ida.data.classes import class_key
 from ida.data.domain import Sample
 from ida.data.target_labels import UNKNOWN
@@ -36,22 +37,24 @@ class Report:
         self.decisions = self.model.decide(findings.scores)
         self.best = findings.scores.probabilities.argmax(1)
         self.faults = fitted_faults(self.fitted)
-        hidden = findings.project.reserve.hidden(sample.digest for sample in self.samples)
-        hidden -= findings.project.answers.current().keys()
-        hidden -= {sample.digest for sample in findings.labelled.samples if sample.label}
-        self.may_show = np.array([sample.digest not in hidden for sample in self.samples])
+        aside = hidden(findings.state, findings.group, (sample.digest for sample in self.samples))
+        aside -= findings.state.history.standing.keys()
+        aside -= {sample.digest for sample in findings.labelled.samples if sample.label}
+        self.may_show = np.array([sample.digest not in aside for sample in self.samples])
         self._thumbnail = cache(thumbnail)
 
     def write(self, path: Path) -> None:
         findings, measure = self.findings, self.findings.measure
         suspects, twins = self.faults
+        notices = findings.state.notices(findings.project.where)
         write_page(
             path,
             "adaptation.html",
             page=self,
             run=self.fitted.run,
             fitted=self.fitted,
-            notes=[*filter(None, [self.fitted.reason]), *findings.warnings],
+            notes=[*filter(None, [self.fitted.reason]), *notices, *findings.warnings],
+            unproven=findings.unproven,
             verdict=findings.verdict,
             next_step=findings.next_step,
             measure=measure,

@@ -10,6 +10,7 @@ from ida.actions.findings import Findings
 from ida.data.reading import Labels, label_places
 from ida.fitting.registration import name_for, register
 from ida.fitting.tracked import track
+from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.tracking import promotion
 from ida.tracking.entries import Entry
@@ -22,44 +23,44 @@ _EXPERIMENT = "adapt"
 _PLACES_SHOWN = 5
 
 
-def track_fit(project: Project, findings: Findings) -> Entry:
-    run = findings.fitted.run
-    task = f"{run.source.name}->{run.target.name}"
-    return track(findings.fitted, _EXPERIMENT, task, project.workspace, findings.metrics)
+def track_fit(findings: Findings) -> Entry:
+    fitted = findings.learned.fitted
+    task = f"{fitted.run.source.name}->{fitted.run.target.name}"
+    return track(fitted, _EXPERIMENT, task, findings.project.workspace, findings.metrics)
 
 
 def registry_name(project: Project, name: str | None) -> str:
     """Asked before fitting, which may be long."""
-    source, target, _ = project.inputs
-    options = project.options
-    options.name = name_for(name or options.name, options.parent, source, target, project.workspace)
-    return options.name
+    inputs, settings = project.state().inputs, project.settings
+    wanted = name or settings.name
+    chosen = name_for(wanted, settings.parent, inputs.source, inputs.target, project.workspace)
+    project.change(lambda settings: settings.changed(name=chosen))
+    return chosen
 
 
-def register_model(
-    project: Project, name: str | None = None, findings: Findings | None = None
-) -> str:
-    """Make the project's model the candidate, and return its address."""
-    findings, name = findings or Findings(project), registry_name(project, name)
+def register_model(findings: Findings, name: str | None = None) -> str:
+    """Make that very model the candidate, and return its address."""
+    project = findings.project
     address = register(
-        findings.fitted,
-        track_fit(project, findings),
+        findings.learned.fitted,
+        track_fit(findings),
         project.workspace,
-        name=name,
-        parent=project.options.parent,
+        name=registry_name(project, name),
+        parent=project.settings.parent,
         model=findings.model,
         measure=findings.measure,
         project=project.folder if project.is_kept else None,
     )
     if project.is_kept:
-        project.store_options()
+        project.store()
     return address
 
 
 def use_of(name: str, workspace: Workspace) -> str:
     """The command that classifies the champion's own target."""
     project = _project_of(latest_version(name, workspace, CHAMPION), workspace)
-    places = [place.shown for place in project.options.targets if place.measured] if project else []
+    batches = project.settings.live if project else ()
+    places = [place.shown for batch in batches for place in batch.places]
     images = places if 0 < len(places) <= _PLACES_SHOWN else ["IMAGES"]
     champion = f"models:/{name}@{CHAMPION}"
     return shlex.join(["ida", "predict", champion, *images, "--out", f"{name}.csv"])
@@ -73,7 +74,7 @@ def _project_of(version: Any, workspace: Workspace) -> Project | None:
     parts = Path(stored).parts
     places = [workspace.root.joinpath(*parts[cut:]) for cut in range(1, len(parts))]
     found = (Project(p, workspace) for p in [*places, Path(stored)] if Project.exists(p))
-    return next((project for project in found if stored in project.options.homes), None)
+    return next((project for project in found if stored in project.home.earlier), None)
 
 
 def promote(
@@ -98,9 +99,15 @@ def promote(
         classes = json.loads(candidate.tags.get("classes", "[]")) if candidate else []
         check = read_check_set(places, root, classes, project)
     elif project:
-        project.take_in()
-        found = project.check_set()
+        take_in(project)
+        found = project.state().check_sample
         check = found if found.classes else None
     return promotion.promote(
-        name, workspace, check=check, note=note, min_accuracy=min_accuracy, unmeasured=unmeasured
+        name,
+        workspace,
+        check=check,
+        note=note,
+        min_accuracy=min_accuracy,
+        unmeasured=unmeasured,
+        today=project.history().classes.today if project else str,
     )

@@ -1,73 +1,109 @@
-"""Which answers a fit learns from, and which images to ask about next."""
+"""Putting images before a person, and storing what the person says."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+import os
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ida.data.classes import class_key
-from ida.data.domain import Domain
-from ida.data.target_labels import UNKNOWN, TargetLabels
+from ida.data.domain import short_id
+from ida.evidence.draw import Group
 from ida.fitting.fitted import Fitted, Progress
-from ida.project.answers import Answer
-from ida.project.material import Inputs, Material
-from ida.project.reserve import Reserve
+from ida.project.events import SKIP, Answered, Asked, Event, Origin, Retracted, StandsFor
+from ida.project.people import labeller_key
+from ida.project.project import Project
+from ida.project.state import State
 
 
-def taught_outside(
-    answers: Iterable[Answer], material: Material, inputs: Inputs, handed_over: Collection[str]
-) -> Domain:
-    """The images that join the target for their answers, unless those are left from another job."""
-    taught = [answer for answer in answers if answer.label and answer.role == "train"]
-    inside = [answer.label for answer in taught if material.holds(answer.digest)]
-    known = {class_key(name or "") for name in (*inputs.source.classes, *inside, UNKNOWN)}
-    outside = [
-        answer
-        for answer in taught
-        if not material.holds(answer.digest)
-        and (answer.digest in handed_over or class_key(answer.label or "") in known)
-    ]
-    more, scale = material.images_of(outside).unlabelled(), inputs.target.scale
-    scaled = (s._replace(scale=s.scale and (scale or s.scale)) for s in more.samples)
-    return replace(more, samples=tuple(scaled))
-
-
-def training_labels(
-    answers: Collection[Answer], target: Domain, classes: Iterable[str], reserve: Reserve
-) -> TargetLabels:
-    """In the spelling of `classes`. A check answer does not train, and neither does its twin."""
-    measuring = {reserve.group(answer.digest) for answer in answers if answer.role == "check"}
-    spelling: dict[str, str | None] = {UNKNOWN: None} | {class_key(n): n for n in classes}
-    held = {sample.digest for sample in target.samples}
-    return TargetLabels(
-        {
-            digest: spelling.get(class_key(label), label)
-            for digest, _, label, *_ in answers
-            if label and digest in held and reserve.group(digest) not in measuring
-        }
-    )
+def hidden(state: State, group: Group, images: Iterable[str]) -> set[str]:
+    """Those of `images` that are kept for checking, or are near-duplicates of such."""
+    history = state.history
+    asked = (image for image, question in history.questions.items() if question.purpose == "check")
+    aside = {*state.draw.set_aside, *asked}
+    groups = set(map(group, aside))
+    taught = history.chosen - aside
+    return {image for image in images if group(image) in groups and image not in taught}
 
 
 def most_useful(
     fitted: Fitted,
-    reserve: Reserve,
+    state: State,
+    group: Group,
     done: set[str],
     count: int,
     seed: int = 0,
     progress: Progress = None,
 ) -> list[str]:
-    """A twin would get the same answer, and so comes only when nothing else is left."""
+    """A near-duplicate would get the same answer, and so comes only when nothing else is left."""
     digests = [sample.digest for sample in fitted.run.target.samples]
-    hidden, taken = reserve.hidden(digests), set(map(reserve.group, done))
-    asked = np.array([digest in done and digest not in hidden for digest in digests])
-    fresh, twins = np.zeros((2, len(digests)), bool)
+    aside, taken = hidden(state, group, digests), set(map(group, done))
+    asked = np.array([digest in done and digest not in aside for digest in digests])
+    fresh, repeats = np.zeros((2, len(digests)), bool)
     row_of = {digest: row for row, digest in enumerate(digests)}
-    for digest in sorted(row_of.keys() - hidden - done):
-        kind = twins if reserve.group(digest) in taken else fresh
+    for digest in sorted(row_of.keys() - aside - done):
+        kind = repeats if group(digest) in taken else fresh
         kind[row_of[digest]] = True
-        taken.add(reserve.group(digest))
+        taken.add(group(digest))
     rows = fitted.questions(count, fresh, asked, seed, progress)
-    if len(rows) < count and twins.any():
+    if len(rows) < count and repeats.any():
         asked[rows] = True
-        rows += fitted.questions(count - len(rows), twins, asked, seed)
+        rows += fitted.questions(count - len(rows), repeats, asked, seed)
     return [digests[row] for row in rows]
+
+
+def ask_checks(project: Project, group: Group, count: int, for_a_table: bool) -> list[str]:
+    """The next images of the draw. A table offers its gaps again, and notes every row's path."""
+    state = project.state()
+    found = state.draw.next(count, group, again=for_a_table)
+    new = [image for image in found.images if for_a_table or image not in state.draw.questions]
+    events: list[Event] = [question(project, state, image, "check") for image in new]
+    for image, others in found.stand_ins.items():
+        events.append(StandsFor(image=image, others=list(map(short_id, others))))
+    if events:
+        project.log.add(events)
+    return found.images
+
+
+def question(project: Project, state: State, image: str, purpose: str) -> Asked:
+    sample = state.inputs.target.samples[state.inputs.rows[image]]
+    return Asked(
+        image=image,
+        purpose="check" if purpose == "check" else "teach",
+        path=project.home.stored(sample.path),
+        written="" if os.path.isabs(sample.path) else sample.path,
+        batch=state.batch_of(image),
+        pixels=project.pixels_of(sample.file_digest),
+    )
+
+
+def review(
+    project: Project,
+    labels: Mapping[str, str | None],
+    origin: Origin = "volunteered",
+    via: str = "",
+    retracted: Iterable[str] = (),
+) -> None:
+    """Store the user's word on these images, in the place of all earlier answers.
+
+    None is a skip, and `unknown` is "none of these". They are on disk when this returns.
+    """
+    state = project.state()
+    history, user = state.history, labeller_key(project.log.user)
+    events: list[Event] = []
+    for image, text in labels.items():
+        found = state.find(image)
+        answer = Answered(
+            image=image,
+            label=history.classes.label_of(text) if text else SKIP,
+            name=text or "",
+            origin=origin,
+            via=via,
+            path=project.home.stored(found.samples[0].path if found else project.inbox.hold(image)),
+            pixels=project.pixels_of(image),
+            is_review=True,
+        )
+        events.append(answer)
+    for image in retracted:
+        # Undoing one's own answer brings back what it had overruled.
+        is_own = any(labeller_key(a.labeller) == user for a in history.given.get(image, ()))
+        events.append(Retracted(image=image, of_everyone=not is_own))
+    project.log.add(events)

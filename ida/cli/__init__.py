@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from ida.cli import measuring, own_data, studies, using
+from ida.cli import keeping, measuring, own_data, studies, using
 from ida.cli.clean import clean
 from ida.cli.shipping import distil, promote
 from ida.cli.web import open_app, serve
@@ -19,13 +19,14 @@ app = typer.Typer(
 )
 app.command("open")(open_app)
 for command in (
-    *(own_data.adapt, measuring.label, measuring.answers, measuring.evaluate, measuring.certify),
+    *(own_data.adapt, keeping.status, measuring.label, keeping.answers, keeping.classes),
+    *(measuring.evaluate, measuring.certify),
     *(promote, using.predict, serve, using.monitor, own_data.refresh, using.export, distil),
     *(own_data.check, using.explain),
     *(studies.study, studies.methods, studies.colored),
     clean,
 ):
-    app.command()(command)
+    app.command(cls=keeping.WithPairs if command is keeping.classes else None)(command)
 
 
 def main() -> None:

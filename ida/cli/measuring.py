@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ida.cli.options import CheckSets, Device, Folder, ModelName, Root, SkipUnreadable, Unknown
-from ida.workspace import Workspace
 
 
 def label(
@@ -27,16 +26,6 @@ def label(
     print(f"Then: ida {'evaluate' if check else 'adapt'} {shlex.quote(str(folder))}")
 
 
-def answers(
-    folder: Folder,
-    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("answers.csv"),
-) -> None:
-    """Write out a project's answers: path, label, role and time."""
-    from ida.actions import label as labelling
-
-    print(f"Answers: {out} ({len(labelling.answers(folder, out))} rows)")
-
-
 def evaluate(
     model: ModelName,
     labelled: Annotated[
@@ -50,10 +39,9 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Measure a model's accuracy, with its 95 % interval."""
-    from ida.actions import evaluate as evaluation
-    from ida.actions.findings import after_measuring
+    from ida.actions.evaluate import evaluate_and_advise
 
-    found = evaluation.evaluate(
+    found, step = evaluate_and_advise(
         model,
         labelled or None,
         out,
@@ -62,7 +50,7 @@ def evaluate(
         skip_unreadable=skip_unreadable,
         device=device,
     )
-    print(*found.lines(), *after_measuring(model, found, Workspace()), sep="\n")
+    print(*found.lines(), *filter(None, [step]), sep="\n")
 
 
 def certify(

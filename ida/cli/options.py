@@ -23,6 +23,10 @@ Assignments = Annotated[
     Option("--set", metavar="KEY=VALUE", help="A setting; `ida methods` lists them all."),
 ]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A project: the --out of `ida adapt`.")]
+Labeller = Annotated[
+    str | None,
+    Option(help="Who gave the --labels. Unless set: their column `labeller`, or the file's name."),
+]
 CheckSets = Annotated[
     list[Path] | None,
     Option("--check-set", help="Labelled images that did not train, in place of the project's."),

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from ida.cli.options import (
     Assignments,
     Folder,
+    Labeller,
     MoreSources,
     MoreTargets,
     Root,
@@ -50,6 +51,7 @@ def adapt(
     labels: Annotated[
         list[Path] | None, Option(help="Target labels to learn from. The project keeps them.")
     ] = None,
+    labeller: Labeller = None,
     unknown: Annotated[
         bool, Option("--unknown", help="Label unfamiliar images `unknown`.")
     ] = False,
@@ -66,6 +68,7 @@ def adapt(
     from ida.actions import adapt as adaptation
 
     how: dict[str, Any] = {"root": root, "register": register, "name": name, "labels": labels}
+    how["labeller"] = labeller
     flags = {"backbone": backbone, "about": about, "names": names, "unknown": unknown}
     flags |= {"skip_unreadable": skip_unreadable, "thorough": thorough}
     options = ["source", "target", "out", "method", "seed", *how]
@@ -96,11 +99,19 @@ def refresh(
     labels: Annotated[list[Path] | None, Option(help="Corrections to learn from.")] = None,
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
+    labeller: Labeller = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A tag for the new batch.")
+    ] = None,
+    retire: Annotated[
+        list[str] | None, Option(metavar="BATCH", help="A batch to take out of the target.")
+    ] = None,
 ) -> None:
     """Test new images for drift, learn from them and from corrections; keep the better model."""
     from ida.actions import refresh as refreshing
 
     how: dict[str, Any] = {"labels": labels, "root": root, "skip_unreadable": skip_unreadable}
+    how |= {"labeller": labeller, "tag": tag, "retire": retire or ()}
     print(*refreshing.refresh(folder, images or (), **how).why, sep="\n")
 
 
@@ -127,20 +138,23 @@ def check(
     given = {"backbone": backbone, "root": root} | settings_of(assignments, flags, ["root"])
     sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
     with TemporaryDirectory() as scratch:
-        project = Project.create(Path(scratch), sources, targets, workspace, **given)
-    labelled, unlabelled, warnings = project.inputs
+        project = Project(scratch, workspace, is_new=True)
+        project.is_kept = False
+        project.start(sources, targets, **given)
+        inputs, settings = project.state().inputs, project.run_settings
+    labelled, unlabelled = inputs.source, inputs.target
     for role, domain in (("Source", labelled), ("Target", unlabelled)):
         print(f"{role} '{domain.name}': {describe(domain)}")
-    for warning in warnings:
+    for warning in inputs.warnings:
         print(f"Warning: {warning}")
 
     def embed(domain: Any) -> Any:
-        encoder = project.settings.encoder(False) if domain.vectors is None else Encoder()
+        encoder = settings.encoder(False) if domain.vectors is None else Encoder()
         return encoder.embed(domain, workspace)
 
     try:
         print(checking.describe_distance(labelled, unlabelled, embed))
-        if project.settings.frozen and len(some := labelled.take(checking.judged_rows(labelled))):
+        if settings.frozen and len(some := labelled.take(checking.judged_rows(labelled))):
             faults = checking.find_source_faults(some, embed(some), workspace)
             print(checking.describe_faults(faults))
             if out:

@@ -41,7 +41,7 @@ def serve(
     It takes up a promotion, a rollback or a folder's new model without a restart.
     Without --project, it keeps no image.
     """
-    from ida.project.inbox import Inbox
+    from ida.project.destination import writable
     from ida.project.project import Project
     from ida.web import local
     from ida.web.service.current import Current
@@ -50,6 +50,7 @@ def serve(
 
     if project and not Project.exists(project):
         raise SettingsError(f"'{project}' is no project. Name the folder that `ida adapt` wrote.")
+    opened = Project(writable(project.expanduser()), Workspace()) if project else None
     with local.listen(port, USUAL_PORT) as listening:
         current, address = Current(model, Workspace(), device), local.address(listening)
         print(
@@ -58,5 +59,5 @@ def serve(
             f"Open {address} to try an image, or {address}/docs for the routes. Ctrl-C stops it.",
             flush=True,
         )
-        service = create_service(current, Inbox(project) if project else None)
+        service = create_service(current, opened)
         local.serve(service, listening, http=Impatient)

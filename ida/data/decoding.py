@@ -14,7 +14,7 @@ from ida.console import progress_bar
 from ida.data.domain import Domain, Sample
 from ida.data.images import ImageFacts, UnreadableImage, facts_and_display
 from ida.data.pixel_scale import Span
-from ida.files import atomic, digest_of
+from ida.files import atomic, digest_of, is_writable
 from ida.workspace import Workspace
 
 SIDE = 28
@@ -90,7 +90,7 @@ def _records(
                     new.append(found)
                 bar.update()
             records = np.array(new, _RECORD)
-            if workspace and new:
+            if workspace and new and is_writable(workspace.checks / _FOLDER):
                 file = workspace.checks / _FOLDER / f"{digest_of([r[0] for r in new])[:32]}.npy"
                 with atomic(file) as draft, draft.open("wb") as out:
                     np.save(out, records)
@@ -98,7 +98,7 @@ def _records(
 
 
 def _record(sample: Sample) -> tuple[Any, ...]:
-    facts, image = facts_and_display(sample.path, 2 * SIDE, sample.digest)
+    facts, image = facts_and_display(sample.path, 2 * SIDE, sample.file_digest)
     box = np.outer([_MARGIN, 1 - _MARGIN], image.size).ravel().tolist()
     small = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, tuple(box)))
     return sample.digest, facts[:2], facts.span or _NO_SPAN, small.transpose(2, 0, 1)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ida.console import log
@@ -23,9 +23,12 @@ _LIKE_AN_ID = re.compile(r"\S*[0-9/\\]")
 _REMARK = re.compile(r'^[ \t"]*# .*', re.MULTILINE)
 
 
-def read_descriptions(file: Path, classes: Sequence[str]) -> dict[str, str]:
+def read_descriptions(
+    file: Path, classes: Sequence[str], former_names: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """The table of `--names`, in the source's spelling. A title above it is passed over."""
-    spelling = {class_key(name): name for name in classes}
+    renamed = former_names or {}
+    spelling = {class_key(name): name for name in (*renamed, *classes)}
     rows: list[tuple[str, str]] = []
     for name, description in _names_in(file, text_of(file))[1]:
         if known := spelling.get(class_key(name)):
@@ -38,7 +41,16 @@ def read_descriptions(file: Path, classes: Sequence[str]) -> dict[str, str]:
             f"'{file}' describes none of the classes. Write a row such as "
             f"'{classes[0]},what it looks like' for each class whose name says too little."
         )
-    return {name: text for name, text in _once_each(file, rows).items() if text}
+    described = ((name, text) for name, text in _once_each(file, rows).items() if text)
+    return joined_descriptions((renamed.get(name, name), text) for name, text in described)
+
+
+def joined_descriptions(described: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Classes that were merged share a name, and each of their descriptions holds."""
+    texts: dict[str, list[str]] = {}
+    for name, text in described:
+        texts.setdefault(name, []).append(text)
+    return {name: ", or ".join(parts) for name, parts in texts.items()}
 
 
 def table_of_names(file: Path, root: Path | None) -> dict[str, str | None] | None:

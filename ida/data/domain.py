@@ -21,12 +21,18 @@ class Sample(NamedTuple):
     path: str
     """An image file, or `FILE#ROW` for a row of a feature file."""
     digest: str
-    """SHA-256 of the file's or the row's bytes."""
+    """The image's id: the SHA-256 of the file's or the row's bytes."""
     label: str | None = None
     tint: str | None = None
     """The colour that the grey image is multiplied by, in a coloured domain."""
     scale: PixelScale | None = None
     """Its domain's, for an image of more than 8 bits."""
+    resaved: str | None = None
+    """The SHA-256 of the file, where the picture was saved anew and has kept its id."""
+
+    @property
+    def file_digest(self) -> str:
+        return self.resaved or self.digest
 
     @property
     def key(self) -> str:
@@ -35,12 +41,18 @@ class Sample(NamedTuple):
 
     @property
     def cache_key(self) -> str:
+        key = self.resaved or self.key
         as_stored = self.scale in (None, PixelScale(FULL_RANGE))
-        return self.key if as_stored else digest_of([self.key, self.scale])
+        return key if as_stored else digest_of([key, self.scale])
 
     @property
     def picture(self) -> Picture:
-        return Picture(self.path, self.tint, self.scale, self.digest)
+        return Picture(self.path, self.tint, self.scale, self.file_digest)
+
+
+def short_id(image: str) -> str:
+    """Enough of an id to tell it from the others in one project."""
+    return image[:16]
 
 
 class Doubt(NamedTuple):
@@ -50,6 +62,16 @@ class Doubt(NamedTuple):
     """By path."""
     message: str | None = None
     """Both readings and the way to choose, where the first may not be taken without that."""
+
+
+class Coverage(NamedTuple):
+    """What a sample that a project drew at random speaks for."""
+
+    batches: tuple[str, ...]
+    due: Mapping[str, int]
+    """The other batches, each with the check answers that it lacks."""
+    removed: int
+    """Images that were drawn and have gone since. They count as skipped."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +84,11 @@ class Domain:
     """Classes that are known by name, and need no sample."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     doubts: tuple[Doubt, ...] = field(default=(), repr=False)
+    former_names: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Today's name for each name that a class has had."""
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    """The further columns of the table that listed it, each with its cells by path."""
+    coverage: Coverage | None = None
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -91,6 +118,9 @@ class Domain:
         """Each sample's position in `classes`, or -1 where it has none."""
         numbers: dict[str | None, int] = {name: i for i, name in enumerate(classes)}
         return np.array([numbers.get(s.label, -1) for s in self.samples], dtype=np.int64)
+
+    def named(self, name: str) -> "Domain":
+        return replace(self, name=name)
 
     def take(self, rows: Iterable[int]) -> "Domain":
         chosen = list(rows)

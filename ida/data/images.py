@@ -89,6 +89,21 @@ def image_facts(source: ImageSource, whole: bool = True) -> ImageFacts:
         return ImageFacts(*header.size, _span(image))
 
 
+def pixel_digest(path: str, digest: str) -> str:
+    """Of the upright picture. Other metadata, or another lossless format, leaves it as it is."""
+    with _opened(path, digest) as header:
+        image = header.decode()
+        if isinstance(image, Bands) and _span(image):
+            layout: object = image.colours.shape, image.colours.dtype.name, image.orientation
+            content = image.colours.tobytes()
+        else:
+            upright = _to_rgb(image, None, PixelScale())
+            layout, content = upright.size, upright.tobytes()
+    digest_so_far = hashlib.sha256(repr(layout).encode())
+    digest_so_far.update(content)
+    return digest_so_far.hexdigest()[:32]
+
+
 def tinted(image: Image.Image, tint: str) -> Image.Image:
     """The image in grey, times a colour."""
     return ImageOps.colorize(image.convert("L"), black=(0, 0, 0), white=TINTS[tint])

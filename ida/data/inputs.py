@@ -50,15 +50,20 @@ def read_domain(
     declared = domain.declared if names else ()
     if not domain.samples and not declared:
         raise _empty(place)
-    return replace(domain, name=name or name_as_text(_name_of(place)), declared=declared)
+    return replace(domain, name=name or name_as_text(name_of(place)), declared=declared)
 
 
 def _listed_in(table: Table, root: Path | None) -> Domain:
-    if rows := _feature_rows(table, root):
-        entries, doubts = table.labelled([sample.path for sample in rows.samples])
-        return replace(rows.with_labels(label for _, label in entries), doubts=tuple(doubts))
-    entries, doubts = table.labelled(locate(table.paths, table.file, root))
-    return Domain("", samples_of(entries), doubts=tuple(doubts))
+    rows = _feature_rows(table, root)
+    paths = [s.path for s in rows.samples] if rows else locate(table.paths, table.file, root)
+    entries, doubts = table.labelled(paths)
+    if rows:
+        domain = rows.with_labels(label for _, label in entries)
+    else:
+        domain = Domain("", samples_of(entries))
+    further = table.further_columns().items()
+    columns = {name: dict(zip(paths, cells, strict=True)) for name, cells in further}
+    return replace(domain, doubts=tuple(doubts), columns=columns)
 
 
 def read_images(
@@ -70,7 +75,7 @@ def read_images(
     """Image files and whole domains, in the order given and without labels."""
     domains = []
     for place in (Path(os.path.expanduser(path)) for path in paths):
-        name = name_as_text(place.name if _is_one_image(place) else _name_of(place))
+        name = name_as_text(place.name if _is_one_image(place) else name_of(place))
         domains.append(replace(_samples_at(place, root, workspace), name=name))
     if not domains:
         raise DataError("No images were given. Name image files, folders, lists or tables.")
@@ -164,7 +169,7 @@ def _existing(path: str | Path) -> Path:
     return Path(place)
 
 
-def _name_of(place: Path) -> str:
+def name_of(place: Path) -> str:
     full = Path(os.path.abspath(place))
     if not place.is_dir():
         return archive_stem(full) or full.stem

@@ -15,6 +15,7 @@ from ida.data.columns import (
     PATH_COLUMNS,
     column,
     label_cells,
+    label_column,
     words_for_no_label,
 )
 from ida.data.domain import Domain, Doubt, Sample
@@ -50,10 +51,19 @@ class Table:
             self._cells = partial(label_cells, self._sheet, position)
         _require_short(file, self.paths, "a path", _LONGEST_PATH)
 
-    def words_under(self, name: str) -> list[str]:
-        """A further column's cells in lower case. No row where the table lacks it."""
+    def cells_under(self, name: str) -> list[str]:
+        """A further column's cells. They are empty where the table lacks it."""
         position = column(self._sheet.header, [name])
-        return [] if position is None else [text.lower() for text in self._sheet.cells(position)]
+        return [""] * len(self.paths) if position is None else self._sheet.cells(position)
+
+    def further_columns(self) -> dict[str, list[str]]:
+        """The cells of each named column that holds neither the paths nor the labels."""
+        header = self._sheet.header
+        if not self._sheet.body:
+            return {}
+        taken = {_path_column(self._sheet), label_column(header)}
+        further = (position for position, name in enumerate(header) if name)
+        return {header[p]: self._sheet.cells(p) for p in further if p not in taken}
 
     def labelled(self, paths: Sequence[str]) -> tuple[list[Entry], list[Doubt]]:
         """Each row's label beside its entry of `paths`, and the other ways to read the labels."""

@@ -1,12 +1,9 @@
 """The target labels that a user hands over. They train, and so are never scored on."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ida.console import log
 from ida.data.classes import class_key, class_order
-from ida.data.domain import Domain
 from ida.errors import DataError
 
 UNKNOWN = "unknown"
@@ -38,25 +35,3 @@ def refuse_class_named_unknown(classes: Sequence[str]) -> None:
             f"The class '{names[0]}' could not be told from an image of no known class. Rename it, "
             "for example to 'other', or leave --unknown out."
         )
-
-
-def target_labels(labelled: Domain, classes: Sequence[str]) -> TargetLabels:
-    """The labels of a domain, in the spelling of `classes`."""
-    spelling = {class_key(name): name for name in classes}
-    found: dict[str, str | None] = {}
-    for sample in labelled.samples:
-        assert sample.label is not None
-        name = None
-        if not is_unknown(sample.label, classes):
-            name = spelling.setdefault(class_key(sample.label), sample.label)
-        if found.setdefault(sample.key, name) != name:
-            raise DataError(
-                f"'{sample.path}', or a copy of it, is labelled both "
-                f"'{found[sample.key] or UNKNOWN}' and '{sample.label}'. Keep one label."
-            )
-    labels = TargetLabels(found)
-    for name in labels.added_to(classes)[len(classes) :]:
-        nearest = difflib.get_close_matches(name, classes, n=1)
-        hint = f" If you meant '{nearest[0]}', correct it and run again." if nearest else ""
-        log.warning("The labels add the class '%s'.%s", name, hint)
-    return labels

@@ -1,6 +1,7 @@
 """Lists of names and files, as messages show them."""
 
 import os
+import shlex
 from collections.abc import Sequence
 
 from ida.errors import shortened
@@ -25,6 +26,11 @@ def indented(lines: Sequence[str], most: int | None = None) -> str:
     if len(shown) < len(lines):
         shown.append(f"and {len(lines) - len(shown)} more")
     return "".join(f"\n  {line}" for line in shown)
+
+
+def command_line(*words: object) -> str:
+    """An `ida` command that can be pasted into a shell."""
+    return printable(shlex.join(["ida", *map(str, words)]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,7 +1,7 @@
 """How often a model is right in some trials, and how sure that figure is."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,12 @@ EVALUATION_FORMAT = 2
 
 _LISTED = 30
 _MOST_ANSWERS = 20_000
+
+
+def checks_due(due: Mapping[str, int]) -> str:
+    """As in `'week 3' has 20 checks due`."""
+    said = [f"{quoted([name])} has {counted(count, 'check')} due" for name, count in due.items()]
+    return ", ".join(said)
 
 
 class Mistake(NamedTuple):
@@ -58,6 +64,10 @@ class Evaluation(BaseModel):
     """The true class, the predicted one and the count; the commonest first."""
     absent: list[str] = []
     """The model's classes that no image has."""
+    covers: list[str] = []
+    """The batches that the images were drawn from, where a project drew them."""
+    due: dict[str, int] = {}
+    """Its other batches, each with the check answers that it lacks."""
     mistakes: list[Mistake] = Field([], exclude=True, repr=False)
 
     @property
@@ -77,7 +87,7 @@ class Evaluation(BaseModel):
 
     def remarks(self) -> list[str]:
         """What a reader must know beside the accuracy."""
-        said = []
+        said = [f"It covers {quoted(self.covers)}; {checks_due(self.due)}."] if self.due else []
         if not self.interval:
             said.append(
                 f"No interval: {counted(self.chosen, 'image')} of these were chosen for teaching, "

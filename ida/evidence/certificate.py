@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from ida.data.domain import Domain
-from ida.data.wording import counted
+from ida.data.wording import counted, quoted
 from ida.errors import DataError, SettingsError
 from ida.evidence import risk
+from ida.evidence.accuracy import checks_due
 from ida.evidence.scoring import find_trials
 from ida.models.model import Model
 from ida.workspace import Workspace
@@ -38,6 +39,8 @@ class Certificate(BaseModel):
     model: str
     """Its digest."""
     attempt: int
+    covers: list[str] = []
+    """The batches that it speaks for. None is named where the check images came from elsewhere."""
 
 
 class Point(NamedTuple):
@@ -80,7 +83,7 @@ def certify(
     attempt: int,
     workspace: Workspace | None = None,
 ) -> Proof:
-    """`attempt` counts the other pairs of a model and an error that were tried before this one.
+    """`attempt` counts the other pairs of a model and an error that have failed before this one.
 
     Trying the same pair again with more answers is no new attempt. It changes nothing itself.
     """
@@ -97,7 +100,10 @@ def certify(
     thresholds = thresholds_for(in_target)
     shares = (in_target[:, None] >= thresholds).mean(0)
     answers = scores.sureness[:, None] >= thresholds
-    answered, wrong = answers.sum(0), answers[is_wrong].sum(0)
+    # An image that has gone may have been a sure mistake.
+    removed = labelled.coverage.removed if labelled.coverage else 0
+    answered = answers.sum(0) + removed
+    wrong = answers[is_wrong].sum(0) + removed
 
     def point(error: float) -> Point:
         possible = risk.widest((100 * wrong <= error * answered) & (answered > 0))
@@ -105,7 +111,7 @@ def certify(
         return Point(error, *(100 * np.append(shares, 0)[both]).tolist())
 
     curve = [point(error) for error in sorted({*_CURVE, max_error})]
-    basis = counted(len(trials.truth), "check image") + _besides(trials.counts)
+    basis = counted(len(trials.truth) + removed, "check image") + _besides(trials.counts)
     if (best := int(risk.proven(answered, wrong, limit, attempt))) >= 0:
         found = Certificate(
             max_error=max_error,
@@ -115,6 +121,7 @@ def certify(
             threshold=thresholds[best],
             model=model.digest,
             attempt=attempt,
+            covers=list(labelled.coverage.batches) if labelled.coverage else [],
         )
         message = (
             f"Proven with {found.confidence:g} % confidence: at most {max_error:g} % of the "
@@ -122,6 +129,9 @@ def certify(
             f"defers the rest to a person.\nOf {basis}, it answers {found.images:,}, with "
             f"{counted(found.errors, 'mistake')}."
         )
+        if labelled.coverage and labelled.coverage.due:
+            due = checks_due(labelled.coverage.due)
+            message += f"\nIt covers {quoted(found.covers)}; {due}."
         return Proof(True, found, 0, message, curve, True)
 
     # A few answers without a mistake do not show that there will be none.
@@ -138,7 +148,7 @@ def certify(
         )
     if attempt:
         message += (
-            f"\nThese answers have judged {counted(attempt, 'other attempt')}, so the test is "
+            f"\nThese answers have failed {counted(attempt, 'other attempt')}, so the test is "
             "stricter by now."
         )
     could_pass = risk.proven(answered, 0 * wrong, limit, attempt) >= 0

@@ -1,6 +1,6 @@
 """Warnings for a user who has no target labels. docs/auto.md says what each can see."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -17,11 +17,12 @@ _UNFAMILIAR, _MANY_UNKNOWN = 0.6, 0.15
 _ENOUGH_IMAGES = 30
 
 
-def warnings_of(fit: Fit, classes: Sequence[str]) -> list[str]:
+def warnings_of(fit: Fit, classes: Sequence[str], dropped: Collection[str] = ()) -> list[str]:
     sample, warnings = fit.sample, []
     # Not a trained network's own predictions: most methods force every class on the target.
     found = set(fit.logits.argmax(1).tolist())
-    if absent := [name for number, name in enumerate(classes) if number not in found]:
+    absent = [name for n, name in enumerate(classes) if n not in found and name not in dropped]
+    if absent:
         rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
         warnings.append(
             f"The target seems to lack {len(absent)} of the {len(classes)} classes: "

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.data.classes import class_key
-from ida.data.domain import Domain, Sample
+from ida.data.domain import Coverage, Domain, Sample
 from ida.data.seen import Recognised, Seen
 from ida.data.target_labels import UNKNOWN, is_unknown
 from ida.data.twins import connected, equal_pairs
@@ -31,6 +31,7 @@ class Trials(NamedTuple):
     """By each of the compared models."""
     counts: dict[str, int]
     """The fields of `Evaluation` that say what became of the samples."""
+    coverage: Coverage | None
 
 
 def score(
@@ -144,8 +145,13 @@ def _trials_of(
         "skipped": skipped,
         "chosen": int(chosen[fresh].sum()),
     }
+    if coverage := labelled.coverage:
+        counts["skipped"] += coverage.removed
+        # An image that the draw has reached is a random one, whatever it was first asked for.
+        counts["chosen"] = 0
     samples = [labelled.samples[row] for row in rows]
-    return Trials(samples, [truth[row] for row in rows], [x[rows] for x in vectors], counts)
+    truths = [truth[row] for row in rows]
+    return Trials(samples, truths, [x[rows] for x in vectors], counts, coverage)
 
 
 def _judged(model: Model, x: Tensor, trials: Trials) -> Evaluation:
@@ -168,6 +174,9 @@ def _judged(model: Model, x: Tensor, trials: Trials) -> Evaluation:
     found.mistakes = [
         Mistake(samples[i], truth[i], said[i], float(forced.confidence[i])) for i in wrong
     ]
+    if trials.coverage:
+        found.covers = list(trials.coverage.batches)
+        found.due = dict(trials.coverage.due)
     if found.chosen:
         found.interval = None
     if model.policy.defer_below is not None:

@@ -1,6 +1,5 @@
 """From a run to a model: the one way for users, studies, the estimator and `ida distil`."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,13 +17,12 @@ from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.diagnosis import warnings_of
-from ida.evidence.drift import has_drifted
-from ida.evidence.scores import SELECTION_SCORE, label_free
+from ida.evidence.scores import label_free
 from ida.evidence.scoring import score_holdout
 from ida.evidence.verdict import Verdict, judge_fit, misfit
+from ida.fitting.fitters import Watch
 from ida.fitting.record import Record, RunFolder
 from ida.fitting.run import Run
-from ida.fitting.selection import select
 from ida.fitting.thorough import learn_encoder
 from ida.fitting.vectors import Vectors
 from ida.models.card import Card, Policy
@@ -35,24 +33,25 @@ from ida.training.history import History
 from ida.training.looking import FEWEST_ANSWERS
 
 Progress = Callable[[int, int], None] | None
-Watch = Callable[[History], None] | None
+
+_NEVER = 30.0
+"""A logit this far below the others has no probability to speak of."""
 
 
 def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
     """`progress` follows the images through the encoder, and `watch` the trainer's losses."""
-    _ = run.warnings  # refuses a source that it cannot learn from, before any image is read
-    if len(run.candidates) > 1:
-        return _selected(run, progress)
-    source = run.encoder.embed(run.source.take(run.source_order), run.workspace, progress)
-    target = run.encoder.embed(run.target.take(run.target_order), run.workspace, progress)
-    inputs = Vectors(run.with_labels(TargetLabels()), source, target)
+    embeddings = embed(run, progress)
     if run.learns:
         return fit(replace(run, learned=learn_encoder(run, progress)), progress)
-    if run.is_direct:
-        return _direct(run, inputs)
-    from ida.fitting.trained import trained
+    return run.fitter.fit(run, embeddings, watch)
 
-    return trained(run, inputs, watch)
+
+def embed(run: Run, progress: Progress = None) -> Vectors:
+    """The first half of a fit, which no answer bears on."""
+    _ = run.warnings  # refuses a source that it cannot learn from, before any image is read
+    source = run.encoder.embed(run.source.take(run.source_order), run.workspace, progress)
+    target = run.encoder.embed(run.target.take(run.target_order), run.workspace, progress)
+    return Vectors(run.with_labels(TargetLabels()), source, target)
 
 
 def stored(run: Run, watch: Watch = None) -> "Fitted":
@@ -62,29 +61,6 @@ def stored(run: Run, watch: Watch = None) -> "Fitted":
         if not folder.record():
             fitted.keep(run)
     return fitted
-
-
-def _direct(run: Run, vectors: Vectors) -> "Fitted":
-    started = time.process_time()
-    found = vectors.fit(run)
-    network = _still_right(run, vectors) or Network.linear(found.weight, found.bias).to(run.device)
-    return Fitted(run, vectors, found, network, run.method, time.process_time() - started)
-
-
-def _still_right(run: Run, vectors: Vectors) -> Network | None:
-    """A taught parent's head, unless answers or drift call for another: a new one would forget."""
-    parent = run.parent
-    if not (parent and parent.summary) or run.labels or parent.card.bottleneck != "none":
-        return None
-    is_taught = parent.summary.taught.any()
-    return parent.network if is_taught and not has_drifted(parent, vectors.target) else None
-
-
-def _selected(run: Run, progress: Progress) -> "Fitted":
-    fits = {name: fit(candidate, progress) for name, candidate in run.candidates.items()}
-    name, reason = select({name: one.label_free[SELECTION_SCORE] for name, one in fits.items()})
-    seconds = sum(one.seconds for one in fits.values())
-    return replace(fits[name], run=run, seconds=seconds, reason=reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +77,43 @@ class Fitted:
     seconds: float
     history: History = field(default_factory=History)
     reason: str | None = None
+    is_calibrated: bool = False
+    """Whether the network's logits need no temperature."""
+    fixed: Model | None = None
+    """The model, where it was fitted to another target."""
 
     def with_labels(self, labels: TargetLabels) -> "Fitted":
-        """The fit with these answers in place of its own. Only a trained method starts anew."""
+        """The fit with these answers in place of its own."""
         run = self.run.with_labels(labels)
-        return _direct(run, self.vectors) if run.is_direct else fit(run)
+        return run.fitter.fit(run, self.vectors.frozen_part)
+
+    @classmethod
+    def around(cls, model: Model, embeddings: Vectors, labels: TargetLabels) -> "Fitted | None":
+        """All that is said of a fit, for a model that was fitted to another target.
+
+        None where its classes are not those of the embeddings' source and the labels.
+        """
+        run = embeddings.run.with_labels(labels)
+        if tuple(name for name in run.classes if name not in run.dropped) != model.classes:
+            return None
+        vectors = embeddings.through(model.network)
+        return cls(run, vectors, vectors.fit(run), model.network, model.card.method, 0, fixed=model)
+
+    def applied_to(self, embeddings: Vectors) -> "Fitted":
+        """The same model on a wider target."""
+        applied = Fitted.around(self.shipped, embeddings, self.run.labels)
+        assert applied
+        return replace(applied, history=self.history, reason=self.reason)
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The model's."""
+        return tuple(self.run.classes[number] for number in self._named)
+
+    @cached_property
+    def _named(self) -> list[int]:
+        """The positions of the model's classes among those of the fit."""
+        return [n for n, name in enumerate(self.run.classes) if name not in self.run.dropped]
 
     def questions(
         self,
@@ -147,16 +155,23 @@ class Fitted:
         return self._logits_of(self.vectors.target)
 
     def _logits_of(self, x: Tensor) -> Tensor:
-        return outputs_from_encodings(self.network, x).logits
+        """For each class of the fit, also where the network has no dropped ones."""
+        logits = outputs_from_encodings(self.network, x).logits
+        if logits.shape[1] == len(self.run.classes):
+            return logits
+        widened = (logits.amin(1, keepdim=True) - _NEVER).repeat(1, len(self.run.classes))
+        widened[:, self._named] = logits
+        return widened
 
     @cached_property
     def shipped(self) -> Model:
         """The model as it is saved: without the record of the images that it has seen."""
+        if self.fixed:
+            return self.fixed
         run, encoder = self.run, self.run.encoder
-        probabilities = (self._logits / self._temperature).softmax(1)
-        summary, threshold = self.vectors.summary(run, probabilities)
+        summary, threshold = self.vectors.summary(run, self._probabilities, self._named)
         card = Card(
-            classes=run.classes,
+            classes=self.classes,
             backbones=tuple(backbone.spec for backbone in encoder.backbones),
             encoder=encoder.spec,
             precisions=encoder.precisions,
@@ -170,13 +185,20 @@ class Fitted:
             temperature=self._temperature,
             policy=Policy(unknown=run.unknown, unknown_threshold=threshold),
         )
-        return Model(card, self.network, encoder, summary)
+        network = self.network.narrowed(self._named) if run.dropped else self.network
+        return Model(card, network, encoder, summary)
+
+    @cached_property
+    def _probabilities(self) -> Tensor:
+        return (self._logits[:, self._named] / self._temperature).softmax(1)
 
     @cached_property
     def _temperature(self) -> float:
         """A student is as sure of its holdout as its teacher is that those answers are right."""
         run, teacher, rows = self.run, self.run.teacher, self.run.split.held
-        if run.is_direct:
+        if self.fixed:
+            return self.fixed.card.temperature
+        if self.is_calibrated:
             return 1.0
         if not (teacher and len(rows)):
             return temperature_for(self._logits, self.verdict.estimated_accuracy / 100)
@@ -190,7 +212,8 @@ class Fitted:
         run = self.run
         answered = {s.digest for s in run.target.samples if s.key in run.labels.classes}
         seen = self.vectors.seen.marked(answered, answered)
-        return seen.joined(run.earlier.seen if run.earlier else None)
+        seen = seen.joined(run.earlier.seen if run.earlier else None)
+        return seen.joined(self.fixed.seen if self.fixed else None)
 
     @cached_property
     def model(self) -> Model:
@@ -199,13 +222,14 @@ class Fitted:
     @property
     def source_only_classes(self) -> NDArray[np.int64]:
         """What a probe on the source alone calls each target row. For a frozen encoder."""
-        return F.linear(self.target_x, *self.vectors.adapter.source_only()).argmax(1).numpy()
+        logits = F.linear(self.target_x, *self.vectors.adapter.source_only())
+        known = [number for number in self._named if number < logits.shape[1]]
+        return logits[:, known].argmax(1).numpy()
 
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
         """Those of `scores`, without the cost of the summary."""
-        by_content = (self._logits / self._temperature).softmax(1)
-        return by_content.numpy()[np.argsort(self.run.target_order)]
+        return self._probabilities.numpy()[np.argsort(self.run.target_order)]
 
     @cached_property
     def scores(self) -> Scores:
@@ -221,11 +245,14 @@ class Fitted:
         x, labels = self.vectors.source
         if self.run.parent or not len(x):
             return None
-        return 100 * float((self._logits_of(x).argmax(1) == labels).double().mean())
+        is_right = self._logits_of(x).argmax(1) == labels
+        return 100 * float(is_right[torch.isin(labels, torch.tensor(self._named))].double().mean())
 
     @cached_property
     def holdout(self) -> Evaluation | None:
         _, rows, twins = self.run.split
+        is_named = np.isin(self.run.source.class_numbers(self.run.classes)[rows], self._named)
+        rows, twins = rows[is_named], twins[is_named]
         if not len(rows):
             return None
         return score_holdout(self.shipped, self.run.source.take(rows), self.source_x[rows], twins)
@@ -242,7 +269,8 @@ class Fitted:
     def warnings(self) -> list[str]:
         run, accuracy = self.run, self.source_accuracy
         fault = None if accuracy is None else misfit(accuracy, len(run.source.classes))
-        return [*run.warnings, *filter(None, [fault]), *warnings_of(self.direct, run.classes)]
+        diagnosed = warnings_of(self.direct, run.classes, run.dropped)
+        return [*run.warnings, *filter(None, [fault]), *diagnosed]
 
     @cached_property
     def metrics(self) -> dict[str, float | None]:

@@ -24,7 +24,9 @@ def parent_source(parent: Model, target: Domain) -> Domain:
         takes = "images" if card.backbones else f"vectors of {card.width} values"
         raise DataError(f"This model takes {takes}, which '{target.name}' does not hold.")
     vectors = None if target.vectors is None else target.vectors[:0]
-    return Domain(card.source or "model", (), vectors, declared=parent.classes)
+    return Domain(
+        card.source or "model", (), vectors, declared=tuple(dict.fromkeys(parent.classes))
+    )
 
 
 def inherited(parent: Model | None, settings: Mapping[str, Any]) -> dict[str, Any]:

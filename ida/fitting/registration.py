@@ -12,10 +12,10 @@ from ida.evidence.scores import SCORING_VERSION, SELECTION_SCORE
 from ida.fitting.fitted import Fitted
 from ida.fitting.tracked import lineage
 from ida.models.model import Model
-from ida.project.options import checked_name
 from ida.tracking.candidates import add_candidate
 from ida.tracking.descriptions import measure_tags
 from ida.tracking.entries import Entry, commit_tags
+from ida.tracking.names import checked_name
 from ida.tracking.registry import (
     address_of_version,
     find_version,

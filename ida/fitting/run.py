@@ -20,12 +20,14 @@ from ida.data.twins import twin_groups
 from ida.data.wording import quoted
 from ida.encoders.devices import find_device, uses_bfloat16
 from ida.encoders.encoder import Encoder
+from ida.encoders.preprocessing import Preprocessing
 from ida.encoders.text import phrases
 from ida.errors import DataError, SettingsError
 from ida.evidence.scores import SCORING_VERSION
 from ida.files import digest_of
+from ida.fitting.fitters import Fitter
 from ida.fitting.selection import SELECTION_VERSION
-from ida.fitting.settings import FOR_THE_TRAINER, RunSettings
+from ida.fitting.settings import RunSettings
 from ida.models.model import Model
 from ida.training.looking import LOOKING_VERSION
 from ida.workspace import Workspace
@@ -62,8 +64,13 @@ class Run:
     """What a thorough fit has learned, in place of the encoder that the settings name."""
     teacher: Model | None = None
     """The model whose answers are the source's labels, for `ida distil`."""
+    dropped: frozenset[str] = frozenset()
+    """Classes that the model never names. The fit keeps them, or their images would pull the
+    other classes towards them."""
+    _prepared: "_Prepared" = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_prepared", _Prepared(self))
         if self.target.classes:
             raise ValueError("A run's target holds no labels. Pass target.unlabelled().")
         if self.target.vectors is not None and (not self.settings.frozen or self.settings.thorough):
@@ -81,19 +88,17 @@ class Run:
 
     def with_labels(self, labels: TargetLabels) -> "Run":
         run = replace(self, labels=labels)
-        kept = vars(self).keys() & {"encoder", "source_order", "target_order", "split"}
-        vars(run).update({name: vars(self)[name] for name in kept})
+        object.__setattr__(run, "_prepared", self._prepared)
         return run
 
     @property
-    def is_direct(self) -> bool:
-        """Whether the model is fitted without the trainer."""
-        return self.settings.is_direct(self.method)
+    def fitter(self) -> Fitter:
+        return self.settings.fitter(self.method)
 
     @property
     def learns(self) -> bool:
         """Whether the encoder has yet to learn where to look."""
-        return self.settings.thorough and self.is_direct and not self.learned
+        return self.settings.thorough and self.fitter.reads_layers and not self.learned
 
     @cached_property
     def candidates(self) -> dict[str, "Run"]:
@@ -108,7 +113,15 @@ class Run:
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        return self.labels.added_to((self.earlier or self.source).classes)
+        """Those of the fit, the dropped ones included. A parent's merged classes share a name."""
+        known = dict.fromkeys((self.earlier or self.source).classes)
+        return self.labels.added_to(tuple(known))
+
+    @property
+    def parent_classes(self) -> Tensor:
+        """The position in `classes` of each class of the parent."""
+        assert self.parent
+        return torch.tensor([self.classes.index(name) for name in self.parent.classes])
 
     @property
     def expects_unknown(self) -> bool:
@@ -119,17 +132,19 @@ class Run:
         """Whether the model will say `unknown`. One answer "none of these" teaches it to."""
         return self.expects_unknown or None in self.labels.classes.values()
 
-    @cached_property
+    @property
     def encoder(self) -> Encoder:
-        if self.learned:
-            return self.learned
-        if self.parent:
-            return self.parent.encoder.as_trained(self.settings.precision)
-        return self.settings.encoder(self.is_direct) if self.target.vectors is None else Encoder()
+        return self._prepared.encoder
 
     @property
     def device(self) -> torch.device:
         return find_device(self.settings.device)
+
+    @property
+    def pixels(self) -> Preprocessing | None:
+        """The preprocessing, where the network itself reads pixels."""
+        reads_pixels = self.settings.frozen_to == "pixels"
+        return self.encoder.backbones[0].spec.preprocessing if reads_pixels else None
 
     def inputs(self, domain: Domain) -> Tensor:
         return self.encoder.embed(domain, self.workspace)
@@ -142,9 +157,10 @@ class Run:
     @cached_property
     def phrases(self) -> tuple[str, ...]:
         """What the text tower reads for each class."""
-        file = self.settings.names and self.workspace.root / Path(self.settings.names).expanduser()
-        given = read_descriptions(file, self.classes) if file else {}
-        descriptions = {**self.source.descriptions, **given}
+        descriptions = dict(self.source.descriptions)
+        if self.settings.names:
+            file = self.workspace.root / Path(self.settings.names).expanduser()
+            descriptions |= read_descriptions(file, self.classes, self.source.former_names)
         return tuple(phrases(self.classes, descriptions, self.settings.about))
 
     @cached_property
@@ -152,7 +168,10 @@ class Run:
         if self.parent and self.parent.summary:
             # A saved model holds no text tower, so a class that is added now goes without.
             kept = self.parent.summary.names
-            return None if kept is None else F.pad(kept, (0, 0, 0, len(self.classes) - len(kept)))
+            if kept is None:
+                return None
+            rows = [self.parent.classes.index(name) for name in dict.fromkeys(self.parent.classes)]
+            return F.pad(kept[rows], (0, 0, 0, len(self.classes) - len(rows)))
         return self.encoder.name_vectors(self.phrases, self.workspace) if self.reads_names else None
 
     @cached_property
@@ -173,7 +192,8 @@ class Run:
                     f"The saved model saw too few images of {quoted(rare)} to keep a summary of "
                     "them. Label a few such images, or adapt from the source's images."
                 )
-        if self.earlier or not self.source.declared or (self.reads_names and self.is_direct):
+        names_serve = self.reads_names and self.fitter.learns_from_names
+        if self.earlier or not self.source.declared or names_serve:
             return found
         if self.reads_names:
             why, fix = f"The method {self.method} learns from source images", "leave --method out"
@@ -191,7 +211,7 @@ class Run:
     def resolved(self) -> dict[str, Any]:
         """Every setting that bears on the result, with nothing left to a default."""
         settings, encoder = self.settings, self.encoder
-        unused = FOR_THE_TRAINER if self.is_direct else set()
+        unused = self.fitter.ignored_settings
         own = {
             f"{label.partition('/')[0]}.{key}": value
             for label, values in settings.of_candidates(self.method).items()
@@ -216,7 +236,7 @@ class Run:
             keys = [candidate.key for candidate in self.candidates.values()]
             return digest_of([self.method, SELECTION_VERSION, keys])
         samples = (*self.source.samples, *self.target.samples)
-        data = {
+        data: dict[str, object] = {
             "domains": [self.source.digest, self.target.content_digest],
             "rescaled": sorted(s.cache_key for s in samples if s.cache_key != s.key),
             "classes": [self.classes, self.phrases if self.reads_names else None],
@@ -224,38 +244,28 @@ class Run:
             "earlier": self.earlier.card.run_key if self.earlier else None,
             "encoder": self.encoder.key,
         }
+        if self.dropped:
+            data["dropped"] = sorted(self.dropped)
+        if self.parent and len(set(self.parent.classes)) < len(self.parent.classes):
+            data["merged"] = self.parent.classes
         versions: list[object] = [LABELLING_VERSION, SCORING_VERSION]
         if self.learns:
             versions.append(LOOKING_VERSION)
-        if not self.is_direct:
-            from ida.methods.registry import find_method, method_version
-            from ida.training.trainer import TRAINER_VERSION
-
-            method, _ = find_method(self.method, self.settings.plugins)
-            versions += [TRAINER_VERSION, method.name, method_version(method)]  # type: ignore[arg-type]
+        versions += self.fitter.version(self)
         return digest_of([data, self.resolved, self.seed, versions])
 
-    @cached_property
+    @property
     def source_order(self) -> Rows:
-        return _by_content(self.source)
+        return self._prepared.source_order
 
-    @cached_property
+    @property
     def target_order(self) -> Rows:
         """The target's rows by content digest. Their order on disk would tell their classes."""
-        return _by_content(self.target)
+        return self._prepared.target_order
 
-    @cached_property
+    @property
     def split(self) -> Split:
-        """The holdout is seeded and stratified."""
-        order = self.source_order
-        if not (self.settings.holdout and len(order)):
-            return Split(order, order[:0], order[:0])
-        source = self.source.take(order)
-        vectors = self.inputs(source) if self.settings.frozen else None
-        groups = twin_groups(source, vectors, self.workspace)
-        labels = source.class_numbers(self.classes)
-        held = held_out(labels, groups, self.settings.holdout, self.seed)
-        return Split(order[~held], order[held], groups[held])
+        return self._prepared.split
 
     @property
     def source_labels(self) -> Tensor:
@@ -285,6 +295,45 @@ class Run:
         return PixelScale(
             *(own or other for own, other in zip(self.target.scale, earlier, strict=True))
         )
+
+
+class _Prepared:
+    """What a run works out whatever its answers are. Runs that differ only in those share it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        run = self._run
+        if run.learned:
+            return run.learned
+        if run.parent:
+            return run.parent.encoder.as_trained(run.settings.precision)
+        if run.target.vectors is not None:
+            return Encoder()
+        return run.settings.encoder(run.fitter.reads_layers)
+
+    @cached_property
+    def source_order(self) -> Rows:
+        return _by_content(self._run.source)
+
+    @cached_property
+    def target_order(self) -> Rows:
+        return _by_content(self._run.target)
+
+    @cached_property
+    def split(self) -> Split:
+        """The holdout is seeded and stratified."""
+        run, order = self._run, self.source_order
+        if not (run.settings.holdout and len(order)):
+            return Split(order, order[:0], order[:0])
+        source = run.source.take(order)
+        embeddings = run.inputs(source) if run.settings.frozen else None
+        groups = twin_groups(source, embeddings, run.workspace)
+        labels = source.class_numbers(run.classes)
+        held = held_out(labels, groups, run.settings.holdout, run.seed)
+        return Split(order[~held], order[held], groups[held])
 
 
 def _by_content(domain: Domain) -> Rows:

@@ -12,19 +12,17 @@ from ida.encoders.devices import find_device
 from ida.encoders.encoder import Encoder
 from ida.encoders.names import Cut, backbone_parts
 from ida.errors import SettingsError, unknown_name
+from ida.fitting.fitters import DefaultFitter, Fitter, TrainedFitter
 from ida.fitting.selection import AUTO, CANDIDATES
 from ida.models.network import Bottleneck
 from ida.training.settings import TrainingSettings
-from ida.validation import Strict, validated
+from ida.validation import Strict, merged, validated
 
 if TYPE_CHECKING:
     from ida.methods.base import MethodSettings
 
 HOLDOUT = 0.1
 """The share of the source that a run to be registered keeps back, for the promotion check."""
-
-FOR_THE_TRAINER = {*TrainingSettings.model_fields, "bottleneck"} - {"precision"}
-"""The settings that a direct fit does not read."""
 
 
 def as_list(value: Any) -> Any:
@@ -81,8 +79,8 @@ class RunSettings(TrainingSettings):
         own = self.backbone, self.weights, self.frozen_to, self.device, self.precision
         return Encoder.open(*own, depths)
 
-    def is_direct(self, method: str) -> bool:
-        return method == AUTO and self.frozen
+    def fitter(self, method: str) -> Fitter:
+        return DefaultFitter() if method == AUTO and self.frozen else TrainedFitter()
 
     def of_method(self, label: str) -> "MethodSettings":
         """A method's settings: its defaults, then the user's, then its variant's."""
@@ -96,22 +94,9 @@ class RunSettings(TrainingSettings):
 
     def of_candidates(self, name: str) -> dict[str, "MethodSettings"]:
         """Of each method that the trainer runs for `name`: none where it is fitted directly."""
-        labels = () if self.is_direct(name) else CANDIDATES if name == AUTO else (name,)
-        return {label: self.of_method(label) for label in labels}
-
-
-def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win, and `a.b` means the key b under a."""
-    result: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
-            head, dot, rest = str(key).partition(".")
-            value = {rest: value} if dot else value
-            if isinstance(value, Mapping):
-                earlier = result.get(head)
-                value = merged(earlier if isinstance(earlier, Mapping) else {}, value)
-            result[head] = value
-    return result
+        if name != AUTO:
+            return {name: self.of_method(name)}
+        return {} if self.frozen else {label: self.of_method(label) for label in CANDIDATES}
 
 
 def run_settings(*layers: Mapping[str, Any], also_valid: Iterable[str] = ()) -> RunSettings:
@@ -174,6 +159,6 @@ def checked_settings(values: Mapping[str, Any], method: str, seed: int) -> RunSe
     if settings.of_candidates(method):
         if settings.thorough:
             raise SettingsError("--thorough is a stage of the default. Leave out --method and cut.")
-    elif idle := sorted(settings.model_fields_set & FOR_THE_TRAINER):
+    elif idle := sorted(settings.model_fields_set & DefaultFitter.ignored_settings):
         log.info("The default is fitted directly: %s counts only with --method.", ", ".join(idle))
     return settings

@@ -8,15 +8,17 @@ import torch
 from torch import Tensor
 
 from ida.encoders.devices import explaining_out_of_memory, seeded
-from ida.encoders.preprocessing import Preprocessing
 from ida.encoders.views import view_vectors
-from ida.fitting.fitted import Fitted, Watch
+from ida.evidence.scores import SELECTION_SCORE
+from ida.fitting.fitted import Fitted
+from ida.fitting.fitters import Watch
 from ida.fitting.record import RunFolder
 from ida.fitting.run import Run
+from ida.fitting.selection import select
 from ida.fitting.vectors import Vectors
 from ida.methods.base import TrainingSet
 from ida.methods.registry import find_method
-from ida.models.inference import encodings, evaluating
+from ida.models.inference import evaluating
 from ida.models.model import Model
 from ida.models.network import Network
 from ida.models.saved import trainable_suffix
@@ -36,20 +38,19 @@ def trained(run: Run, inputs: Vectors, watch: Watch) -> Fitted:
         else:
             data = _taught(run, run.teacher, inputs) if run.teacher else _training_set(run, inputs)
             network, history, seconds = train(run, data, folder.checkpoint, watch)
-        vectors = inputs
-        if not run.settings.frozen:
-            source = encodings(network, inputs.whole_source, _pixels(run))
-            target = encodings(network, inputs.target, _pixels(run))
-            vectors = Vectors(inputs.run, source.cpu(), target.cpu())
+        vectors = inputs.through(network)
         fitted = Fitted(run, vectors, vectors.fit(run), network, run.method, seconds, history)
         if not record:
             fitted.keep(run)
     return fitted
 
 
-def _pixels(run: Run) -> Preprocessing | None:
-    reads_pixels = run.settings.frozen_to == "pixels"
-    return run.encoder.backbones[0].spec.preprocessing if reads_pixels else None
+def selected(run: Run, inputs: Vectors) -> Fitted:
+    """Train each of the run's candidates, and keep one by its label-free score."""
+    fits = {name: trained(candidate, inputs, None) for name, candidate in run.candidates.items()}
+    name, reason = select({name: one.label_free[SELECTION_SCORE] for name, one in fits.items()})
+    seconds = sum(one.seconds for one in fits.values())
+    return replace(fits[name], run=run, seconds=seconds, reason=reason)
 
 
 def _training_set(run: Run, inputs: Vectors) -> TrainingSet:
@@ -59,7 +60,7 @@ def _training_set(run: Run, inputs: Vectors) -> TrainingSet:
     return TrainingSet(
         *inputs.source,
         inputs.target[rows],
-        _pixels(run),
+        run.pixels,
         pretrained=not run.settings.from_scratch,
         given=run.given[rows] if run.labels else None,
         pseudo_labels=inputs.fit(run).probabilities[rows] if run.settings.frozen else None,

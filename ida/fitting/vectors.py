@@ -13,6 +13,8 @@ from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
 from ida.errors import DataError
 from ida.fitting.run import Run
+from ida.models.inference import encodings
+from ida.models.network import Network
 from ida.models.summarising import summarise
 from ida.models.summary import Summary
 
@@ -24,7 +26,21 @@ class Vectors:
     whole_source: Tensor
     target: Tensor
     """Rows are ordered by content here and below, but for `source_x` and `target_x`."""
+    before_network: "Vectors | None" = None
+    """The frozen prefix's outputs, where these have been through a trained suffix."""
     _familiar: dict[frozenset[object], Tensor] = field(default_factory=dict, init=False)
+
+    @property
+    def frozen_part(self) -> "Vectors":
+        return self.before_network or self
+
+    def through(self, network: Network) -> "Vectors":
+        """What the network's trained part of the backbone makes of the frozen prefix's outputs."""
+        if self.run.settings.frozen:
+            return self
+        source = encodings(network, self.whole_source, self.run.pixels)
+        target = encodings(network, self.target, self.run.pixels)
+        return Vectors(self.run, source.cpu(), target.cpu(), self)
 
     @cached_property
     def source(self) -> tuple[Tensor, Tensor]:
@@ -32,7 +48,8 @@ class Vectors:
         run, x = self.run, self.whole_source
         if run.parent:
             summary = run.parent.require_summary("be adapted without its source")
-            return summary.stand_in_source(run.seed)
+            stand_ins, labels = summary.stand_in_source(run.seed)
+            return stand_ins, run.parent_classes[labels]
         if len(run.split.held):
             x = x[np.argsort(run.source_order)[run.split.trained]]
         return x, run.source_labels
@@ -68,15 +85,23 @@ class Vectors:
     def fit(self, run: Run) -> Fit:
         return self.adapter.fit(run.given, len(run.classes), steers=self.steering(run))
 
-    def summary(self, run: Run, probabilities: Tensor) -> tuple[Summary, float]:
-        """With the unfamiliarity above which an image is unknown."""
+    def summary(self, run: Run, probabilities: Tensor, named: list[int]) -> tuple[Summary, float]:
+        """Of the `named` classes, with the unfamiliarity above which an image is unknown."""
+        # The last entry keeps -1, which marks a row without an answer.
+        positions = torch.full([len(run.classes) + 1], -1)
+        positions[named] = torch.arange(len(named))
+        source, labels = self.source
+        if not (is_named := positions[labels] >= 0).all():
+            source, labels = source[is_named], labels[is_named]
+        names = run.name_vectors
         return summarise(
-            *self.source,
+            source,
+            positions[labels],
             self.target,
-            F.pad(probabilities, (0, len(run.classes) - probabilities.shape[1])),
-            given=run.given,
+            F.pad(probabilities, (0, len(named) - probabilities.shape[1])),
+            given=positions[run.given],
             none=run.refused,
-            names=run.name_vectors,
+            names=None if names is None else names[named],
             groups=run.encoder.groups,
             seed=run.seed,
             parent=run.parent.summary if run.parent else None,
@@ -94,7 +119,8 @@ class Vectors:
         beyond = {k: name for k, name in run.labels.classes.items() if name not in self.run.classes}
         if (key := frozenset(beyond.items())) not in self._familiar:
             narrowed = run.with_labels(TargetLabels(beyond))
-            summary, threshold = self.summary(narrowed, self.unanswered.probabilities)
+            every_class = list(range(len(narrowed.classes)))
+            summary, threshold = self.summary(narrowed, self.unanswered.probabilities, every_class)
             self._familiar[key] = summary.unfamiliarity(self.target) <= threshold
         steers = (self._familiar[key] | (run.given >= 0)) & ~run.refused
         if not steers.any() and run.settings.unknown_threshold is not None:

@@ -117,6 +117,10 @@ class Model:
         policy = Policy(**self.policy.model_dump() | changes)
         return replace(self, card=self.card.model_copy(update={"policy": policy}))
 
+    def with_classes(self, names: Iterable[str]) -> Self:
+        """The model with its classes under other names. Classes that were merged share one."""
+        return replace(self, card=self.card.model_copy(update={"classes": tuple(names)}))
+
     def with_rule(
         self,
         unknown: bool | None = None,

@@ -1,5 +1,6 @@
 """The trainable network: x = E(input), F = M(x), logits = C(F)."""
 
+from copy import deepcopy
 from typing import Literal, Self
 
 import torch
@@ -49,6 +50,14 @@ class Network(nn.Module):
         network = cls(nn.Sequential(), weight.shape[1], len(weight), "none")
         network.classifier.load_state_dict({"weight": weight, "bias": bias})
         return network.eval()
+
+    def narrowed(self, classes: list[int]) -> Self:
+        """A copy that scores only the classes at these positions."""
+        network = deepcopy(self)
+        network.class_count = network.classifier.out_features = len(classes)
+        network.classifier.weight = nn.Parameter(self.classifier.weight.detach()[classes])
+        network.classifier.bias = nn.Parameter(self.classifier.bias.detach()[classes])
+        return network
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The features F and the logits."""

@@ -1,1 +1,1 @@
-"""A person's work, from two folders to a shipped model."""
+"""What a project stores, and the one snapshot that follows from it. No fitting, and no page."""

@@ -10,6 +10,9 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock
 
 from ida.errors import DataError
+from ida.files import is_writable
+from ida.project.log import LOG
+from ida.project.settings_file import SETTINGS
 
 DISTILLATION = "distillation.json"
 
@@ -23,7 +26,10 @@ _MODEL_FILE = re.compile(
 def claim(folder: Path, outputs: Sequence[str], command: str) -> Path:
     """Other files in the folder stay. Only the command's earlier outputs are replaced."""
     model = folder / "model"
-    if (folder / _REPLACING).exists() or (model / "network.safetensors").exists():
+    # A clone of a project may have some outputs and no model.
+    is_project = DISTILLATION not in outputs and (folder / LOG).is_dir()
+    is_project = is_project and (folder / SETTINGS).is_file()
+    if is_project or (folder / _REPLACING).exists() or (model / "network.safetensors").exists():
         in_the_way = [p for p in model.glob("*") if not _MODEL_FILE.fullmatch(p.name)]
     else:
         in_the_way = [folder / name for name in outputs if (folder / name).exists()]
@@ -41,14 +47,16 @@ def writable(folder: Path) -> Path:
     if folder.exists() and not folder.is_dir():
         raise DataError(f"'{folder}' is a file. Name a folder for the results.")
     existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise DataError(f"'{existing}' cannot be written to. Name another folder for the results.")
+    if not is_writable(existing):
+        is_project = (folder / SETTINGS).exists()
+        fix = "Copy the project elsewhere" if is_project else "Name another folder for the results"
+        raise DataError(f"'{existing}' cannot be written to. {fix}, or check its permissions.")
     return folder
 
 
 def locked(folder: Path) -> BaseFileLock:
     """Held while the folder's outputs change. A thread that holds it may take it again."""
-    return FileLock(folder.resolve() / _LOCK, is_singleton=True)
+    return FileLock(writable(folder).resolve() / _LOCK, is_singleton=True)
 
 
 def reading(folder: Path) -> AbstractContextManager[object]:
@@ -73,7 +81,8 @@ def replacing(folder: Path) -> Iterator[Path]:
             for name in (name for name in names if os.path.lexists(folder / name)):
                 shutil.rmtree(old / name, ignore_errors=True)
                 (folder / name).replace(old / name)
-            for name in names:
+            # A stamp's name sorts first, so it leaves first and arrives last.
+            for name in reversed(names):
                 (draft / name).replace(folder / name)
             shutil.rmtree(old)
         finally:

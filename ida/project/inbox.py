@@ -2,7 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
@@ -11,8 +13,7 @@ from PIL import Image
 
 from ida.data.folders import is_image_name
 from ida.errors import DataError
-from ida.files import atomic
-from ida.project.answers import Answers
+from ida.files import atomic, link_file
 
 ROOM = {"recent": 400 * 2**20, "deferred": 400 * 2**20, "sample": 200 * 2**20}
 """Bytes for each kind. The oldest images make way; those with an answer stay for good."""
@@ -27,7 +28,7 @@ class Inbox:
     """An image's id is the SHA-256 of its bytes, and names its file."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._answers = folder.absolute() / "inbox", Answers(folder)
+        self.folder = folder.absolute() / "inbox"
         self._sizes: dict[str, dict[Path, int]] = {}
 
     def keep(self, content: bytes, deferred: bool) -> str:
@@ -38,11 +39,6 @@ class Inbox:
         if int(digest, 16) % SAMPLED_ONE_IN == 0:
             self._store("sample", digest, content)
         return digest
-
-    def correct(self, digest: str, label: str, origin: str = "feedback") -> None:
-        """The image and its label are on disk when this returns."""
-        role = self._answers.roles().get(digest, "train")
-        self._answers.add(digest, label, role, path=self.hold(digest), origin=origin)
 
     def hold(self, digest: str, file: Path | None = None) -> str:
         """Keep the image for good, and return its path."""
@@ -67,14 +63,34 @@ class Inbox:
     def answered(self, digest: str) -> Path | None:
         return next(iter(self._copies(digest, _ANSWERED)), None)
 
-    def take_sample(self, name: str) -> list[Path]:
-        """Move the sample to a folder of its own, where it stays. Return that, if there is one."""
-        folder, sample = self.folder / "batches" / name, self.images("sample")
-        for file in sample:
-            folder.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):
-                file.rename(folder / file.name)
-        return [folder] if sample else []
+    @contextmanager
+    def sample_as(self, name: str, is_taken: Callable[[Path], bool]) -> Iterator[list[Path]]:
+        """Yield a folder with a copy of the sample, if there is one. Its images leave the sample
+        only once the project has taken that folder, so a failure or a kill costs none of them."""
+        if not (sample := self.images("sample")):
+            yield []
+            return
+        folder, copied = self._new_batch(name), []
+        try:
+            for file in sample:
+                with suppress(FileNotFoundError):
+                    link_file(file, folder / file.name)
+                    copied.append(file)
+            yield [folder] if copied else []
+        finally:
+            if copied and is_taken(folder):
+                for file in copied:
+                    file.unlink(missing_ok=True)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _new_batch(self, name: str) -> Path:
+        folder = self.folder / "batches" / name
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            return self._new_batch(f"{name}-2")
+        return folder
 
     def images(self, kind: str) -> list[Path]:
         """The oldest first."""

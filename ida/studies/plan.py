@@ -6,11 +6,11 @@ from itertools import product
 from typing import Any
 
 from ida.errors import SettingsError
-from ida.fitting.settings import RunSettings, checked_together, merged, run_settings
+from ida.fitting.settings import RunSettings, checked_together, run_settings
 from ida.studies.definition import Experiment, Selection, read_params
 from ida.studies.planned_run import PlannedRun
 from ida.studies.tasks import DomainLoader, Task, parse_task
-from ida.validation import validated
+from ida.validation import merged, validated
 from ida.workspace import Workspace
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from ida.data.domain import Domain
 from ida.errors import TrainingError
 from ida.evidence.accuracy import EVALUATION_FORMAT
-from ida.fitting.fitted import Fitted, Watch, fit, stored
+from ida.fitting.fitted import Fitted, fit, stored
+from ida.fitting.fitters import Watch
 from ida.fitting.record import Record, RunFolder
 from ida.fitting.run import Run
 from ida.fitting.settings import RunSettings

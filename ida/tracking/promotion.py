@@ -1,11 +1,13 @@
 """From `candidate` to `champion`, and the way back."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain
 from ida.errors import ModelError, SettingsError, shortened
 from ida.evidence.promotion import DRAW, label_free_checks, measured_checks
+from ida.models.model import Model
 from ida.models.saved import verify_bundle
 from ida.tracking.decision import Decision as Decision
 from ida.tracking.descriptions import measure_tags
@@ -23,10 +25,12 @@ def promote(
     note: str = "",
     min_accuracy: float | None = None,
     unmeasured: bool = False,
+    today: Callable[[str], str] = str,
 ) -> Decision:
     """Put the candidate through the promotion check. A refusal is recorded too.
 
     Samples of `check` without a label were skipped. `unmeasured` matters only without `check`.
+    `today` gives the name that `check` has for a class of a version.
     """
     require_floor(min_accuracy, check)
     find_model(name, workspace)
@@ -52,6 +56,8 @@ def promote(
             check = drop_or_refuse_unreadable(check, workspace, skip=False)
             new = model_of(candidate, workspace)
             old = model_of(champion, workspace, rival=new.seen) if champion else None
+            # The classes may have been renamed since either was registered.
+            new, old = _renamed(new, today), old and _renamed(old, today)
             checks, measure = measured_checks(new, old, check, floor, workspace)
             tags = measure_tags(measure)
         decision = Decision(
@@ -64,6 +70,10 @@ def promote(
             min_accuracy=floor,
         )
         return _carry_out(store, model, decision, tags)
+
+
+def _renamed(model: Model, today: Callable[[str], str]) -> Model:
+    return model.with_classes(map(today, model.classes))
 
 
 def require_floor(min_accuracy: float | None, check_set: object) -> None:

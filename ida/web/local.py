@@ -10,6 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ida.console import Terminated
 from ida.errors import SettingsError
 
 _LOOPBACK = "127.0.0.1"
@@ -71,5 +72,5 @@ def serve(app: ASGIApp, listening: socket.socket, **options: Any) -> None:
     # asyncio sets this only on sockets that name their protocol; without it a reply waits 40 ms.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     quiet: dict[str, Any] = {"log_level": "warning", "timeout_graceful_shutdown": 5, "ws": "none"}
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt, Terminated):
         uvicorn.Server(uvicorn.Config(LocalOnly(app), **quiet | options)).run([listening])

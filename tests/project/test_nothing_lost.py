@@ -163,7 +163,7 @@ def test_outputs_stay_whole_if_writing_is_interrupted(adapt, monkeypatch):
     assert contents() == before
 
 
-@pytest.mark.parametrize("moves", [3, 8])
+@pytest.mark.parametrize("moves", [3, 12])
 def test_outputs_never_mix_and_the_rerun_takes_them(moves, adapt, monkeypatch):
     before, replace, moved = contents(), Path.replace, []
 

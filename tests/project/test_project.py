@@ -15,10 +15,11 @@ import ida
 from ida.actions import outputs
 from ida.errors import DataError, SettingsError
 from ida.fitting.fitted import Fitted
-from ida.project.answers import Answers
-from ida.project.options import checked_name
+from ida.project.log import Log
 from ida.project.project import Project
+from ida.tracking.names import checked_name
 from ida.workspace import Workspace
+from tests.projects import answer_in_the_app
 from tests.released.write_examples import command
 
 pytestmark = pytest.mark.xdist_group("project")
@@ -120,25 +121,23 @@ def test_the_name_that_it_suggests_can_be_registered(folder, name):
 def test_a_table_does_not_undo_a_later_change_but_its_own_correction_counts():
     table = ida.label("out", 3).table
     one, two, _ = fill_in(table)
-    project = Project("out", Workspace())
-    project.take_in()
-    project.answer_all({next(a.digest for a in ida.answers("out") if a.path == one): "changed"})
-    shutil.copy(table, "copy.csv")
+    answer_in_the_app("out", {next(a.id for a in ida.answers("out") if a.path == one): "changed"})
+    shutil.copy(table, "out/to-label (1).csv")
     fill_in(table, lambda path: "corrected" if path == two else truth(path))
-    ida.adapt("out", labels=[table, "copy.csv"])
+    ida.adapt("out", labels=table)
     assert (stored()[one], stored()[two]) == ("changed", "corrected")
 
 
 def test_what_is_saved_into_a_table_while_it_is_taken_in_counts_too(monkeypatch):
-    asked, extend = ida.label("out", 3), Answers.extend
+    asked, add = ida.label("out", 3), Log.add
     fill_in(asked.table, lambda path: truth(path) if path == asked.paths[0] else "")
 
-    def while_the_rest_is_saved(answers, found):
+    def while_the_rest_is_saved(log, found):
         fill_in(asked.table)
-        extend(answers, found)
+        add(log, found)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Answers, "extend", while_the_rest_is_saved)
+        patch.setattr(Log, "add", while_the_rest_is_saved)
         assert len(stored()) == 1
     assert stored() == {path: truth(path) for path in asked.paths}
 
@@ -170,15 +169,15 @@ def test_a_mistake_changes_nothing_that_it_remembers():
     assert Path("out/project.json").read_text() == before
 
 
-def test_a_fifth_is_set_aside_and_the_reserve_grows_from_what_is_left():
+def test_a_fifth_is_set_aside_and_checked_in_one_order():
     taught = set(ida.label("out", 300).paths)
-    checks = [ida.label("out", 45, check=True).paths for _ in range(2)]
-    assert len(taught | {*checks[0], *checks[1]}) == 390
-    assert len(ida.label("out", 300).paths) == 10
+    checks = [list(fill_in(ida.label("out", 40, check=True).table)) for _ in range(2)]
+    assert len(taught | {*checks[0], *checks[1]}) == 380
+    assert len(ida.label("out", 300).paths) == 20
     assert len(ida.label("right", 400).paths) == 250
     shutil.rmtree("out")
     ida.adapt("lab.npz", "field.npz", "out", seed=3)
-    assert ida.label("out", 45, check=True).paths == checks[0]
+    assert ida.label("out", 40, check=True).paths == checks[0]
     assert len(ida.label("out", 400).paths) == 320
 
 
@@ -200,10 +199,12 @@ def test_a_check_answer_never_trains_even_when_it_is_handed_over():
 def test_evaluate_counts_skips_and_replaces_the_estimate_in_the_outputs():
     table = ida.label("out", 40, check=True).table
     fill_in(table, lambda path: "" if truth(path) == "d" else truth(path))
-    skips = sum(not row["label"] for row in rows(table))
+    labels = [row["label"] for row in rows(table)]
+    reached = max(number for number, label in enumerate(labels, 1) if label)
+    skips = labels[:reached].count("")
     assert json.loads(Path("out/metrics.json").read_text())["verdict"] == "likely-good"
     found = ida.evaluate("out")
-    assert (found.images, found.skipped) == (40 - skips, skips) and skips
+    assert (found.images, found.skipped) == (reached - skips, skips) and skips
     metrics = json.loads(Path("out/metrics.json").read_text())
     assert (metrics["verdict"], metrics["target_accuracy"]) == ("likely-bad", found.accuracy)
 
@@ -213,12 +214,16 @@ def test_images_chosen_for_teaching_give_no_interval():
     assert ida.evaluate("out", table).interval is None
 
 
-def test_a_target_that_grows_is_not_measured_by_its_old_part_alone():
+def test_a_new_batch_is_outside_the_measure_until_its_share_is_checked():
     grown = ida.adapt("right", more_targets="night.npz")
-    assert grown.measure.skipped > 100
-    asked = ida.label("right", grown.measure.skipped, check=True)
+    assert (grown.measure.images, grown.measure.covers) == (150, ["field"])
+    (due,) = grown.measure.due.values()
+    assert 60 < due < 90 and f"--count {due} --check" in grown.next_step
+    asked = ida.label("right", due, check=True)
     assert all("night" in path for path in fill_in(asked.table, lambda p: truth(p, "abcd")))
-    assert ida.evaluate("right").skipped == 0
+    found = ida.evaluate("right")
+    assert (found.covers, found.due, found.skipped) == (["field", "night"], {}, 0)
+    assert found.images >= 150
 
 
 def test_none_of_these_teaches_the_model_to_say_so():
@@ -267,7 +272,7 @@ def test_a_certificate_that_is_earned_while_it_adapts_stands_in_every_output(mon
     assert "at most 8 %" in Path("right/report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("answers", "is_suggested"), [(4, True), (12, False)])
+@pytest.mark.parametrize(("answers", "is_suggested"), [(4, True), (16, False)])
 def test_a_closer_look_that_did_not_pay_is_not_suggested_again(
     answers, is_suggested, draw_domain, tiny_siglip, monkeypatch, caplog
 ):
@@ -285,9 +290,18 @@ def test_a_closer_look_that_did_not_pay_is_not_suggested_again(
     assert ("A closer look" in caplog.text) == is_suggested
 
 
-def test_drift_ends_the_certificate_and_the_old_measure():
+def test_a_proof_does_not_cover_a_new_batch_and_ends_when_its_own_is_retired():
+    before = ida.load("right")
     done = ida.refresh("right", "night.npz")
-    assert done.drift.drift and "ida certify right --max-error 5" in done.why[-1]
+    assert done.drift.drift and done.adaptation is None
+    assert "its proof does not cover 'night'" in done.why[-2] and "checks due" in done.why[-1]
+    assert ida.load("right").policy == before.policy
+    assert before.policy.certificate["covers"] == ["field"]
+    assert len(rows("right/predictions.csv")) == 800
+    assert "and not <bdi>night" in Path("right/report.html").read_text(encoding="utf-8")
+
+    done = ida.refresh("right", retire="field")
+    assert "ida certify right --max-error 5" in done.why[-1]
     assert ida.load("right").policy.certificate is None
     assert not Path("right/certificate.json").exists()
     with pytest.raises(DataError, match="no check answers"):
@@ -302,9 +316,9 @@ def test_a_refresh_keeps_the_better_model_and_every_answer():
     right = {f"today.npz#{row}": truth(f"#{row}") for row in (5, 205)}
     done = ida.refresh("out", "today.npz", labels=right)
     assert not done.drift.drift and accuracy(done.adaptation) == 100
-    assert "Kept the new model" in done.why[-1] and len(done.adaptation.predictions) == 800
+    assert "Kept the new model" in done.why[-2] and len(done.adaptation.predictions) == 800
 
     digest, wrong = ida.load("out").digest, {f"today.npz#{row}": "c" for row in range(300, 400)}
     done = ida.refresh("out", labels=wrong)
-    assert done.adaptation is None and "Kept the current model" in done.why[-1]
+    assert done.adaptation is None and "Kept the current model" in done.why[0]
     assert ida.load("out").digest == digest and stored() == first | checks | right | wrong

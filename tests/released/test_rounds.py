@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import ida
+from ida.actions.learning import Learner
 from ida.encoders.backbones import find_backbones
 from ida.encoders.weights import store_frozen
+from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.workspace import Workspace
 from tests.released.write_examples import command
@@ -53,7 +55,7 @@ def test_it_opens_with_the_answers_of_its_tables_and_adapts_again(folder):
     assert not Path(folder, "predictions-1.csv").exists()
     assert by_role(folder) == EXPECTED[folder]
     # The source's images are found again; a feature file is not named, so the model stands in.
-    assert bool(Project(folder, Workspace()).options.sources) == (folder == "pictures")
+    assert bool(Project(folder, Workspace()).settings.sources) == (folder == "pictures")
     asked = {*EXPECTED[folder]["train"], *EXPECTED[folder]["check"]}
     assert asked.isdisjoint(ida.label(folder, 5).paths)
 
@@ -65,8 +67,10 @@ def test_an_image_that_was_replaced_before_the_upgrade_gets_no_old_answer():
     shutil.copy(f"studio/{truth_of(last)}/{Path(last).name}", first)
     Path(first).write_bytes(Path(first).read_bytes() + b"\0")
     project = Project("pictures", Workspace())
-    project.take_in()
-    assert len(project.fit().run.labels) == len(EXPECTED["pictures"]["train"]) - 1
+    take_in(project)
+    assert (
+        len(Learner(project).latest().fitted.run.labels) == len(EXPECTED["pictures"]["train"]) - 1
+    )
 
 
 def test_its_model_and_its_champion_predict_and_watch_as_before():

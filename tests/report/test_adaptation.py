@@ -9,8 +9,10 @@ import pytest
 from PIL import ImageOps
 
 from ida.actions.findings import Findings
+from ida.actions.learning import Learner
 from ida.actions.outputs import save
 from ida.actions.reporting import Report
+from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.workspace import Workspace
 from tests.drawn import saved, scene
@@ -20,8 +22,9 @@ from tests.drawn import saved, scene
 def report(tmp_path):
     def write(source, target, labels=None, **settings):
         project = Project.create(tmp_path / "out", source, target, Workspace(tmp_path), **settings)
-        project.take_in(labels)
-        return project.folder / "report.html", save(project)
+        take_in(project, labels)
+        learner = Learner(project)
+        return project.folder / "report.html", save(learner, learner.latest)
 
     return write
 
@@ -56,7 +59,7 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserv
     findings.warnings = ["<b>a</b>"]
     findings.next_step = "Run `ida <b>`, or else: ida `c`"
     Report(findings).write(path)
-    fitted, reserved = findings.fitted, findings.project.answers.reserved()
+    fitted, reserved = findings.fitted, findings.state.draw.set_aside
     source, target = fitted.run.source, fitted.run.target
     hidden = [sample for sample in target.samples if sample.digest in reserved]
     assert hidden
@@ -129,7 +132,7 @@ def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
 def test_unknown_and_deferred_images_are_counted_as_they_are_predicted(report, opened, clusters):
     source = clusters(1, [30] * 4, relabel=lambda labels: ["c", *labels[1:]])
     path, findings = report(source, clusters(2, [30] * 5, relabel=None), unknown=True)
-    fitted, reserved = findings.fitted, findings.project.answers.reserved()
+    fitted, reserved = findings.fitted, findings.state.draw.set_aside
     shown = [sample.digest not in reserved for sample in fitted.run.target.samples[120:]]
     with opened(path) as page:
         assert +counts_on(page) == Counter(fitted.decisions.labels)
@@ -140,7 +143,7 @@ def test_unknown_and_deferred_images_are_counted_as_they_are_predicted(report, o
         assert page.inner_text("#suspects").split() == ["row", "0", "filed", "as", "c", "a?"]
     assert path.with_name("suspects.csv").read_text().splitlines()[1].split(",")[1:3] == ["c", "a"]
     model = fitted.model.with_policy(defer_below=float(np.quantile(fitted.scores.sureness, 0.1)))
-    findings = Findings(findings.project)
+    findings = Findings(Learner(findings.project), findings.learned)
     findings.model, findings.rows = model, findings.rows[10:]
     Report(findings).write(path)
     with opened(path) as page:

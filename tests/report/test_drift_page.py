@@ -10,7 +10,7 @@ from ida.data.inputs import read_domain
 from ida.encoders.encoder import Encoder
 from ida.errors import DataError
 from ida.models.saved import write_model
-from ida.project.project import OPTIONS
+from ida.project.settings_file import SETTINGS
 from ida.workspace import Workspace
 from tests.models.conftest import model_on
 
@@ -41,7 +41,7 @@ def test_the_page_names_the_model_the_date_and_a_real_command(root, opened, tmp_
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert json.loads((tmp_path / "drift.json").read_text())["command"] == command
 
-    (root / "my project" / OPTIONS).write_text("{}")
+    (root / "my project" / SETTINGS).write_text("{}")
     for name in ("my project", "my project/model"):
         words = shlex.split(monitor(name, "it's <b>new").command)
         assert words == ["ida", "refresh", str(root / "my project"), new]

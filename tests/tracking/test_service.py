@@ -17,16 +17,18 @@ import requests
 from PIL import Image
 from starlette.testclient import TestClient
 
+import ida
 from benchmarks.serving import many_pixels, soak, started
 from ida.errors import ModelError
 from ida.models.saved import write_model
-from ida.project.answers import Answers
 from ida.project.inbox import Inbox
+from ida.project.project import Project
 from ida.tracking import uploads
 from ida.tracking.promotion import promote, roll_back
 from ida.web.service import batching, current, limits
 from ida.web.service.routes import create_service
 from ida.workspace import Workspace
+from tests.projects import history
 
 pytestmark = pytest.mark.xdist_group("serving")
 
@@ -49,8 +51,6 @@ def photos(bars):
 @pytest.fixture(scope="module")
 def live(bars, offer, certified):
     """Version 2 is the champion. It defers the less sure half of the photos."""
-    from ida.project.project import Project
-
     fitted, check = bars
     workspace = fitted.run.workspace
     sureness = np.sort(fitted.model.classify(check)[1].sureness)
@@ -107,7 +107,7 @@ def test_feedback_becomes_a_training_answer(live, photos):
     digest = live.server.predict(photos[0]).json()["predictions"][0]["id"]
     assert send(f'{{"id": "{digest}", "label": "Upright"}}').json()["label"] == "upright"
     for body, cause in {
-        f'{{"id": "{digest}", "label": "uprite"}}': "Did you mean 'upright'",
+        f'{{"id": "{digest}", "label": " "}}': "The label is empty",
         f'{{"id": "{digest}", "label": "\\ud800"}}': "",
         '{"id": "../../answers.sqlite", "label": "flat"}': "No image with this id",
         '{"id": NaN, "label": "flat"}': "body.id",
@@ -115,8 +115,10 @@ def test_feedback_becomes_a_training_answer(live, photos):
         b"\xff\xfe{": "",
     }.items():
         assert (response := send(body)).status_code == 400 and cause in response.json()["detail"]
-    (answer,) = Answers(live.project).history()
-    assert (answer.digest, answer.label, answer.role) == (digest, "upright", "train")
+    proposed = send(f'{{"id": "{digest}", "label": "slanted", "labeller": "till 2"}}')
+    assert proposed.status_code == 202 and history(live.project).proposals == {"slanted": 1}
+    (answer,) = ida.answers(live.project)
+    assert (answer.id, answer.label, answer.role) == (digest, "upright", "train")
     assert Path(answer.path).read_bytes() == photos[0]
 
 
@@ -178,7 +180,7 @@ def test_the_pages_work_with_no_network(live, bars, photos, browser):
         ]
         assert "over 32 MiB, 256 images" in page.inner_text("main")
     assert all(url.startswith(live.server.url) for url in asked)
-    assert Answers(live.project).current()[sha256(photos[deferred]).hexdigest()].label == "unknown"
+    assert history(live.project).settled[sha256(photos[deferred]).hexdigest()].name == "unknown"
 
 
 def test_waiting_requests_share_a_batch_and_a_full_queue_refuses(local, photos, monkeypatch):
@@ -206,7 +208,8 @@ def test_waiting_requests_share_a_batch_and_a_full_queue_refuses(local, photos, 
 def test_a_failing_model_or_disk_gives_no_500(bars, photos, tmp_path, monkeypatch):
     write_model(bars[0].model, tmp_path / "model")
     (tmp_path / "inbox").write_text("a file where the folder should be")
-    service = create_service(current.Current(".", Workspace(tmp_path)), Inbox(tmp_path))
+    project = Project(tmp_path, Workspace(tmp_path), is_new=True)
+    service = create_service(current.Current(".", Workspace(tmp_path)), project)
     with TestClient(service) as client:
         files = {"images": photos[0]}
         with monkeypatch.context() as patch:
@@ -215,7 +218,7 @@ def test_a_failing_model_or_disk_gives_no_500(bars, photos, tmp_path, monkeypatc
         (answer,) = client.post("/predict", files=files).json()["predictions"]
         refusal = client.post("/feedback", json={"id": answer["id"], "label": "flat"})
     assert answer["label"] == "flat" and refusal.status_code in (400, 507)
-    assert not Answers(tmp_path).history()
+    assert not history(tmp_path).events
 
 
 def test_large_images_are_decoded_apart():

@@ -45,8 +45,8 @@ function download() {
   const quoted = (text) => (/[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
   const all = entries();
   const rows = [...data.items.map(({ id, cell }) => [id, { ...all.get(id), cell }]), ...carried(all)];
-  const lines = rows.map(([, { cell, label }]) => `${quoted(cell)},${quoted(asText(label ?? ""))}`);
-  const file = new Blob([["path,label", ...lines, ""].join("\r\n")], { type: "text/csv" });
+  const lines = rows.map(([id, { cell, label }]) => `${quoted(cell)},${quoted(asText(label ?? ""))},${id}`);
+  const file = new Blob([["path,label,id", ...lines, ""].join("\r\n")], { type: "text/csv" });
   h("a", { href: URL.createObjectURL(file), download: data.table }).click();
   for (const [id] of rows) if (all.has(id)) keep(id, { ...all.get(id), saved: data.page });
   report();

@@ -45,7 +45,9 @@ def write_study_report(plan: Plan, results: DataFrame) -> Path:
         plan=plan,
         digest=digest,
         # A run that is fitted directly has no steps and no batch.
-        settings=next((p for p in plan.runs if not p.run.is_direct), plan.runs[0]).run.resolved,
+        settings=next(
+            (p for p in plan.runs if not p.run.fitter.ignored_settings), plan.runs[0]
+        ).run.resolved,
         claims=judge_claims(results),
         tables=tables,
         **study_figures(plan.runs, results),

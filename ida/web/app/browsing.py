@@ -34,26 +34,29 @@ class Browser:
         self._suspects = lru_cache(1)(self._find_suspects)
 
     def page(self, listing: Listing, offset: int, limit: int) -> dict[str, Any]:
-        session, view = self._session, self._session.view
+        view = self._session.view
         if listing.show == "suspect":
             suspects = self._suspects(view.fitted.run.source)
             found = [item for item in suspects if listing.label in (None, item["label"])]
             return {"total": len(found), "items": found[offset : offset + limit]}
-        (digests, aside), answers = self._digests(listing), session.given.answers
+        (digests, aside), answers = self._digests(listing), self._answers()
         items = [
             view.item(view.rows[d]) for d in digests[offset : offset + limit] if d in view.rows
         ]
         for item in items:
-            if (answer := answers.get(item["id"])) and answer.label:
-                item["answer"] = answer.label
+            if item["id"] in answers:
+                item["answer"] = answers[item["id"]]
         return {"total": len(digests), "items": items, "aside": aside}
 
     def _list(self, listing: Listing) -> tuple[list[str], int]:
         session, view = self._session, self._session.view
-        hidden = view.mask(session.project.reserve.hidden(view.rows))
-        answers = {d: answer.label for d, answer in session.given.answers.items() if answer.label}
-        samples, rows = view.target.samples, listed(view, listing, answers, hidden)
+        hidden = view.mask(session.hidden(view.rows))
+        samples, rows = view.target.samples, listed(view, listing, self._answers(), hidden)
         return [samples[row].digest for row in rows.tolist()], int(hidden.sum())
+
+    def _answers(self) -> dict[str, str]:
+        state = self._session.project.state()
+        return {i: str(state.text_of(answer.label)) for i, answer in state.history.settled.items()}
 
     def _find_suspects(self, _source: object) -> list[dict[str, Any]]:
         found = fitted_faults(self._session.view.fitted).suspects
@@ -92,7 +95,7 @@ def listed(view: View, listing: Listing, answers: Mapping[str, str], hidden: Mas
         return np.array(sorted(rows.tolist(), key=paths.__getitem__), np.intp)
     confidence = view.confidence[rows]
     if listing.order == "class":
-        places = {name: place for place, name in enumerate(view.fitted.run.classes)}
+        places = {name: place for place, name in enumerate(view.fitted.classes)}
         numbers = np.array([places.get(name, len(places)) for name in labels[rows]], np.intp)
         return rows[np.lexsort((-confidence, numbers))]
     return rows[np.argsort(confidence if listing.order == "doubt" else -confidence, kind="stable")]

@@ -36,7 +36,7 @@ def picture(sample: Sample, size: Size) -> tuple[bytes, str]:
 def _require_unchanged(sample: Sample) -> None:
     """The answer goes to the content that the project read, so no other may be shown for it."""
     try:
-        reason = "it has changed" if cached_digest(sample.path) != sample.digest else None
+        reason = "it has changed" if cached_digest(sample.path) != sample.file_digest else None
     except OSError:
         reason = "it is missing"
     if reason:

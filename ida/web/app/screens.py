@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ida.actions.findings import Findings
+from ida.actions.findings import Findings, measure
+from ida.actions.teaching import ask_checks
 from ida.data.domain import Sample
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.certificate import fewest_answers
 from ida.files import digest_of
-from ida.project.answers import Answer, Role
 from ida.project.project import Project
+from ida.project.state import Role, State
 from ida.web.app.session import AHEAD, Session
 from ida.web.app.view import named
 
@@ -24,6 +25,7 @@ _ENOUGH = {
 }
 _SOURCE_EXAMPLES, _TARGET_EXAMPLES = 4, 7
 _EARLIER_ANSWERS, _MISTAKES = 300, 300
+_CHECKS_AHEAD = 4
 
 
 def state(session: Session) -> Json:
@@ -40,19 +42,22 @@ def state(session: Session) -> Json:
     }
     if found["stage"] in ("set-up", "reading"):
         return found
-    project, learned, given = session.project, session.learned, session.given
-    source, target, warnings = session.inputs
-    roles = Counter(answer.role for answer in given.answers.values() if answer.label)
+    project = session.project
+    # Read first, so that what is learned meanwhile cannot make older counts pass for current.
+    is_behind, now = session.is_behind, project.state()
+    source, target = now.inputs.source, now.inputs.target
+    taught = len(now.answers("train"))
+    has_added = not set(now.classes) <= set(source.classes)
     found |= {
-        "revision": given.revision,
-        "findings": warnings,
+        "revision": len(now.history.events),
+        "findings": now.inputs.warnings,
         "pictures": target.vectors is None,
-        "classes": digest_of([given.classes, len(source), roles["train"] * bool(given.added)]),
+        "classes": digest_of([now.classes, len(source), taught * has_added]),
         "counts": {
             "images": len(target),
-            "classes": len(given.classes),
-            "taught": roles["train"],
-            "checked": roles["check"],
+            "classes": len(now.classes),
+            "taught": taught,
+            "checked": len(now.answers("check")),
             "waiting": session.waiting_count,
         },
     }
@@ -62,8 +67,9 @@ def state(session: Session) -> Json:
     changed = None if view.changed is None else int(view.changed.sum())
     return found | {
         "model": view.number,
-        "behind": learned != given.revision and not session.error,
-        "untrained": not session.is_quick and project.learned != given.revision,
+        "behind": is_behind and not session.error,
+        "untrained": session.is_untrained,
+        "saved": session.folder_model,
         "changed": changed,
         "certified": project.certificate is not None,
         "reads_words": view.fitted.run.encoder.reads_names,
@@ -72,15 +78,14 @@ def state(session: Session) -> Json:
 
 def classes(session: Session) -> list[Json]:
     """A class without source images shows those that were taught as it."""
-    given, (source, target, _) = session.given, session.inputs
+    now = session.project.state()
+    source, target = now.inputs.source, now.inputs.target
     examples = _examples(source.samples if source.vectors is None else ())
-    taught = [
-        Sample(a.path, a.digest, a.label) for a in given.answers.values() if a.role == "train"
-    ]
+    taught = [Sample("", i, now.text_of(a.label)) for i, a in now.answers("train").items()]
     examples = _examples(tuple(taught) if target.vectors is None else ()) | examples
     return [
-        {"name": name, "examples": examples.get(name, [])[:3], "added": name in given.added}
-        for name in given.classes
+        {"name": name, "examples": examples.get(name, [])[:3], "added": name not in source.classes}
+        for name in now.classes
     ]
 
 
@@ -93,50 +98,63 @@ def _examples(samples: tuple[Sample, ...]) -> dict[str | None, list[str]]:
 
 
 def questions(session: Session, role: Role) -> Json:
-    project, given = session.project, session.given
-    earlier = [answer for answer in given.answers.values() if answer.role == role]
+    project = session.project
     if role == "check":
-        upcoming = [_blind(session, digest) for digest in project.reserve.next(4, pending=True)]
+        asked = ask_checks(project, session.learner.group, _CHECKS_AHEAD, for_a_table=False)
+        upcoming = [_blind(session, digest) for digest in asked]
     else:
         view, note = session.view, {"note": "The served model passed this one on"}
         upcoming = [item | note for item in session.waiting]
         upcoming += [view.item(view.rows[d]) for d in session.queue if d in view.rows]
-        done = given.answers.keys() | project.reserve.hidden(item["id"] for item in upcoming)
+        done = project.history().given.keys() | session.hidden(item["id"] for item in upcoming)
         upcoming = [item for item in upcoming if item["id"] not in done][:AHEAD]
-    answered = [_answered(session, answer) for answer in earlier[-_EARLIER_ANSWERS:]]
-    return {"revision": given.revision, "answered": answered, "upcoming": upcoming}
+    now = project.state()
+    earlier = [image for image in now.history.given if now.role(image) == role]
+    answered = [_answered(session, now, image) for image in earlier[-_EARLIER_ANSWERS:]]
+    return {"revision": len(now.history.events), "answered": answered, "upcoming": upcoming}
 
 
 def _blind(session: Session, digest: str) -> Json:
     """A path often names the class. A row of features has nothing else to be known by."""
-    sample = session.inputs.target.vectors is not None and session.sample(digest)
+    sample = session.project.state().inputs.target.vectors is not None and session.sample(digest)
     return {"id": digest, "name": named(sample)["name"] if sample else ""}
 
 
-def _answered(session: Session, answer: Answer) -> Json:
-    if answer.role == "check":
-        return _blind(session, answer.digest) | {"answer": answer.label}
-    sample = session.sample(answer.digest) or Sample(answer.path, answer.digest)
-    return named(sample) | {"answer": answer.label}
+def _answered(session: Session, now: State, image: str) -> Json:
+    answer = {"answer": now.text_of(now.history.label_of(image))}
+    if now.role(image) == "check":
+        return _blind(session, image) | answer
+    return named(session.sample(image) or Sample("", image)) | answer
 
 
-def measured(measure: Evaluation | None) -> Json | None:
-    if not measure:
+def measured(found: Evaluation | None) -> Json | None:
+    if not found:
         return None
-    return measure.model_dump() | {"lowest": measure.lowest, "remarks": measure.remarks()}
+    return found.model_dump() | {"lowest": found.lowest, "remarks": found.remarks()}
+
+
+def checked(findings: Findings) -> Evaluation | None:
+    """On the check sample, also where the target has labels of its own."""
+    return measure(findings.model, findings.state.check_sample, findings.project.caches)
+
+
+def certified(findings: Findings) -> Json | None:
+    certificate = findings.model.policy.certificate
+    return certificate and certificate | {"unproven": findings.unproven}
 
 
 def overview(session: Session) -> Json:
-    with session.current() as project:
-        findings, view = Findings(project), session.view
-        hidden = view.mask(project.reserve.hidden(view.rows))
+    with session.current() as learned:
+        findings, view = Findings(session.learner, learned), session.view
+        now, hidden = findings.state, view.mask(session.hidden(view.rows))
         found = {
             "measure": measured(findings.measure),
-            "own_labels": len(findings.labelled) > len(project.check_set()),
+            "own_labels": findings.labelled is not now.check_sample,
             "verdict": findings.fitted.verdict.model_dump(),
-            "notes": findings.warnings,
-            "certificate": findings.model.policy.certificate,
-            "unchecked": bool(project.reserve.next(1, pending=True)),
+            "notes": [*now.notices(session.project.where), *findings.warnings],
+            "certificate": certified(findings),
+            "unchecked": bool(now.draw.next(1, findings.group, again=False).images),
+            "due": sum(now.draw.due.values()),
         }
     source, counts = view.fitted.run.source, Counter(view.labels[view.distinct])
     examples = _examples(source.samples if source.vectors is None else ())
@@ -148,17 +166,17 @@ def overview(session: Session) -> Json:
             own.append(view.target.samples[row].digest)
     rows = [
         {"name": n, "count": counts[n], "source": examples.get(n, []), "target": given.get(n, [])}
-        for n in dict.fromkeys([*session.given.classes, *counts])
+        for n in dict.fromkeys([*now.classes, *counts])
     ]
     return found | {"classes": rows}
 
 
 def result(session: Session) -> Json:
-    with session.current() as project:
-        measure = project.measure()
-    mistakes = measure.mistakes if measure else []
+    with session.current() as learned:
+        found = checked(Findings(session.learner, learned))
+    mistakes = found.mistakes if found else []
     shown = [
         _blind(session, one.sample.digest) | {"answer": one.sample.label, "said": one.said}
         for one in mistakes[:_MISTAKES]
     ]
-    return {"measure": measured(measure), "mistakes": shown, "mistaken": len(mistakes)}
+    return {"measure": measured(found), "mistakes": shown, "mistaken": len(mistakes)}

@@ -1,7 +1,6 @@
 """The app's routes. An image is named by its id: only the set-up takes a path."""
 
 import json
-import os
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +14,8 @@ from pydantic import BaseModel, StringConstraints
 
 from ida.errors import DataError, IdaError
 from ida.project.answer_tables import LabelTable
-from ida.project.answers import Role
+from ida.project.intake import take_in_asked
+from ida.project.state import Role
 from ida.report.label_page import LABELLER
 from ida.web.app import screens, shipping
 from ida.web.app.browsing import Browser, Listing
@@ -101,15 +101,13 @@ def _labelling(session: Session) -> APIRouter:
         return reply({"revision": session.answer(labels, given.retract, given.origin)})
 
     @routes.post("/tables")
-    async def table(
-        request: Request, name: str, modified: Annotated[float, Query(ge=0, le=2**34)]
-    ) -> Response:
+    async def table(request: Request, name: str) -> Response:
         content = bytearray()
         async for part in request.stream():
             content += part
             if len(content) > _TABLE_BYTES:
                 raise DataError("It is over 20 MB. Choose the table that the page downloaded.")
-        return reply(await run_in_threadpool(_take_in, session, bytes(content), name, modified))
+        return reply(await run_in_threadpool(_take_in, session, bytes(content), name))
 
     @routes.get("/result")
     def result() -> Response:
@@ -134,15 +132,16 @@ def _labelling(session: Session) -> APIRouter:
     return routes
 
 
-def _take_in(session: Session, content: bytes, name: str, modified: float) -> dict[str, int]:
-    """A table's name and age tell which questions it answers."""
+def _take_in(session: Session, content: bytes, name: str) -> dict[str, int]:
+    """A table's name tells whose it is."""
+    project = session.project
     with TemporaryDirectory() as scratch:
         stem = re.sub(r"[^\w ()-]", "_", name.removesuffix(".csv"))[:50]
         (table := Path(scratch) / f"{stem or 'table'}.csv").write_bytes(content)
-        os.utime(table, (modified, modified))
         try:
-            labels = LabelTable(table, session.project.answers, session.project.classes)
-            taken, strangers = labels.store_asked(), labels.asked.count(None)
+            labels = LabelTable(table, project.history(), project.home)
+            taken = take_in_asked(project, labels)
+            strangers = sum(row.image not in project.history().questions for row in labels.bound)
         except DataError as error:
             raise DataError(str(error).replace(str(table), table.name)) from None
     session.note_answers()

@@ -13,12 +13,13 @@ from starlette.background import BackgroundTask
 
 from ida.actions import certify as certifying
 from ida.actions import ship as shipping
+from ida.actions.answers import standing_answers, write_answers
+from ida.actions.findings import Findings
 from ida.actions.outputs import PREDICTIONS, REPORT
 from ida.errors import DataError
 from ida.evidence.certificate import Proof
-from ida.project.answer_tables import write_answers
 from ida.project.destination import locked
-from ida.web.app.screens import Json, measured
+from ida.web.app.screens import Json, certified, checked, measured
 from ida.web.app.session import Session
 
 Step = Literal["register", "promote", "roll-back"]
@@ -35,12 +36,13 @@ class Change(BaseModel):
 
 
 def evidence(session: Session, max_error: float) -> Json:
-    with session.current() as project:
-        outlook = certifying.outlook(project, max_error)
+    with session.current() as learned:
+        outlook = certifying.outlook(session.learner, learned, max_error)
+        findings = Findings(session.learner, learned)
         return {
-            "measure": measured(project.measure()),
-            "verdict": session.view.fitted.verdict.model_dump(),
-            "certificate": project.model.policy.certificate,
+            "measure": measured(checked(findings)),
+            "verdict": findings.fitted.verdict.model_dump(),
+            "certificate": certified(findings),
             "outlook": outlook and _shown(*outlook, max_error),
         }
 
@@ -56,8 +58,8 @@ def _shown(proof: Proof, is_counted: bool, max_error: float) -> Json:
 
 
 def certify(session: Session, asked: Certify) -> Json:
-    with session.current() as project:
-        proof = certifying.prove(project, asked.max_error)
+    with session.current() as learned:
+        proof = certifying.prove(session.learner, learned, asked.max_error)
     return {"proven": proof.proven}
 
 
@@ -65,9 +67,10 @@ def registry(session: Session) -> Json:
     from ida.tracking.history import CANDIDATE, CHAMPION, decisions_of
     from ida.tracking.registry import held_model, latest_version
 
-    with session.current() as project:
-        name, fitted = project.name, session.view.fitted
-        certificate = project.model.policy.certificate
+    project = session.project
+    with session.current() as learned:
+        name, shown_model = project.name, session.learner.model(learned)
+    run_key, certificate = shown_model.card.run_key, shown_model.policy.certificate
     found: Json = {"name": name, "history": [], CANDIDATE: None, CHAMPION: None}
     if not (model := held_model(name, project.workspace)):
         return found
@@ -78,7 +81,7 @@ def registry(session: Session) -> Json:
         shown = ("measured_accuracy", "measured_interval", "measured_on", "max_error")
         tags = {key: held.tags.get(key) for key in shown}
         limit = certificate and f"{certificate['max_error']:g}"
-        is_current = (held.tags.get("run_key"), tags["max_error"]) == (fitted.run.key, limit)
+        is_current = (held.tags.get("run_key"), tags["max_error"]) == (run_key, limit)
         return tags | {"version": int(held.version), "current": is_current}
 
     history: list[Any] = [decision.model_dump() for decision in reversed(decisions_of(model))]
@@ -91,14 +94,18 @@ def registry(session: Session) -> Json:
 def change(session: Session, step: Step, asked: Change) -> Json:
     from ida.tracking.promotion import roll_back
 
-    with session.current() as project:
+    project = session.project
+    with session.current() as learned:
         if step == "register":
-            address = shipping.register_model(project, asked.name or project.name)
+            if not learned.stamp.inputs:
+                raise DataError("The images have changed since this model was trained. Train it.")
+            findings = Findings(session.learner, learned)
+            address = shipping.register_model(findings, asked.name or project.name)
             session.save()
             return {"outcome": "registered", "version": int(address.rpartition("/")[2]), "why": []}
         if step == "roll-back":
             return roll_back(project.name, project.workspace, asked.note).model_dump()
-        if not project.check_set().classes:
+        if not project.state().check_sample.classes:
             raise DataError("A champion needs a measure. Label some random images in Check first.")
         decision = shipping.promote(project.name, note=asked.note, workspace=project.workspace)
         return decision.model_dump()
@@ -118,9 +125,8 @@ def download(session: Session, what: Download) -> Response:
     file = Path(scratch.name) / names.get(what, "model.zip")
     with locked(folder):
         if what == "answers":
-            given = (answer for answer in session.given.answers.values() if answer.label)
-            samples = ((answer, session.sample(answer.digest)) for answer in given)
-            write_answers(file, [a._replace(path=s.path) if s else a for a, s in samples])
+            project = session.project
+            write_answers(file, standing_answers(project, project.state(), conflicts=False))
         elif what == "model":
             with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
                 for part in sorted((folder / "model").iterdir()):

@@ -81,7 +81,7 @@ class View:
         return self.fitted.scores.unfamiliarity > (np.inf if threshold is None else threshold)
 
     def item(self, row: int) -> dict[str, Any]:
-        guesses = guesses_of(self.fitted.probabilities[row], self.fitted.run.classes)
+        guesses = guesses_of(self.fitted.probabilities[row], self.fitted.classes)
         return named(self.target.samples[row]) | {"label": self.labels[row], "guesses": guesses}
 
     def likeness(self, digest: str) -> NDArray[np.float32]:
@@ -108,4 +108,4 @@ class View:
 def _labels(fitted: Fitted) -> NDArray[np.object_]:
     """Only a model that says `unknown` needs its summary for them, which takes far longer."""
     classes = fitted.decisions.classes if fitted.run.unknown else fitted.probabilities.argmax(1)
-    return np.array([*fitted.run.classes, UNKNOWN], object)[classes]
+    return np.array([*fitted.classes, UNKNOWN], object)[classes]

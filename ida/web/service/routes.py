@@ -15,13 +15,13 @@ from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, PackageLoader
 from pydantic import BaseModel, Field
 
+from ida.actions.feedback import take_feedback
 from ida.console import log
-from ida.data.classes import class_key
-from ida.data.target_labels import UNKNOWN
 from ida.data.wording import quoted
-from ida.errors import DataError, IdaError, unknown_name
+from ida.errors import DataError, IdaError, is_disk_full
 from ida.models.model import Scores
 from ida.project.inbox import Inbox
+from ida.project.project import Project
 from ida.tracking import uploads
 from ida.web.service import limits
 from ida.web.service.batching import Batcher
@@ -43,7 +43,13 @@ class Predictions(BaseModel):
 
 class Feedback(BaseModel):
     id: str = Field(description="From the answer of /predict.")
-    label: str = Field(description="One of the model's classes, or 'unknown' for none of them.")
+    label: str = Field(
+        max_length=1000, description="A class, 'unknown' for none of them, or a new class."
+    )
+
+
+class Correction(Feedback):
+    labeller: str | None = Field(None, description="Who says so. Unless set, it is 'feedback'.")
 
 
 class Health(BaseModel):
@@ -79,8 +85,8 @@ def _refusing(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem, "description": text} for status, text in listed.items()}
 
 
-def create_service(current: Current, inbox: Inbox | None = None) -> FastAPI:
-    batcher, keeper = Batcher(), _Keeper(inbox)
+def create_service(current: Current, project: Project | None = None) -> FastAPI:
+    batcher, keeper = Batcher(), _Keeper(project.inbox if project else None)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -136,28 +142,35 @@ def create_service(current: Current, inbox: Inbox | None = None) -> FastAPI:
             ]
         )
 
-    @app.post("/feedback", responses=_refusing(400, 409, 507))
-    def feedback(correction: Feedback) -> Feedback:
+    waiting = {"model": Feedback, "description": "A new class, which waits for a person to accept."}
+
+    @app.post("/feedback", responses={202: waiting} | _refusing(400, 409, 507))
+    def feedback(correction: Correction, response: Response) -> Feedback:
         """Add an image and its label to the project. Both are on disk when this answers."""
-        if not inbox:
+        if not project:
             raise Refusal(409, "This service keeps no images. Start it with --project DIR.")
-        names = {class_key(name): name for name in (UNKNOWN, *current.loaded.model.classes)}
-        if (label := names.get(class_key(correction.label))) is None:
-            raise DataError(unknown_name("class", correction.label, names.values()))
+        image, served = correction.id, current.loaded.model.classes
         try:
-            inbox.correct(correction.id, label)
+            taken = take_feedback(project, image, correction.label, served, correction.labeller)
         except IdaError:
             raise
         except Exception as error:
-            raise Refusal(507, f"The correction could not be stored ({error}).") from None
-        return Feedback(id=correction.id, label=label)
+            cause = "the disk is full" if is_disk_full(error) else error
+            raise Refusal(
+                507, f"The correction could not be stored: {cause}. Send it again."
+            ) from None
+        response.status_code = 202 if taken.waits else 200
+        return Feedback(id=image, label=taken.label)
 
     @app.get("/health")
     async def health() -> Health:
         """Answers once the model does."""
         model, version = current.loaded
         counts = {name: getattr(batcher, name) for name in ("waiting", "images", "batches")}
-        return Health(model_version=version, classes=model.classes, feedback=bool(inbox), **counts)
+        takes_feedback = project is not None
+        return Health(
+            model_version=version, classes=model.classes, feedback=takes_feedback, **counts
+        )
 
     pages = Environment(loader=PackageLoader("ida.web.service", "pages"), autoescape=True)
 

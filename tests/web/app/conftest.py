@@ -8,12 +8,12 @@ import pytest
 import uvicorn
 
 from ida.files import file_digest
-from ida.project.answers import Answers
 from ida.web.app.server import create_app
 from ida.web.app.session import Session
 from ida.web.demo import create_demo
 from ida.web.local import LocalOnly, address, listen
 from ida.workspace import Workspace
+from tests.projects import history
 
 
 class Tab:
@@ -118,8 +118,9 @@ class Served:
             self.give({image: truth[image] for image in asked}, origin).raise_for_status()
 
     def stored(self, role="train"):
-        answers = Answers(self.folder).current().values()
-        return {answer.digest: answer.label for answer in answers if answer.role == role}
+        latest = {image: given[-1] for image, given in history(self.folder).given.items()}
+        own = {i: a for i, a in latest.items() if (a.origin == "check") == (role == "check")}
+        return {image: answer.name or None for image, answer in own.items()}
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from PIL import Image
 from ida.data.domain import Sample
 from ida.data.images import UnreadableImage
 from ida.files import file_digest
-from ida.project.answers import Answers
 from ida.project.inbox import Inbox
 from ida.project.project import Project
 from ida.web.app.pictures import picture
 from ida.workspace import Workspace
+from tests.projects import answer_in_the_app, history
 
 
 def listed(app, **query):
@@ -44,7 +44,10 @@ def test_the_demo_learns_from_answers_and_the_command_line_finds_that_model(app,
 
 
 def test_check_images_show_nowhere_else_and_take_no_other_answer(app, truth):
-    reserve, shown = Answers(app.folder).reserved(), {item["id"] for item in listed(app)}
+    reserve, shown = (
+        app.session.project.state().draw.set_aside,
+        {item["id"] for item in listed(app)},
+    )
     checks = app.get("questions", role="check")["upcoming"]
     assert [item.keys() - {"id"} for item in checks] == [{"name"}] * 4
     assert {item["name"] for item in checks} == {""}
@@ -54,12 +57,12 @@ def test_check_images_show_nowhere_else_and_take_no_other_answer(app, truth):
 
     for image, origin in ((min(reserve), "browse"), (min(shown), "check"), ("0" * 64, "teach")):
         assert app.give({image: "nut"}, origin).status_code == 400
-    assert not Answers(app.folder).history()
+    assert not history(app.folder).given
 
 
 def test_it_follows_other_programs_and_asks_first_about_deferred_images(app, demo, truth):
-    other, image = Project(app.folder, Workspace(app.folder.parent)), listed(app)[0]["id"]
-    other.answer_all({image: "rivet"})
+    image = listed(app)[0]["id"]
+    answer_in_the_app(app.folder, {image: "rivet"})
     assert app.settled()["counts"]["classes"] == 6
     assert "rivet" in app.session.view.fitted.run.classes
 
@@ -82,7 +85,7 @@ def test_no_request_names_a_file_but_the_first_set_up(app, demo, tmp_path):
     for route in (f"images/{file_digest(private)}/original", f"images/{private}/original"):
         assert app.api.get(route).status_code == 404
     table = f"path,label\n{private},nut\n"
-    taken = app.api.post("tables?name=../../t.csv&modified=0", content=table).json()
+    taken = app.api.post("tables?name=../../t.csv", content=table).json()
     assert taken == {"taken": 0, "strangers": 1} and not app.stored()
     again = app.api.post("set-up", json={"source": str(tmp_path), "target": str(tmp_path)})
     assert again.status_code == 400 and "set up already" in again.text

@@ -10,9 +10,8 @@ from contextlib import ExitStack
 import numpy as np
 
 import ida
-from ida.project.answers import Answers
-from ida.project.project import Project
-from ida.workspace import Workspace
+from ida.files import file_digest
+from tests.projects import history
 
 AWKWARD = ["<img src=x onerror=alert(1)>", '猫 & "قط"', "=1+1", "B", "B-", "very" * 30 + " long"]
 
@@ -217,7 +216,7 @@ def test_two_tabs_and_a_killed_server_lose_nothing(project, open_tab):
         return server, server.stdout.readline().split()[-1]
 
     def stored():
-        return {digest: answer.label for digest, answer in Answers(project).current().items()}
+        return {image: answer.name for image, answer in history(project).settled.items()}
 
     with ExitStack() as servers:
         server, url = start("0")
@@ -245,12 +244,12 @@ def test_two_tabs_and_a_killed_server_lose_nothing(project, open_tab):
 
 
 def test_a_colleagues_table_is_taken_in(app, open_tab, tmp_path):
-    asked = Project(app.folder, Workspace(tmp_path)).ask(2, check=True)
-    rows = [f"{asked[0].path},nut", f"{asked[1].path},", "/elsewhere/0.jpg,gear"]
+    first, second = ida.label(app.folder, 2, check=True).paths
+    rows = [f"{first},nut", f"{second},", "/elsewhere/0.jpg,gear"]
     (table := tmp_path / "to-check (1).csv").write_text("\n".join(["path,label", *rows]))
     page = open_tab(app.url).page
     page.set_input_files("input[type=file]", table)
     page.wait_for_selector(".toast:has-text('Took in 1 answer from to-check (1).csv. 1 row named')")
     page.wait_for_selector(".tag:text('Measured')")
-    assert app.stored("check") == {asked[0].digest: "nut", asked[1].digest: None}
+    assert app.stored("check") == {file_digest(first): "nut"}
     assert not app.stored()

@@ -17,7 +17,7 @@ const titled = (name) => name[0].toUpperCase() + name.slice(1);
 async function takeIn(files) {
   for (const file of files) {
     try {
-      const { taken, strangers } = await post(`tables?${new URLSearchParams({ name: file.name, modified: file.lastModified / 1000 })}`, file);
+      const { taken, strangers } = await post(`tables?${new URLSearchParams({ name: file.name })}`, file);
       const left = strangers > 0 && ` ${counted(strangers, "row")} named no image that this project has asked about.`;
       toast([`Took in ${counted(taken, "answer")} from `, named(file.name), ".", left], { bad: Boolean(left) });
     } catch (error) {
@@ -69,16 +69,17 @@ function notice() {
   if (state.offline) return h("p", null, "The app's server does not answer. Every answer so far is kept. Start it again with “ida open”, and this page goes on by itself.");
   if (state.stage !== "ready") return null;
   if (state.error) return [h("p", null, `The model is not up to date, but every answer is kept. ${state.error}`), retry("Try again")];
+  if (state.saved === "older" && !state.behind && !state.untrained) return [h("p", null, "The project's folder keeps its certified or better model, which lacks the latest answers. These screens show one that has learned them."), retry("Use this one")];
   return state.untrained && [h("p", null, "This project's method takes a while to train, so it has not yet learned from the latest answers."), retry("Train now")];
 }
 
 watch((changed) => {
-  if (["offline", "error", "stage", "untrained"].some((name) => changed.has(name))) fill(banner, notice()).classList.toggle("bad", state.offline || Boolean(state.error));
+  if (["offline", "error", "stage", "untrained", "saved", "behind"].some((name) => changed.has(name))) fill(banner, notice()).classList.toggle("bad", state.offline || Boolean(state.error));
   if (state.offline) return;
   fill(project, state.name);
   tabs.hidden = upload.hidden = state.stage === "set-up";
   activity.classList.toggle("busy", state.behind);
-  fill(activity, state.stage === "ready" && (state.behind ? "Learning" : !state.error && !state.untrained && "Up to date"));
+  fill(activity, state.stage === "ready" && (state.behind ? "Learning" : !state.error && !state.untrained && { same: "Up to date", saving: "Saving" }[state.saved]));
   // After a restart, nothing that the screen holds can be trusted to be current.
   if (!route()) shown.update(changed.has("offline") ? new Set(Object.keys(state)) : changed);
 });

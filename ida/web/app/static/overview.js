@@ -6,7 +6,9 @@ import { findings } from "./set-up.js";
 
 const FIRST_CLASSES = 20;
 
-function nextStep({ measure, certificate, counts, enough, unchecked }) {
+function nextStep({ measure, certificate, counts, enough, unchecked, due }) {
+  if (due) return ["check", "Check the new images", `The measure does not cover them yet. ${counted(due, "check")} will do that.`];
+  if (certificate?.unproven.length) return ["ship", "Extend the proof", `It does not cover ${certificate.unproven.join(", ")} yet.`];
   if (counts.waiting) return ["teach", "Answer the images that wait", `The served model passed ${counted(counts.waiting, "image")} on to a person.`];
   if (counts.taught < enough.taught && !certificate && !(measure?.lowest >= 90)) {
     return ["teach", counts.taught ? "Go on teaching" : "Teach it", `Answer about ${counted(enough.taught - counts.taught, counts.taught ? "more image" : "image")}. It asks about those that it can learn most from, and learns as you go.`];

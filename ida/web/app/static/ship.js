@@ -39,9 +39,11 @@ function progress({ outlook, measure, error }) {
   ];
 }
 
+const uncovered = ({ covers, unproven }) => unproven.length > 0 && [" ", h("b", null, `The proof covers only ${covers.join(", ")}, and not ${unproven.join(", ")}.`)];
+
 const certified = ({ certificate }) =>
   certificate &&
-  h("p.notice.good", null, h("b", null, "Proven. "), `With ${certificate.confidence}\u00a0% confidence, at most ${certificate.max_error}\u00a0% of its own answers are wrong. It answers about ${percent(certificate.answered)} of the images, and passes the rest on to a person.`);
+  h("p.notice.good", null, h("b", null, "Proven. "), `With ${certificate.confidence}\u00a0% confidence, at most ${certificate.max_error}\u00a0% of its own answers are wrong. It answers about ${percent(certificate.answered)} of the images, and passes the rest on to a person.`, uncovered(certificate));
 
 function version(title, held, nothing) {
   if (!held) return h("div", null, h("h3", null, title), h("p.soft", null, nothing));

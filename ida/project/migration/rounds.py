@@ -11,55 +11,69 @@ from typing import Any
 
 import numpy as np
 
-from ida.data.domain import Domain
+from ida.data.domain import Domain, short_id
 from ida.data.reading import read_places
 from ida.data.tables import written_labels
 from ida.encoders.backbones import find_backbones
 from ida.errors import DataError, IdaError
+from ida.evidence.draw import Order
 from ida.files import cached_digest
 from ida.models.model import Model
 from ida.project.answer_tables import own_tables
-from ida.project.answers import Answers, Question, Role
-from ida.project.destination import locked
+from ida.project.events import Asked, Placed
 from ida.project.loading import open_model
-from ida.project.material import Material
-from ida.project.options import OPTIONS, Options, Place
+from ida.project.log import Log
+from ida.project.migration.upgraded import Upgraded, hold_once
+from ida.project.places import Home, Place
+from ida.project.settings import Settings
+from ida.project.settings_file import SETTINGS
+from ida.project.stamp import Stamp
 from ida.workspace import Workspace
 
 _SAMPLES, _ASKED = "samples.npz", "asked.json"
 
 
-def is_earlier_folder(folder: Path) -> bool:
-    return (folder / _SAMPLES).is_file() and not (folder / OPTIONS).exists()
+def is_of_rounds(folder: Path) -> bool:
+    return (folder / _SAMPLES).is_file() and not (folder / SETTINGS).exists()
 
 
-def migrate(folder: Path, workspace: Workspace, options: Options | None = None) -> None:
-    """Its tables are then taken in like any others. No file of it is changed.
+def upgrade(folder: Path, home: Home, log: Log, workspace: Workspace, is_new: bool) -> Upgraded:
+    """Its tables are then taken in like any others. No file of it is changed."""
+    samples = _read(folder)
+    paths = samples["paths"].tolist()
+    file = paths[0].rpartition("#")[0] or paths[0]
+    # The nearest first: a copy of the project has its own copy of the images.
+    starts = [*folder.absolute().parents, workspace.root, Path(str(samples["folder"]))]
+    start = next((start for start in starts if (start / file).exists()), starts[-1])
+    targets = _target(paths, start, bool(samples["has_images"]), workspace)
+    settings = Settings(caches=str(start)).with_targets(targets)
+    now = _digests_now(targets, workspace)
+    questions, is_tabled = _questions(folder, samples, now, home, start)
+    hold_once(log, [*questions, _placed(questions, now)])
+    stamp = Stamp(files=_unedited(folder, samples))
+    if is_new:
+        return Upgraded(settings, stamp)
+    model = open_model(folder, workspace)
+    # Answers that stand in no table live on only in the model.
+    source = is_tabled and _source(samples["examples"], start, model, workspace)
+    if source and (options := _settings(model)):
+        return Upgraded(settings.changed(sources=(source,), options=options), stamp)
+    return Upgraded(settings.changed(parent=str(folder)), stamp, str(folder))
 
-    Where the user has given `options` again, they need not be guessed.
-    """
-    with locked(folder):
-        samples = _read(folder)
-        paths = samples["paths"].tolist()
-        file = paths[0].rpartition("#")[0] or paths[0]
-        # The nearest first: a copy of the project has its own copy of the images.
-        starts = [*folder.absolute().parents, workspace.root, Path(str(samples["folder"]))]
-        start = next((start for start in starts if (start / file).exists()), starts[-1])
-        targets = _target(paths, start, bool(samples["has_images"]), workspace)
-        is_tabled = _note_questions(folder, samples, _digests_now(targets, workspace))
-        if options:
-            options.written = _unedited(folder, samples)
-            return
-        options = Options(targets=targets, caches=str(start), homes=[os.path.abspath(folder)])
-        options.written, model = _unedited(folder, samples), open_model(folder, workspace)
-        # Answers that stand in no table live on only in the model.
-        source = is_tabled and _source(samples["examples"], start, model, workspace)
-        if source and (settings := _settings(model)):
-            options.sources, options.settings = [source], settings
-        else:
-            options.parent = str(folder)
-        Material(folder, options).store_parent()
-        options.write(folder)
+
+def _placed(questions: list[Asked], now: dict[str, str]) -> Placed:
+    """Its checks were a random draw of their own, and so swap places with the start of this one.
+    What has taught comes last."""
+    order = Order({"": now.values()}, 0, {})
+    checks = [question.image for question in questions if question.purpose == "check"]
+    start = order.batches[""][: len(checks)]
+    places = {}
+    late, early = sorted(set(checks) - set(start)), sorted(set(start) - set(checks))
+    for check, other in zip(late, early, strict=False):
+        places[short_id(check)] = order.place(other)
+        places[short_id(other)] = order.place(check)
+    taught = (question.image for question in questions if question.purpose == "teach")
+    return Placed(places=places | dict.fromkeys(map(short_id, taught), 1.0))
 
 
 def _read(folder: Path) -> dict[str, Any]:
@@ -87,7 +101,8 @@ def _unedited(folder: Path, samples: dict[str, Any]) -> dict[str, str]:
 
 
 def _place(path: str, start: Path) -> Place:
-    return Place(path=os.path.normpath(start / path), written=path, landmark=("", ""))
+    written = None if os.path.isabs(path) else path
+    return Place(path=os.path.normpath(start / path), written=written, landmark=("", ""))
 
 
 def _whole(path: str, start: Path, workspace: Workspace) -> Domain | None:
@@ -113,12 +128,14 @@ def _digests_now(places: list[Place], workspace: Workspace) -> dict[str, str]:
     with suppress(IdaError):
         there = [place.path for place in places if os.path.exists(place.path)]
         domains = read_places(there, None, "target", workspace)
-        return {s.digest[:16]: s.digest for domain in domains for s in domain.samples}
+        return {short_id(s.digest): s.digest for domain in domains for s in domain.samples}
     return {}
 
 
-def _note_questions(folder: Path, samples: dict[str, Any], now: dict[str, str]) -> bool:
-    """Return whether each image that trained has its label in a table.
+def _questions(
+    folder: Path, samples: dict[str, Any], now: dict[str, str], home: Home, start: Path
+) -> tuple[list[Asked], bool]:
+    """Also whether each image that trained has its label in a table.
 
     What was asked and stands in no check table counts as chosen for teaching.
     """
@@ -129,12 +146,16 @@ def _note_questions(folder: Path, samples: dict[str, Any], now: dict[str, str]) 
     questions = []
     columns = (samples[key].tolist() for key in ("paths", "digests", "trained"))
     for path, short, trained in zip(*columns, strict=True):
-        role: Role = "check" if path in checks and not trained else "train"
         if trained or short in samples["asked"] or path in listed:
-            questions.append(Question(now.get(short, short), path, role, 0.0))
-    Answers(folder).note_questions(questions)
+            question = Asked(
+                image=now.get(short, short),
+                purpose="check" if path in checks and not trained else "teach",
+                path=home.stored(str(start / path)),
+                written="" if os.path.isabs(path) else path,
+            )
+            questions.append(question)
     tabled = samples["digests"][np.isin(samples["paths"], labelled)]
-    return set(samples["digests"][samples["trained"]]) <= set(tabled)
+    return questions, set(samples["digests"][samples["trained"]]) <= set(tabled)
 
 
 def _source(examples: Any, start: Path, model: Model, workspace: Workspace) -> Place | None:

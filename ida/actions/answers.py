@@ -1,0 +1,117 @@
+"""`ida answers`: the answers that stand, as a table, and withdrawing those of one labeller."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from ida.actions.amending import amend
+from ida.console import log
+from ida.data.spreadsheet import write_csv
+from ida.data.wording import counted, quoted
+from ida.errors import DataError, SettingsError, unknown_name
+from ida.files import editable
+from ida.project.destination import writable
+from ida.project.events import Answered, Withdrawn
+from ida.project.intake import take_in
+from ida.project.people import labeller_key
+from ida.project.project import Project
+from ida.project.state import Role, State
+from ida.workspace import Workspace
+
+_COLUMNS = ("path", "label", "role", "time", "labeller", "id")
+
+
+class Answer(NamedTuple):
+    digest: str
+    """The image's id."""
+    path: str
+    """Where the image lies now, or lay last."""
+    label: str
+    """`unknown` for "none of these"."""
+    role: Role
+    origin: str
+    """What it was asked for: `teach` or `check`. Else it is `volunteered`."""
+    time: float
+    labeller: str
+
+    @property
+    def id(self) -> str:
+        return self.digest
+
+
+def answers(
+    folder: str | Path,
+    out: str | Path | None = None,
+    *,
+    conflicts: bool = False,
+    withdraw: str | None = None,
+) -> list[Answer]:
+    """Each labeller's latest answer for each image. `out` gets them as a table.
+
+    With `conflicts`, only those of the images on which labellers differ. `withdraw` names a
+    labeller whose answers so far no longer count; the model is then fitted without them.
+    """
+    project = Project(folder, Workspace())
+    file = None if out is None else _table_file(Path(out).expanduser())
+    state = None
+    try:
+        take_in(project)
+        state = project.state()
+    except DataError as error:  # the answers can be had even where the images cannot
+        log.warning("%s", error)
+    if withdraw is not None:
+        _withdraw(project, withdraw, can_fit=state is not None)
+        state = state and project.state()
+    found = standing_answers(project, state, conflicts)
+    if file:
+        write_answers(file, found)
+    return found
+
+
+def _table_file(file: Path) -> Path:
+    is_record = file.name in ("project.json", "answers.sqlite") or file.suffix == ".jsonl"
+    if file.is_dir() or is_record:
+        raise DataError(f"'{file}' cannot take the table. Name a file, such as answers.csv.")
+    return file
+
+
+def _withdraw(project: Project, name: str, can_fit: bool) -> None:
+    writable(project.folder)
+    counts = project.history().labellers
+    known = {labeller_key(labeller): labeller for labeller in counts}
+    # A table's name stands for its labeller.
+    whose = known.get(labeller_key(name)) or known.get(labeller_key(Path(name).stem))
+    if not whose:
+        raise SettingsError(unknown_name("labeller", name, counts))
+    if can_fit:
+        amend(project, [Withdrawn(whose=whose)])
+    else:
+        project.log.add([Withdrawn(whose=whose)])
+    count = counted(counts[whose], "answer")
+    log.info("Withdrew %s of %s. The log keeps them.", count, quoted([whose]))
+
+
+def standing_answers(project: Project, state: State | None, conflicts: bool) -> list[Answer]:
+    history = state.history if state else project.history()
+
+    def shown(image: str, answer: Answered) -> Answer:
+        path = project.home.located(answer.path)
+        label = history.classes.text_of(answer.label)
+        role: Role = "check" if image in history.checked else "train"
+        if state:
+            path = state.path_of(image) or path
+            label, role = state.text_of(answer.label), state.role(image)
+        return Answer(image, path, label or "", role, answer.origin, answer.time, answer.labeller)
+
+    images = history.conflicts if conflicts else history.standing
+    return [shown(image, answer) for image in images for answer in history.standing[image].answers]
+
+
+def write_answers(path: Path, answers: Sequence[Answer]) -> None:
+    def row(answer: Answer) -> tuple[object, ...]:
+        moment = datetime.fromtimestamp(answer.time, UTC).isoformat(timespec="microseconds")
+        return answer.path, answer.label, answer.role, moment, answer.labeller, answer.id
+
+    with editable(path):
+        write_csv(path, _COLUMNS, map(row, answers))

@@ -1,0 +1,245 @@
+"""From a project's snapshot to its model. The same records always give the same one."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from ida.actions.proofs import with_certificate
+from ida.console import log
+from ida.data.domain import Domain, pool, short_id
+from ida.data.target_labels import TargetLabels
+from ida.encoders.encoder import Encoder
+from ida.evidence.draw import Group
+from ida.fitting.fitted import Fitted, Progress, embed
+from ida.fitting.run import Run
+from ida.fitting.thorough import learn_encoder
+from ida.fitting.vectors import Vectors
+from ida.models.model import Model
+from ida.project.events import Basis, EncoderTaught, Label
+from ida.project.loading import with_questions
+from ida.project.project import Project
+from ida.project.stamp import Stamp, answers_digest
+from ida.project.state import State
+from ida.training.looking import FEWEST_ANSWERS
+
+_KEPT_EMBEDDINGS = 2
+"""Of the whole target, and of the part that a proven model was fitted to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    fitted: Fitted
+    applied: Fitted
+    """The same model on the whole target, where it was fitted to a part."""
+    stamp: Stamp
+    """What it came from."""
+
+
+class Learner:
+    """For one thread at a time. After its first fit, a refit of the default is quick."""
+
+    def __init__(self, project: Project, progress: Progress = None) -> None:
+        self.project, self.progress = project, progress
+        self.teaches_encoder = False
+        """Whether a thorough fit starts anew, and not from what an earlier one has learned."""
+        self.group: Group = str
+        """Tells near-duplicates, once the target is embedded."""
+        self._grouped: Vectors | None = None
+        self._embeddings: list[tuple[tuple[object, ...], Vectors]] = []
+        self._latest_fit: tuple[object, Fitted, Fitted] | None = None
+        self._taught: tuple[Encoder, str] | None = None
+
+    @property
+    def is_quick(self) -> bool:
+        return self.project.run_settings.fitter(self.project.settings.method).is_quick
+
+    def latest(self) -> Learned:
+        """With every training answer. A proven model stays for as long as it has nothing to learn,
+        so a new batch does not end its proof."""
+        self._settle_encoder()
+        state = self._grouped_state()
+        labels = self._training_labels(state)
+        whole = tuple(state.inputs.images)
+        digests = {"teaching": state.teaching_digest, "answers": answers_digest(state.history)}
+        proofs = (attempt for attempt in reversed(state.history.attempts) if attempt.certificate)
+        for batches, inputs in dict.fromkeys((proof.batches, proof.inputs) for proof in proofs):
+            if set(batches) <= set(whole) and state.inputs_digest(batches, labels) == inputs:
+                learned = self._fit(state, Basis(batches=batches, labels=labels), digests)
+                if self.model(learned).policy.certificate:
+                    return learned
+        return self._fit(state, Basis(batches=whole, labels=labels), digests)
+
+    def in_use(self) -> Learned:
+        """The saved model's, though it may lack later answers. Else the latest."""
+        if saved := self.project.saved_model:
+            if learned := self._behind(saved):
+                return learned
+            log.info("The saved model no longer suits the project's classes or its checks.")
+        return self.latest()
+
+    def model(self, learned: Learned) -> Model:
+        """With the certificate that holds for it."""
+        model, saved = learned.applied.model, self.project.saved_model
+        # A refit may differ from the saved model by rounding, and would then have another digest.
+        if saved and saved.card.run_key == model.card.run_key:
+            model = replace(saved, seen=model.seen)
+        model = with_questions(model, self.project.history())
+        return with_certificate(self.project, model, learned.stamp)
+
+    def _behind(self, saved: Model) -> Learned | None:
+        stamp = self.project.stamp
+        if stamp.run_key != saved.card.run_key:
+            stamp = Stamp(run_key=saved.card.run_key)
+        if stamp.naming != self.project.state().naming_digest:
+            return None
+        if saved.encoder.adapter:
+            self._taught = saved.encoder, stamp.encoder
+        state = self._grouped_state()
+        basis = stamp.basis or _basis_of(saved, state)
+        # A model cannot be measured on what it has learned, and to leave that out would flatter it.
+        if not self._measuring(state).isdisjoint(map(self.group, basis.labels)):
+            return None
+        if set(basis.batches) <= set(state.inputs.images):
+            run = self._embed(state, basis.batches, basis.labels).run
+            if run.with_labels(_named(state, run, basis.labels)).key == saved.card.run_key:
+                digests = stamp.model_dump(include={"teaching", "answers", "is_kept"})
+                return self._fit(state, basis, digests)
+        # Its images have changed since, so it cannot be fitted again.
+        embeddings = self._embed(state, state.inputs.images, basis.labels)
+        run = embeddings.run
+        if saved.card.cut != run.settings.frozen_to:
+            return None
+        if saved.encoder.key != run.encoder.key:
+            embeddings = embed(replace(run, learned=saved.encoder), self.progress)
+        applied = Fitted.around(saved, embeddings, _named(state, run, basis.labels))
+        if not applied:
+            return None
+        return Learned(applied, applied, stamp.model_copy(update={"inputs": ""}))
+
+    def _fit(self, state: State, basis: Basis, digests: Mapping[str, object]) -> Learned:
+        own = self._embed(state, basis.batches, basis.labels)
+        whole = self._embed(state, state.inputs.images, basis.labels)
+        labels = _named(state, own.run, basis.labels)
+        key = own, whole, labels.classes
+        if not self._latest_fit or self._latest_fit[0] != key:
+            run = own.run.with_labels(labels)
+            fitted = run.fitter.fit(run, own)
+            self._latest_fit = key, fitted, fitted if whole is own else fitted.applied_to(whole)
+        _, fitted, applied = self._latest_fit
+        stamp = Stamp(
+            basis=basis,
+            inputs=state.inputs_digest(basis.batches, basis.labels),
+            encoder=self._taught[1] if self._taught else "",
+            naming=state.naming_digest,
+        )
+        return Learned(fitted, applied, stamp.model_copy(update=digests))
+
+    def _grouped_state(self) -> State:
+        """The snapshot, once near-duplicates are known. The first fit sets the reserve by them."""
+        state = self.project.state()
+        whole = self._embed(state, state.inputs.images, state.training)
+        if whole is not self._grouped:
+            ids, numbers = whole.seen.digests.astype(str).tolist(), whole.seen.groups.tolist()
+            groups = dict(zip(ids, numbers, strict=True))
+            self.group, self._grouped = lambda image: groups.get(short_id(image), image), whole
+        if state.settings.reserve is None:
+            reserve = state.order.reserve_for(self.group)
+            self.project.change(lambda s: s.changed(reserve=reserve) if s.reserve is None else s)
+            return self._grouped_state()
+        return state
+
+    def _measuring(self, state: State) -> set[object]:
+        """The groups of near-duplicates that hold a check answer."""
+        return {self.group(image) for image in state.history.given if state.role(image) == "check"}
+
+    def _training_labels(self, state: State) -> dict[str, Label]:
+        measuring = self._measuring(state)
+        return {i: label for i, label in state.training.items() if self.group(i) not in measuring}
+
+    def _embed(self, state: State, batches: Collection[str], taught: Collection[str]) -> Vectors:
+        """Those batches, and the taught images that lie outside them."""
+        settings, more = state.settings, _outside(state, batches, taught)
+        how = settings.method, settings.seed, settings.options, state.dropped, self._taught
+        key = state.inputs, set(batches), more.samples, how
+        for earlier, embeddings in self._embeddings:
+            if earlier == key:
+                return embeddings
+        embeddings = embed(self._run(state, batches, more), self.progress)
+        kept = (entry for entry in self._embeddings if entry[0][1] != key[1])
+        self._embeddings = [(key, embeddings), *kept][:_KEPT_EMBEDDINGS]
+        return embeddings
+
+    def _run(self, state: State, batches: Collection[str], more: Domain) -> Run:
+        """Without answers."""
+        inputs, target = state.inputs, state.inputs.target
+        if set(batches) != set(inputs.images):
+            target = target.take(row for row, name in enumerate(inputs.batches) if name in batches)
+        return Run(
+            source=inputs.source,
+            target=(pool([target, more]).named(target.name) if more else target).unlabelled(),
+            method=state.settings.method,
+            seed=state.settings.seed,
+            settings=self.project.run_settings,
+            workspace=self.project.caches,
+            parent=inputs.parent,
+            learned=self._taught[0] if self._taught else None,
+            dropped=state.dropped,
+        )
+
+    def _settle_encoder(self) -> None:
+        """What a thorough fit has learned is kept, for as long as the answers behind it stand."""
+        project = self.project
+        if not project.run_settings.thorough:
+            self._taught = None
+            return
+        history, saved = project.history(), project.saved_model
+        earlier = history.of_kind(EncoderTaught)[-1:]
+        event = earlier[0].id if earlier else ""
+        stands = not earlier or earlier[0].basis.labels.items() <= project.state().training.items()
+        if self.teaches_encoder or not stands:
+            self._teach_encoder(None)
+        elif self._taught and self._taught[1] == event:
+            return
+        elif saved and saved.encoder.adapter and project.stamp.encoder == event:
+            self._taught = saved.encoder, event
+        else:
+            self._teach_encoder(earlier[0] if earlier else None)
+
+    def _teach_encoder(self, earlier: EncoderTaught | None) -> None:
+        project, self._taught, self.teaches_encoder = self.project, None, False
+        state = self._grouped_state()
+        now = Basis(batches=tuple(state.inputs.images), labels=self._training_labels(state))
+        basis = earlier.basis if earlier and set(earlier.basis.batches) <= set(now.batches) else now
+        run = self._embed(state, basis.batches, basis.labels).run
+        labels = _named(state, run, basis.labels)
+        encoder = learn_encoder(run.with_labels(labels), self.progress)
+        if encoder.adapter:
+            if basis is now:
+                project.log.hold([EncoderTaught(basis=basis)])
+            self._taught = encoder, project.history().of_kind(EncoderTaught)[-1].id
+        elif sum(map(bool, labels.classes.values())) >= FEWEST_ANSWERS:
+            # A try that did not pay is neither repeated nor suggested.
+            project.change(lambda settings: settings.with_options({"thorough": False}))
+        else:
+            project.change(lambda settings: settings.without_option("thorough"))
+
+
+def _outside(state: State, batches: Collection[str], taught: Collection[str]) -> Domain:
+    rows = state.inputs.rows
+    return state.images(i for i in taught if i not in rows or state.batch_of(i) not in batches)
+
+
+def _named(state: State, run: Run, labels: dict[str, Label]) -> TargetLabels:
+    """Those of the run's images, under their classes' names."""
+    beyond = {sample.digest for sample in run.target.samples[-len(labels) :]}
+    held = {i: label for i, label in labels.items() if i in state.inputs.rows or i in beyond}
+    return TargetLabels(
+        {i: state.text_of(label) if label.kind == "class" else None for i, label in held.items()}
+    )
+
+
+def _basis_of(model: Model, state: State) -> Basis:
+    """For a model without a stamp, as far as its record of the images that it has seen tells."""
+    settled = state.history.settled
+    trained = model.seen.holds(settled).tolist() if model.seen else [False] * len(settled)
+    labels = {i: settled[i].label for i, did in zip(settled, trained, strict=True) if did}
+    return Basis(batches=tuple(state.inputs.images), labels=labels)

@@ -1,0 +1,204 @@
+"""What follows from the log alone: whose answers stand, and what was asked and tried."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from ida.data.domain import short_id
+from ida.project.classes import Classes
+from ida.project.events import (
+    SKIP,
+    Answered,
+    Asked,
+    Attempted,
+    Event,
+    Label,
+    Placed,
+    Retracted,
+    SamePicture,
+    StandsFor,
+    Withdrawn,
+)
+from ida.project.people import labeller_key
+
+Kind = TypeVar("Kind")
+
+
+class Standing(NamedTuple):
+    """What stands for one image."""
+
+    answers: tuple[Answered, ...]
+    """Each labeller's latest, the earliest first."""
+    settled: Answered | None
+    """The latest of the majority. None for a conflict."""
+
+
+class History:
+    """Keys are the ids that images have today."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.events = events
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @cached_property
+    def classes(self) -> Classes:
+        return Classes.of(self.events)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The id for the digest of each file that holds an earlier image's picture."""
+        links: dict[str, str] = {}
+
+        def root(image: str) -> str:
+            while image in links:
+                image = links[image]
+            return image
+
+        for event in self.of_kind(SamePicture):
+            if root(event.image) != root(event.same_as):
+                links[root(event.image)] = root(event.same_as)
+        return {digest: root(digest) for digest in links}
+
+    def id_of(self, digest: str) -> str:
+        return self.aliases.get(digest, digest)
+
+    @cached_property
+    def given(self) -> dict[str, list[Answered]]:
+        """Each image's answers and skips that were neither taken back nor withdrawn."""
+        given: dict[str, list[Answered]] = {}
+        for event in self.events:
+            if isinstance(event, Answered):
+                image = self.id_of(event.image)
+                given[image] = [*given.pop(image, ()), event]
+            elif isinstance(event, Retracted):
+                image = self.id_of(event.image)
+                others = _without(given.get(image, []), event.labeller)
+                given[image] = [] if event.of_everyone else others
+            elif isinstance(event, Withdrawn):
+                given = {image: _without(own, event.whose) for image, own in given.items()}
+        return {image: own for image, own in given.items() if own}
+
+    @cached_property
+    def standing(self) -> dict[str, Standing]:
+        """The image that was answered last comes last."""
+        found = {}
+        for image, given in self.given.items():
+            latest: dict[str, Answered] = {}
+            for answer in filter(self._counts, given):
+                if answer.is_review:
+                    latest.clear()
+                latest.pop(labeller_key(answer.labeller), None)
+                latest[labeller_key(answer.labeller)] = answer
+            if answers := tuple(latest.values()):
+                found[image] = Standing(answers, self._majority(answers))
+        return found
+
+    def _counts(self, answer: Answered) -> bool:
+        return answer.label != SKIP and not self._waits(answer)
+
+    def _waits(self, answer: Answered) -> bool:
+        return answer.is_proposal and answer.label.class_id not in self.classes.accepted
+
+    def _majority(self, answers: Sequence[Answered]) -> Answered | None:
+        if len(answers) == 1:
+            return answers[0]
+        names = [self.classes.text_of(answer.label) for answer in answers]
+        ((name, votes),) = Counter(names).most_common(1)
+        agreeing = [answer for answer, own in zip(answers, names, strict=True) if own == name]
+        return agreeing[-1] if 2 * votes > len(answers) else None
+
+    @cached_property
+    def settled(self) -> dict[str, Answered]:
+        return {image: own.settled for image, own in self.standing.items() if own.settled}
+
+    @cached_property
+    def conflicts(self) -> dict[str, tuple[Answered, ...]]:
+        return {image: own.answers for image, own in self.standing.items() if not own.settled}
+
+    @cached_property
+    def skipped(self) -> set[str]:
+        """The images that someone has skipped, and that have no answer."""
+        skips = {image for image, own in self.given.items() if any(a.label == SKIP for a in own)}
+        return skips - self.standing.keys()
+
+    @cached_property
+    def proposals(self) -> Counter[str]:
+        """The classes that wait to be accepted, each with its number of images."""
+        waiting = {
+            (image, answer.label.class_id)
+            for image, own in self.given.items()
+            for answer in filter(self._waits, own)
+            if answer.label.class_id not in self.classes.dropped
+        }
+        return Counter(self.classes.names[class_id] for _, class_id in sorted(waiting))
+
+    @cached_property
+    def labellers(self) -> Counter[str]:
+        """Each with the number of images that they have an answer for."""
+        spellings: dict[str, str] = {}
+        counts: Counter[str] = Counter()
+        for own in self.given.values():
+            names = (answer.labeller for answer in own if answer.label != SKIP)
+            counts.update({spellings.setdefault(labeller_key(name), name) for name in names})
+        return counts
+
+    @cached_property
+    def questions(self) -> dict[str, Asked]:
+        """For each image the first, or the first for checking where it had both purposes."""
+        found: dict[str, Asked] = {}
+        for question in self.of_kind(Asked):
+            earlier = found.setdefault(self.id_of(question.image), question)
+            if (earlier.purpose, question.purpose) == ("teach", "check"):
+                found[self.id_of(question.image)] = question
+        return found
+
+    @cached_property
+    def checked(self) -> set[str]:
+        """The images that were ever answered as a check."""
+        checks = (a for a in self.of_kind(Answered) if a.origin == "check" and a.label != SKIP)
+        return {self.id_of(answer.image) for answer in checks}
+
+    @cached_property
+    def chosen(self) -> set[str]:
+        """The images that were asked about or answered, and not as a random draw."""
+        met = self.questions.keys() | self.given.keys()
+        drawn = {image for image, asked in self.questions.items() if asked.purpose == "check"}
+        return met - drawn - self.checked
+
+    @cached_property
+    def stand_ins(self) -> dict[str, str]:
+        """By short id: the near-duplicate whose answer holds for it."""
+        events = self.of_kind(StandsFor)
+        return {other: self.id_of(event.image) for event in events for other in event.others}
+
+    @cached_property
+    def places(self) -> dict[str, float]:
+        return {image: place for e in self.of_kind(Placed) for image, place in e.places.items()}
+
+    @cached_property
+    def attempts(self) -> list[Attempted]:
+        return self.of_kind(Attempted)
+
+    def label_of(self, image: str) -> Label:
+        """Its own settled answer, or that of its stand-in. Any other image counts as skipped."""
+        answer = self.settled.get(image)
+        if not answer and image not in self.conflicts:
+            answer = self.settled.get(self.stand_ins.get(short_id(image), ""))
+        return answer.label if answer else SKIP
+
+    def still_stands(self, attempt: Attempted) -> bool:
+        """Whether every answer that the attempt was judged on is unchanged."""
+        images = {short_id(image): image for image in self.standing}
+        return all(
+            self.classes.text_of(label) == self.classes.text_of(self.label_of(images.get(i, i)))
+            for i, label in attempt.sample.items()
+            if label != SKIP
+        )
+
+
+def _without(answers: list[Answered], labeller: str) -> list[Answered]:
+    key = labeller_key(labeller)
+    return [answer for answer in answers if labeller_key(answer.labeller) != key]
