@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ida.cli.options import Device, ModelName
+from ida.console import log
 from ida.errors import SettingsError
 from ida.workspace import Workspace
 
@@ -41,7 +42,7 @@ def serve(
     It takes up a promotion, a rollback or a folder's new model without a restart.
     Without --project, it keeps no image.
     """
-    from ida.project.destination import writable
+    from ida.files import is_writable
     from ida.project.project import Project
     from ida.web import local
     from ida.web.service.current import Current
@@ -50,7 +51,9 @@ def serve(
 
     if project and not Project.exists(project):
         raise SettingsError(f"'{project}' is no project. Name the folder that `ida adapt` wrote.")
-    opened = Project(writable(project.expanduser()), Workspace()) if project else None
+    opened = Project(project, Workspace()) if project else None
+    if opened and not is_writable(opened.folder):
+        log.warning("'%s' cannot be written to, so it gets no image and no correction.", project)
     with local.listen(port, USUAL_PORT) as listening:
         current, address = Current(model, Workspace(), device), local.address(listening)
         print(

@@ -35,17 +35,23 @@ class Home:
             self.earlier = [*(home for home in self.earlier if home != self.folder), self.folder]
             write_json(Path(self.folder, HOMES), self.earlier)
 
-    def stored(self, path: str) -> str:
-        """Relative, unless the two share no folder: a clone would then lie at another depth."""
+    def stored(self, path: str, within: str = os.sep) -> str:
+        """Relative where the path travels with the project: it lies in the folder `within`, and
+        the two have more than the root in common. Else a clone at another depth would miss it."""
         path = os.path.abspath(path)
-        if os.path.commonpath([path, self.folder]) == os.sep:
-            return path
-        return os.path.relpath(path, self.folder)
+        shares_a_folder = os.path.commonpath([path, self.folder]) != os.sep
+        if shares_a_folder and Path(path).is_relative_to(within):
+            return os.path.relpath(path, self.folder)
+        return path
 
     def candidates(self, stored: str) -> list[str]:
-        """Where it lies if it has moved with the project, and then where it lay."""
-        homes = [self.folder, *reversed(self.earlier)]
-        return list(dict.fromkeys(os.path.normpath(os.path.join(home, stored)) for home in homes))
+        """Where it lies if it has kept its place, and then where else a move may have left it."""
+        if os.path.isabs(stored):
+            moved = (os.path.relpath(stored, home) for home in reversed(self.earlier))
+            paths = [stored, *(os.path.join(self.folder, path) for path in moved)]
+        else:
+            paths = [os.path.join(home, stored) for home in (self.folder, *reversed(self.earlier))]
+        return list(dict.fromkeys(map(os.path.normpath, paths)))
 
     def located(self, stored: str, holding: str = ".") -> str:
         candidates = self.candidates(stored)

@@ -81,15 +81,20 @@ def read_settings(folder: Path, home: Home) -> Settings:
 
 def write_settings(settings: Settings, folder: Path, home: Home) -> None:
     """The file is left alone where it says the same already."""
+    # What was named by an absolute path outside this folder is no part of a repository.
+    within = os.path.commonpath([settings.caches, home.folder])
+
+    def stored(place: Place) -> dict[str, Any]:
+        return _stored_place(place, home, os.sep if place.written else within)
 
     def relative(path: str) -> str:
-        return os.path.join(".", home.stored(path)).replace("./../", "../", 1)
+        return os.path.join(".", home.stored(path, within)).replace("./../", "../", 1)
 
     entries: Entries = []
     for place in settings.sources:
-        entries.append((f"source {home.stored(place.path)}", _stored_place(place, home)))
+        entries.append((f"source {stored(place)['path']}", stored(place)))
     for batch in settings.batches:
-        places = [_stored_place(place, home) for place in batch.places]
+        places = list(map(stored, batch.places))
         others = batch.model_dump(exclude={"name", "places"}, exclude_defaults=True)
         entries.append((f"batch {batch.name}", others | {"places": places}))
     options = with_paths(settings.options, relative)
@@ -111,9 +116,11 @@ def _place(stored: dict[str, Any], home: Home) -> Place:
     return Place(**stored | paths)
 
 
-def _stored_place(place: Place, home: Home) -> dict[str, Any]:
+def _stored_place(place: Place, home: Home, within: str) -> dict[str, Any]:
     fields = place.model_dump(exclude_defaults=True)
-    return fields | {key: home.stored(fields[key]) for key in ("path", "root") if key in fields}
+    return fields | {
+        key: home.stored(fields[key], within) for key in ("path", "root") if key in fields
+    }
 
 
 def _batch(name: str, stored: dict[str, Any], home: Home) -> Batch:

@@ -63,15 +63,15 @@ def test_reading_commands_work_on_a_read_only_project(read_only, tmp_path):
 
 def test_the_other_commands_say_that_it_is_read_only(read_only):
     lines = ["adapt p", "label p", "classes p --add bent", "certify p --max-error 50", "refresh p"]
-    for line in [*lines, "open p --no-browser --port 0", "serve p --project p --port 0"]:
+    for line in [*lines, "open p --no-browser --port 0"]:
         done = run(read_only, line)
         assert done.returncode == 2 and "cannot be written to" in done.stderr, done.stderr
         assert "Traceback" not in done.stderr
 
 
 @contextmanager
-def started(line):
-    command = [*IDA, *line.split(), "--port", "0"]
+def started(line, ida=IDA):
+    command = [*ida, *line.split(), "--port", "0"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as app:
@@ -81,6 +81,14 @@ def started(line):
                 yield app, client
         finally:
             app.kill()
+
+
+def test_the_server_answers_on_a_read_only_project_and_refuses_corrections(read_only):
+    with started("serve p --project p", read_only) as (_, client):
+        files = {"images": Path("a/flat/0.png").read_bytes()}
+        (answer,) = client.post("/predict", files=files).json()["predictions"]
+        refused = client.post("/feedback", json={"id": answer["id"], "label": "flat"})
+    assert refused.status_code == 507 and "cannot be written to" in refused.text
 
 
 def settled(client):

@@ -19,6 +19,7 @@ from ida.actions.feedback import take_feedback
 from ida.console import log
 from ida.data.wording import quoted
 from ida.errors import DataError, IdaError, is_disk_full
+from ida.files import is_writable
 from ida.models.model import Scores
 from ida.project.inbox import Inbox
 from ida.project.project import Project
@@ -149,6 +150,8 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
         """Add an image and its label to the project. Both are on disk when this answers."""
         if not project:
             raise Refusal(409, "This service keeps no images. Start it with --project DIR.")
+        if not is_writable(project.folder):
+            raise Refusal(507, "The project cannot be written to. Check its permissions.")
         image, served = correction.id, current.loaded.model.classes
         try:
             taken = take_feedback(project, image, correction.label, served, correction.labeller)
