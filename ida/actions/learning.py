@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from ida.actions.proofs import with_certificate
-from ida.console import log
 from ida.data.domain import Domain, pool, short_id
 from ida.data.target_labels import TargetLabels
 from ida.encoders.encoder import Encoder
@@ -70,11 +69,8 @@ class Learner:
 
     def in_use(self) -> Learned:
         """The saved model's, though it may lack later answers. Else the latest."""
-        if saved := self.project.saved_model:
-            if learned := self._behind(saved):
-                return learned
-            log.info("The saved model no longer suits the project's classes or its checks.")
-        return self.latest()
+        saved = self.project.saved_model
+        return (saved and self._behind(saved)) or self.latest()
 
     def model(self, learned: Learned) -> Model:
         """With the certificate that holds for it."""

@@ -1,6 +1,7 @@
 """The files in which a project keeps its model, and all that it says of it."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ida.actions.check import write_suspects
@@ -68,10 +69,13 @@ def bring_up_to_date(learner: Learner) -> tuple[Model, Findings | None]:
     project = learner.project
     if is_fresh(project) and (saved := project.saved_model):
         return with_questions(saved, project.history()), None
+    before = project.stamp.run_key
     if is_writable(project.folder):
         findings = save(learner, learner.in_use)
     else:
         findings = Findings(learner, learner.in_use())
+    if before and before != findings.model.card.run_key:
+        log.info("The model was fitted again: its classes, or which answers train, have changed.")
     return findings.model, findings
 
 
@@ -79,7 +83,23 @@ def _write(findings: Findings, draft: Path, report: bool) -> None:
     project, model = findings.project, findings.model
     if (project.folder / "model").is_dir():
         link_folder(project.folder / "model", draft / "model")
-    write_model(model, draft / "model", project.caches.backbones, report)
+    with ThreadPoolExecutor(1) as beside:
+        # Verifying a large backbone takes about as long as the report.
+        backbones = project.caches.backbones
+        saving = beside.submit(write_model, model, draft / "model", backbones, report)
+        _write_figures(findings, draft, report)
+        saving.result()
+    before = project.stamp.files
+    written = {
+        "run_key": model.card.run_key,
+        "evidence": findings.state.evidence_digest,
+        "files": before | _keep_edits(project.folder, draft, before),
+    }
+    findings.learned.stamp.model_copy(update=written).write(draft)
+
+
+def _write_figures(findings: Findings, draft: Path, report: bool) -> None:
+    model = findings.model
     findings.fitted.seen.save(draft / SEEN)
     write_scored(draft / PREDICTIONS, model, [(findings.paths, findings.scores)])
     _write_metrics(draft / METRICS, findings)
@@ -89,13 +109,6 @@ def _write(findings: Findings, draft: Path, report: bool) -> None:
         page = Report(findings)
         page.write(draft / REPORT)
         write_suspects(draft / _SUSPECTS, page.faults)
-    before = project.stamp.files
-    written = {
-        "run_key": model.card.run_key,
-        "evidence": findings.state.evidence_digest,
-        "files": before | _keep_edits(project.folder, draft, before),
-    }
-    findings.learned.stamp.model_copy(update=written).write(draft)
 
 
 def _keep_edits(folder: Path, draft: Path, before: dict[str, str]) -> dict[str, str]:

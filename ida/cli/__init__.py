@@ -32,7 +32,7 @@ for command in (
 def main() -> None:
     # The libraries' million objects live to the end. Searching them for cycles, again and again
     # while they are imported and once more at the exit, would take seconds.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     try:
         with as_command():
             app(prog_name="ida")

@@ -46,6 +46,7 @@ def class_name(value: object) -> str | None:
     return re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) or None
 
 
+@lru_cache(4096)
 def class_key(name: str) -> str:
     """Equal for names that differ only in case, separators or the way a number is written."""
     text = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")

@@ -27,6 +27,7 @@ from ida.project.places import Home
 # A table that `ida label` set aside ends in -1, and one that a browser numbered in (1).
 _OWN_TABLE = re.compile(r"to-(label|check)\b(?:-(\d+))?.*?(?:\((\d+)\))?\.csv")
 _ID = re.compile("[0-9a-f]{64}")
+_ROLES = {"train", "check"}
 _NAMED = 5
 _DAY = 86_400
 
@@ -108,12 +109,21 @@ class LabelTable:
         if not self._file:
             return []
         table = Table(self._file)
-        ids, roles, times = (table.cells_under(name) for name in ("id", "role", "time"))
-        labellers = table.cells_under("labeller")
+        ids, times, labellers = map(table.cells_under, ("id", "time", "labeller"))
+        roles = list(map(class_key, table.cells_under("role")))
+        if (
+            _ROLES.intersection(roles)
+            and (odd := sorted(set(roles) - _ROLES - {""}))
+            and any(times)
+        ):
+            raise DataError(
+                f"'{self._file}' has the role {quoted(odd)}. Write 'train' or 'check', as "
+                "`ida answers` does, or empty that cell to give the answer anew."
+            )
         rows = []
         for number, (path, text) in enumerate(written_labels(self._file, self._classes)):
-            role = roles[number].lower()
-            is_exported = role in ("train", "check")
+            role = roles[number]
+            is_exported = role in _ROLES
             moment = self._time_of(times[number]) if is_exported and times[number] else 0.0
             image = self._image_of(path, ids[number].lower(), is_exported)
             labeller = labellers[number] and checked_labeller(labellers[number])

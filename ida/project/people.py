@@ -36,4 +36,4 @@ def checked_labeller(name: str) -> str:
             f"A labeller cannot be called {quoted([name])}. Give a name of 1 to {_LONGEST_NAME} "
             "characters."
         )
-    return name.strip()
+    return " ".join(name.split())

@@ -130,3 +130,16 @@ def test_a_table_whose_ids_were_sorted_apart_from_its_paths_is_refused(zoo):
     with pytest.raises(DataError, match="only some columns were sorted"):
         ida.adapt("p")
     assert not history("p").given
+
+
+def test_an_export_as_a_spreadsheet_saves_it_keeps_its_times_or_is_refused(tables):
+    ida.adapt("p", labels="first.csv", labeller="A B")
+    ida.answers("p", "all.csv")
+    text = Path("all.csv").read_text().replace(",", ";").replace("A B", "A\u00a0B")
+    Path("all.csv").write_text(text.replace("train", "Train."), encoding="utf-8-sig")
+    ida.adapt("src.npz", "tgt.npz", "other", labels="all.csv")
+    assert standing("other") == standing("p")
+    for cell, spoilt in ((";train;", ";trian;"), ("+00:00", " or so")):
+        Path("all.csv").write_text(text.replace(cell, spoilt, 1))
+        with pytest.raises(DataError, match="empty that cell"):
+            ida.adapt("other", labels="all.csv")
