@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ida.data.inputs import read_domain
 from ida.data.target_labels import TargetLabels
 from ida.evidence import risk
-from ida.evidence.certificate import thresholds_for
+from ida.evidence.tally import thresholds_for
 from ida.fitting.fitted import Fitted, fit
 from ida.fitting.run import Run
 from ida.fitting.settings import run_settings

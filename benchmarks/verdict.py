@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 
 from benchmarks.constants import Task, tasks
 from ida.adapting.signs import HIGHEST, LINE
-from ida.evidence.verdict import judge_fit, name_for, pessimistic
+from ida.evidence.verdict import BAD, GOOD, judge_fit, pessimistic
 
 _SIGNS = [sign for sign in LINE if sign != "intercept"]
 
@@ -63,7 +63,9 @@ def report(rows: pd.DataFrame, usual: pd.DataFrame) -> None:
     )
     print(table.round(1).to_string())
     bands = pd.cut(rows.accuracy, [0, 60, 80, 85, 100])
-    print(pd.crosstab([rows.labels, bands], rows.estimate.map(name_for)))
+    print(
+        pd.crosstab([rows.labels, bands], pd.cut(rows.estimate, [0, BAD, GOOD, 101], right=False))
+    )
 
 
 def main() -> None:

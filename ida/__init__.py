@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ida.actions.certify import certify as certify
     from ida.actions.classes import classes as classes
     from ida.actions.clean import clean as clean
+    from ida.actions.count import count as count
     from ida.actions.distil import distil as distil
     from ida.actions.evaluate import evaluate as evaluate
     from ida.actions.export import export as export
@@ -40,6 +41,7 @@ _HOMES = {
     "certify": "ida.actions.certify",
     "classes": "ida.actions.classes",
     "clean": "ida.actions.clean",
+    "count": "ida.actions.count",
     "distil": "ida.actions.distil",
     "evaluate": "ida.actions.evaluate",
     "export": "ida.actions.export",

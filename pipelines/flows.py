@@ -164,7 +164,8 @@ def refresh(
         said.append(f"{uri} was {done.decision.outcome if done.decision else outcome}.")
     for line in [*said, *(done.decision.why if done.decision else ())]:
         log.info(line)
-    return Completed(message=" ".join([*said, f"See {out}."] if out.exists() else said))
+    message = " ".join([*said, f"See {out}."] if out.exists() else said)
+    return Failed(message=message) if done.refuted else Completed(message=message)
 
 
 FLOWS: tuple[Flow[Any, Any], ...] = (train, evaluate, analyse, generalize, study, refresh)

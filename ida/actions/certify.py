@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from ida.actions.evaluate import read_check_set
-from ida.actions.findings import MOST_QUESTIONS
+from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learned, Learner
 from ida.actions.outputs import bring_up_to_date, save
-from ida.actions.proofs import is_logged, judge
+from ida.actions.steps import MOST_QUESTIONS
 from ida.data.domain import Domain
 from ida.data.reading import Labels, label_places
 from ida.errors import DataError
@@ -26,19 +26,25 @@ def certify(
 ) -> Proof:
     """Let the project's model answer as many images as it can with at most `max_error` percent
     wrong, at 95 % confidence. It defers the rest. "Not proven" leaves an earlier proof as it is."""
+    return certify_and_advise(folder, max_error, check_set, root)[0]
+
+
+def certify_and_advise(
+    folder: str | Path, max_error: float, check_set: Labels | None, root: str | Path | None
+) -> tuple[Proof, str]:
+    """With the next step."""
     project = Project(folder, Workspace())
     writable(project.folder)
     take_in(project)
-    labelled = project.state().check_sample
+    given = None
     if places := label_places(check_set):
-        labelled = read_check_set(places, root, project.state().classes, project)
-    _require_answers(project, labelled, max_error)
+        given = read_check_set(places, root, project.state().classes, project)
+    _require_answers(project, given or project.state().check_sample, max_error)
     learner = Learner(project)
-    proof = prove(learner, learner.in_use(), max_error, labelled if places else None)
-    if not proof.proven:
-        bring_up_to_date(learner)
+    proof = prove(learner, learner.in_use(), max_error, given)
+    findings = bring_up_to_date(learner)[1] or Findings(learner, learner.in_use())
     project.tell_state()
-    return proof
+    return proof, findings.next_step
 
 
 def _require_answers(project: Project, labelled: Domain, max_error: float) -> None:
@@ -52,16 +58,18 @@ def _require_answers(project: Project, labelled: Domain, max_error: float) -> No
 
 
 def prove(
-    learner: Learner, learned: Learned, max_error: float, labelled: Domain | None = None
+    learner: Learner, learned: Learned, max_error: float, given: Domain | None = None
 ) -> Proof:
     """On the check sample, unless other images are given. A proven model is saved."""
-    project, model = learner.project, learner.model(learned)
-    inputs, run_keys = project.state().inputs, (project.stamp.run_key, model.card.run_key)
-    labelled = project.state().check_sample if labelled is None else labelled
-    _require_answers(project, labelled, max_error)
-    proof, attempt = judge(project, model, learned.stamp, max_error, labelled)
-    if proof.charged and not is_logged(project, attempt):
+    project, prover = learner.project, learner.prover(learned)
+    inputs = project.state().inputs
+    run_keys = project.stamp.run_key, learned.applied.model.card.run_key
+    _require_answers(project, given or project.state().check_sample, max_error)
+    proof, attempt = prover.judge(max_error, given)
+    if proof.charged and not prover.is_logged(attempt):
         project.log.add([attempt])
+    if not given:
+        note_shown(project, Findings(learner, learned).checked)
 
     def unchanged() -> Learned:
         if project.state().inputs is not inputs or project.stamp.run_key not in run_keys:
@@ -78,9 +86,9 @@ def outlook(learner: Learner, learned: Learned, max_error: float) -> tuple[Proof
 
     If it has not, show only what is `possible`: a look at the outcome would be a free try.
     """
-    project, model = learner.project, learner.model(learned)
-    if not (labelled := project.state().check_sample).classes:
+    project = learner.project
+    if not project.state().check_sample.classes:
         return None
-    proof, attempt = judge(project, model, learned.stamp, max_error, labelled)
+    proof, attempt = learner.prover(learned).judge(max_error, is_a_look=True)
     is_counted = any(earlier.claim == attempt.claim for earlier in project.history().attempts)
     return proof, is_counted or not proof.charged

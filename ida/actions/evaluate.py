@@ -5,15 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ida.actions.findings import Findings, after_measuring
+from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learner
 from ida.actions.outputs import bring_up_to_date
+from ida.actions.slices import sliced, slices_of
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, pool
 from ida.data.reading import Labels, label_places, read_labelled, require_labels
 from ida.data.target_labels import UNKNOWN
-from ida.errors import DataError, IdaError
+from ida.errors import DataError, IdaError, SettingsError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.scoring import score
 from ida.files import editable, write_json
@@ -36,13 +37,15 @@ def evaluate(
     root: str | Path | None = None,
     skip_unreadable: bool = False,
     device: str = "auto",
+    by: str | None = None,
 ) -> Evaluation:
     """Score the model on what did not train it. `out` gets the JSON.
 
-    Without `labelled`, `model` is a project, and its check answers are used.
+    Without `labelled`, `model` is a project, and its check answers are used. `by` names a tag,
+    whose slices are then measured too.
     """
     how: dict[str, Any] = {"unknown": unknown, "root": root, "skip_unreadable": skip_unreadable}
-    return evaluate_and_advise(model, labelled, out, device=device, **how)[0]
+    return evaluate_and_advise(model, labelled, out, device=device, by=by, advises=False, **how)[0]
 
 
 def evaluate_and_advise(
@@ -54,14 +57,20 @@ def evaluate_and_advise(
     root: str | Path | None,
     skip_unreadable: bool,
     device: str,
+    by: str | None,
+    advises: bool = True,
 ) -> tuple[Evaluation, str | None]:
     """With the next step, where the model is a project's."""
     file = None if out is None else Path(out).expanduser()
     if file and file.exists() and not (file.is_file() and b'"left_out"' in file.read_bytes()):
         raise DataError(f"'{file}' holds something else than an evaluation. Name a new file.")
+    if by is not None and labelled is not None:
+        raise SettingsError("--by slices a project's check sample. Leave the labelled images out.")
     project = _project_around(model, labelled is None)
     if labelled is None:
         images = _check_sample(project)
+        if project and by is not None:
+            slices_of(project.state(), by)  # a mistyped tag is refused before any work
         loaded, findings = _open(model, project, device)
     else:
         loaded, findings = _open(model, project, device)
@@ -75,18 +84,27 @@ def evaluate_and_advise(
             "and none is left out. Make sure that these are others."
         )
     ruled, step = loaded.with_rule(unknown), None
-    if findings and findings.labelled is images and ruled is loaded and findings.measure:
-        found = findings.measure
+    if findings and labelled is None and ruled is loaded and findings.checked:
+        found = findings.checked
     else:
         caches = project.caches if project else None
         found = score(ruled, images, workspace=caches, others=labelled is None)
+    if project and labelled is None:
+        state = project.state()
+        tag = by or ("batch" if len(state.inputs.images) > 1 else None)
+        if tag and found.by != tag:
+            found = sliced(found, ruled, state, tag, project.caches)
+        note_shown(project, found)
     if file:
         with editable(file):
             write_json(file, found.model_dump())
     if project:
         with suppress(IdaError):
             project.tell_state()
-            step = after_measuring(project, found)
+            if advises:
+                learner = Learner(project)
+                findings = findings or Findings(learner, learner.in_use())
+                step = "\n".join(filter(None, [findings.refutation, findings.next_step]))
     return found, step
 
 

@@ -1,34 +1,32 @@
 """What a project says of its model, and the one next step, as a command that can be pasted."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 from ida.actions.learning import Learned, Learner
-from ida.actions.proofs import unproven
+from ida.actions.slices import sliced
+from ida.actions.steps import Step, next_step
 from ida.data.decoding import decode
-from ida.data.domain import Domain
-from ida.data.wording import quoted
+from ida.data.domain import Domain, short_id
 from ida.encoders.framing import framing_warnings
-from ida.evidence.accuracy import Evaluation, checks_due
+from ida.errors import SettingsError
+from ida.evidence.accuracy import Evaluation
 from ida.evidence.metrics import label_metrics
 from ida.evidence.scoring import NothingToScore, score
-from ida.evidence.verdict import Verdict, by_measure, outranked
+from ida.evidence.verdict import Verdict, outranked
 from ida.models.model import Model, Scores
+from ida.project.events import Shown
 from ida.project.project import Project
 from ida.workspace import Workspace
 
-Certified = Mapping[str, Any] | None
-
-MOST_QUESTIONS = 2000
-
-_ENOUGH_ANSWERS = 60
+_MOST_SLICES_SHOWN = 60
 
 
 class Findings:
     def __init__(self, learner: Learner, learned: Learned) -> None:
         self.project, self.learned, self.group = learner.project, learned, learner.group
-        self.fitted, self.model = learned.applied, learner.model(learned)
+        self._learner, self.fitted = learner, learned.applied
+        self.model, self.refutation = learner.prover(learned).in_force()
         self.state = self.project.state()
         own, joined = len(self.state.inputs.target), self.state.joined
         samples = self.fitted.run.target.samples
@@ -57,7 +55,18 @@ class Findings:
 
     @cached_property
     def measure(self) -> Evaluation | None:
-        return measure(self.model, self.labelled, self.project.caches)
+        """A batch that is measurably worse than the others is named, as their sum would hide it."""
+        found = measure(self.model, self.labelled, self.project.caches)
+        if found and self.labelled.coverage and len(self.state.inputs.images) > 1:
+            return sliced(found, self.model, self.state, "batch", self.project.caches)
+        return found
+
+    @cached_property
+    def checked(self) -> Evaluation | None:
+        """On the check sample, also where the target has labels of its own."""
+        if self.labelled.coverage:
+            return self.measure
+        return measure(self.model, self.state.check_sample, self.project.caches)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -65,7 +74,9 @@ class Findings:
 
     @cached_property
     def unproven(self) -> list[str]:
-        return unproven(self.state, self.model)
+        """The batches that the model's certificate does not speak for."""
+        covers = (self.model.policy.certificate or {}).get("covers")
+        return [name for name in self.state.inputs.images if name not in covers] if covers else []
 
     @cached_property
     def metrics(self) -> dict[str, float | None]:
@@ -83,12 +94,33 @@ class Findings:
                 facts = [known[sample.digest] for sample in domain.samples]
                 these = f"the {len(domain):,} images of '{domain.name}'"
                 found += framing_warnings(these, facts, specs, domain.scale)
-        return [*found, *self.fitted.warnings]
+        return [*filter(None, [self.refutation]), *found, *self.fitted.warnings]
+
+    @cached_property
+    def step(self) -> Step:
+        return next_step(self._learner, self.learned, self.model, self.refutation is not None)
 
     @cached_property
     def next_step(self) -> str:
-        certificate = self.model.policy.certificate
-        return next_step(self.project, self.verdict.name, self.measure, certificate)
+        return str(self.step)
+
+    @cached_property
+    def slices(self) -> list[Evaluation]:
+        """The check sample by each tag that parts the target, and not too finely to be read."""
+        state, found = self.state, []
+        if not (self.measure and self.labelled.coverage):
+            return []
+        drawn = [state.tags_of(sample.digest) for sample in self.labelled.samples]
+        for tag in state.catalogue.tag_names(state.settings.live):
+            values = state.inputs.images if tag == "batch" else {tags.get(tag) for tags in drawn}
+            # Where each batch is one folder, the two tags say the same.
+            pairs = {(tags["batch"], tags.get(tag)) for tags in drawn}
+            repeats_batches = tag == "folder" and len(pairs) == len(state.draw.covered)
+            is_too_fine = tag != "batch" and len(values) > _MOST_SLICES_SHOWN
+            if len(values) > 1 and not repeats_batches and not is_too_fine:
+                with suppress(SettingsError):  # a tag with a value for nearly each image
+                    found.append(sliced(self.measure, self.model, state, tag, self.project.caches))
+        return found
 
 
 def measure(model: Model, labelled: Domain, caches: Workspace) -> Evaluation | None:
@@ -101,38 +133,15 @@ def measure(model: Model, labelled: Domain, caches: Workspace) -> Evaluation | N
         return None
 
 
-def audit_step(project: Project, certificate: Certified) -> str | None:
-    """What a batch needs that the measure or the proof does not cover yet."""
-    state = project.state()
-    if due := state.draw.due:
-        count = min(sum(due.values()), MOST_QUESTIONS)
-        return f"{checks_due(due)}: {project.command('label', '--count', count, '--check')}"
-    covers = certificate and certificate.get("covers")
-    if certificate and covers and (new := [n for n in state.draw.covered if n not in covers]):
-        certify = project.command("certify", "--max-error", f"{certificate['max_error']:g}")
-        return f"Extend the proof to {quoted(new)}: {certify}"
-    return None
-
-
-def next_step(
-    project: Project, verdict: str, measure: Evaluation | None, certificate: Certified
-) -> str:
-    if step := audit_step(project, certificate):
-        return step
-    state, is_measured = project.state(), measure and measure.interval
-    is_taught = len(state.training) >= _ENOUGH_ANSWERS
-    has_checks = is_measured and state.check_sample.classes
-    if (verdict == "likely-good" and not has_checks) or (is_taught and not is_measured):
-        check = project.command("label", "--count", 50, "--check")
-        return f"Measure it on a random sample: {check}"
-    teach = project.command("label", "--count", 30)
-    if verdict == "likely-bad" or (verdict == "unsure" and not is_taught):
-        return f"Label the images that teach it most: {teach}"
-    ship = project.command("adapt", "--register", "--name", project.name)
-    return f"Teach it more with `{teach}`, or register it if this is good enough: {ship}"
-
-
-def after_measuring(project: Project, measure: Evaluation) -> str:
-    if project.stamp.teaching != project.state().teaching_digest:
-        return f"The model has yet to learn the latest answers: {project.command('adapt')}"
-    return next_step(project, by_measure(measure)[0], measure, project.certificate)
+def note_shown(project: Project, found: Evaluation | None) -> None:
+    """A check answer that is changed to one of these labels from now on is not blind."""
+    history = project.history()
+    shown = {item for event in history.of_kind(Shown) for item in event.labels.items()}
+    labels = {}
+    for mistake in found.mistakes if found else ():
+        image = history.stand_ins.get(short_id(mistake.sample.digest), mistake.sample.digest)
+        pair = history.classes.label_of(mistake.said), history.check_label(image)
+        if image in history.settled and (short_id(image), pair) not in shown:
+            labels[short_id(image)] = pair
+    if labels:
+        project.log.note([Shown(labels=labels)])

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ida.actions.findings import MOST_QUESTIONS
 from ida.actions.learning import Learner
 from ida.actions.outputs import bring_up_to_date
+from ida.actions.steps import MOST_QUESTIONS
 from ida.actions.teaching import ask_checks, most_useful, question
 from ida.console import log, progress_bar
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted
 from ida.errors import DataError, SettingsError
+from ida.evidence.advice import ROUND
 from ida.files import set_aside
 from ida.fitting.fitted import Fitted
 from ida.project.destination import locked, writable
@@ -34,16 +35,23 @@ class Questions(NamedTuple):
     page: Path
 
 
-def label(folder: str | Path, count: int = 30, *, check: bool = False, seed: int = 0) -> Questions:
+def label(
+    folder: str | Path, count: int | None = None, *, check: bool = False, seed: int = 0
+) -> Questions:
     """Choose `count` images of a project's target: those most worth labelling, which were not asked
-    about before or, with `check`, the next of its random draw that have no answer."""
-    if not 1 <= count <= MOST_QUESTIONS:
+    about before or, with `check`, the next of its random draw that have no answer.
+
+    Unless set, `count` is that of the checks that are due, or else 30.
+    """
+    if count is not None and not 1 <= count <= MOST_QUESTIONS:
         raise SettingsError(
             f"--count cannot be {count}. Give a number from 1 to {MOST_QUESTIONS:,}."
         )
     project = Project(folder, Workspace())
     writable(project.folder)
     take_in(project)
+    due = sum(project.state().draw.due.values()) if check else 0
+    count = count or min(due, MOST_QUESTIONS) or ROUND
     learner = Learner(project)
     if project.saved_model:
         bring_up_to_date(learner)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from ida.actions.proofs import with_certificate
+from ida.actions.proofs import Prover
 from ida.data.domain import Domain, pool, short_id
 from ida.data.target_labels import TargetLabels
 from ida.encoders.encoder import Encoder
@@ -63,23 +63,32 @@ class Learner:
         for batches, inputs in dict.fromkeys((proof.batches, proof.inputs) for proof in proofs):
             if set(batches) <= set(whole) and state.inputs_digest(batches, labels) == inputs:
                 learned = self._fit(state, Basis(batches=batches, labels=labels), digests)
-                if self.model(learned).policy.certificate:
+                judged = self.prover(learned).in_force()
+                # A refuted model stays too, as that must be seen, until it is taught or retired.
+                if judged.model.policy.certificate or judged.refutation:
                     return learned
         return self._fit(state, Basis(batches=whole, labels=labels), digests)
 
     def in_use(self) -> Learned:
         """The saved model's, though it may lack later answers. Else the latest."""
+        return self.saved() or self.latest()
+
+    def saved(self) -> Learned | None:
+        """None where there is none, or where the classes or the checks have overtaken it."""
         saved = self.project.saved_model
-        return (saved and self._behind(saved)) or self.latest()
+        return self._behind(saved) if saved else None
 
     def model(self, learned: Learned) -> Model:
         """With the certificate that holds for it."""
+        return self.prover(learned).in_force().model
+
+    def prover(self, learned: Learned) -> Prover:
         model, saved = learned.applied.model, self.project.saved_model
         # A refit may differ from the saved model by rounding, and would then have another digest.
         if saved and saved.card.run_key == model.card.run_key:
             model = replace(saved, seen=model.seen)
         model = with_questions(model, self.project.history())
-        return with_certificate(self.project, model, learned.stamp)
+        return Prover(self.project, model, learned.stamp, lambda: learned.fitted.unseen_margins)
 
     def _behind(self, saved: Model) -> Learned | None:
         stamp = self.project.stamp

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ida.actions.check import write_suspects
-from ida.actions.findings import Findings
+from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learned, Learner
 from ida.actions.predict import write_scored
 from ida.actions.reporting import Report
@@ -46,9 +46,7 @@ def save(learner: Learner, fit: Callable[[], Learned], report: bool = True) -> F
             learned = fit()
         findings = Findings(learner, learned)
         if project.certificate and not findings.model.policy.certificate:
-            is_same = project.stamp.run_key == findings.model.card.run_key
-            cause = "The proof no longer follows" if is_same else "The model has changed"
-            log.warning("%s, so its certificate ends. Run `ida certify` again.", cause)
+            log.warning("%s", _why_it_ends(findings))
         with replacing(project.folder) as draft:
             _write(findings, draft, report)
             project.store()
@@ -56,6 +54,14 @@ def save(learner: Learner, fit: Callable[[], Learned], report: bool = True) -> F
             for name in {CERTIFICATE, REPORT} - {file.name for file in draft.iterdir()}:
                 (project.folder / name).unlink(missing_ok=True)
     return findings
+
+
+def _why_it_ends(findings: Findings) -> str:
+    if findings.refutation:
+        return "The model's certificate ends."
+    is_same = findings.project.stamp.run_key == findings.model.card.run_key
+    cause = "The proof no longer follows" if is_same else "The model has changed"
+    return f"{cause}, so its certificate ends. Run `ida certify` again."
 
 
 def is_fresh(project: Project) -> bool:
@@ -108,6 +114,8 @@ def _write_figures(findings: Findings, draft: Path, report: bool) -> None:
     if report:
         page = Report(findings)
         page.write(draft / REPORT)
+        if findings.labelled.coverage:
+            note_shown(findings.project, findings.measure)
         write_suspects(draft / _SUSPECTS, page.faults)
 
 

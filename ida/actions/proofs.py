@@ -1,114 +1,221 @@
 """A certificate is derived: from the attempts in the log, and from the answers as they stand."""
 
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
 from ida.data.domain import Domain, short_id
-from ida.evidence import certificate
-from ida.evidence.certificate import Proof
-from ida.evidence.scoring import NothingToScore
+from ida.data.wording import counted, quoted
+from ida.evidence import certificate, risk
+from ida.evidence.certificate import Margins, Proof
+from ida.evidence.likeness import require_like_target
+from ida.evidence.scoring import NothingToScore, true_names
+from ida.evidence.tally import Mistakes, Tally, mistakes_of
 from ida.models.model import Model
 from ida.project.events import Attempted
 from ida.project.project import Project
 from ida.project.stamp import Stamp
-from ida.project.state import State
 
 _MOST_IMAGES = 5000
 
-
-def judge(
-    project: Project, model: Model, stamp: Stamp, max_error: float, labelled: Domain
-) -> tuple[Proof, Attempted]:
-    """Each other claim that has failed on these answers is charged for. Nothing is stored."""
-    state = project.state()
-    history, coverage = state.history, labelled.coverage
-    drawn = state.draw.sample if coverage else []
-    times = (history.given[image][0].time for image in drawn if image in history.standing)
-    since = min(times, default=0.0)
-    claim = f"{model.digest} {max_error:g} {since if coverage else labelled.digest}"
-    failed = (a.claim for a in history.attempts if not a.certificate and a.time >= since)
-    covers = coverage.batches if coverage else tuple(state.inputs.images)
-    proof = certificate.certify(
-        model,
-        labelled,
-        max_error,
-        target_x=model.encode(_some_of(state, covers), project.caches),
-        attempt=list(dict.fromkeys([*failed, claim])).index(claim),
-        workspace=project.caches,
-    )
-    if proof.certificate:
-        proof.certificate.covers = list(covers)
-    attempt = Attempted(
-        claim=claim,
-        certificate=proof.certificate and proof.certificate.model_dump(),
-        batches=stamp.basis.batches if stamp.basis else (),
-        inputs=stamp.inputs,
-        # Only a proof rests on its answers.
-        sample={short_id(i): history.label_of(i) for i in drawn} if proof.certificate else {},
-    )
-    return proof, attempt
+Stored = dict[str, Any]
+"""A certificate as the log and the model hold it."""
 
 
-def _some_of(state: State, batches: tuple[str, ...]) -> Domain:
-    """A sample gives the same thresholds, and spares reading a large target for each try."""
-    samples = zip(state.inputs.target.samples, state.inputs.batches, strict=True)
-    rows = sorted((s.digest, row) for row, (s, batch) in enumerate(samples) if batch in batches)
-    return state.inputs.target.take(row for _, row in rows[:_MOST_IMAGES])
+class Judged(NamedTuple):
+    model: Model
+    """With the certificate that holds for it."""
+    refutation: str | None = None
+    """What the checks of a batch have shown against its proof."""
 
 
-def is_logged(project: Project, attempt: Attempted) -> bool:
-    """A proof counts as logged only while no other has come after it."""
-    attempts = project.history().attempts
-    if attempt.certificate:
-        attempts = [earlier for earlier in attempts if earlier.certificate][-1:]
-    own = attempt.model_dump(exclude={"id", "time", "labeller"})
-    return any(a.model_dump(include=set(own)) == own for a in attempts)
+class Prover:
+    """Judges one model by the project's answers as they are now. Failed claims are charged for."""
 
+    def __init__(self, project: Project, model: Model, stamp: Stamp, unseen: Margins) -> None:
+        self._project, self._stamp, self._unseen = project, stamp, unseen
+        self._state = project.state()
+        self._model = model
+        self._plain = model.with_policy(defer_below=None, certificate=None)
 
-def with_certificate(project: Project, model: Model, stamp: Stamp) -> Model:
-    """The model under the latest proof that was made for it, or for one of the same inputs.
+    def judge(
+        self,
+        max_error: float,
+        given: Domain | None = None,
+        keep: float | None = None,
+        is_a_look: bool = False,
+    ) -> tuple[Proof, Attempted]:
+        """On the check sample, unless another set is given. Nothing is stored.
 
-    That proof is judged again if the model, an answer that it used, or its batches have changed.
-    """
-    plain = model.with_policy(defer_below=None, certificate=None)
-    proofs = [(a, a.certificate) for a in project.history().attempts if a.certificate]
-    if not proofs:
-        return plain
-    digest, inputs = model.digest, stamp.inputs
-    own = [(a, c) for a, c in proofs if c["model"] == digest or (inputs and a.inputs == inputs)]
-    if not own:
-        return plain
-    max_error = own[-1][1]["max_error"]
-    for attempt, proven in reversed(own):
-        is_same = (proven["model"], proven["max_error"]) == (digest, max_error)
-        if is_same and holds(project.state(), attempt):
-            if inputs and stamp.basis and not any(a.inputs == inputs for a, _ in own):
-                # With these, it is found again in a clone, and after a new batch.
-                fitted_to = {"id": "", "time": 0, "inputs": inputs, "batches": stamp.basis.batches}
-                project.log.hold([attempt.model_copy(update=fitted_to)])
-            return model.with_policy(defer_below=proven["threshold"], certificate=proven)
-    return _judged_again(project, plain, stamp, max_error)
+        A mere look spares the refits that tell the share of new images.
+        """
+        state, stamp = self._state, self._stamp
+        labelled = state.check_sample if given is None else given
+        covers = labelled.coverage.batches if labelled.coverage else tuple(state.inputs.images)
+        claim, number = self._claim(max_error, labelled)
+        target_x = self._embeddings_of(covers)
+        if not labelled.coverage:
+            found = self._model.scores(self._model.encode(labelled, self._project.caches))
+            require_like_target(labelled.name, self._model, found, self._model.scores(target_x))
+        proof = certificate.certify(
+            self._plain,
+            labelled,
+            max_error,
+            target_x=target_x,
+            attempt=number,
+            workspace=self._project.caches,
+            keep=keep,
+            is_refuted=lambda thresholds: self._is_refuted(thresholds, max_error),
+            unseen=None if is_a_look else self._unseen,
+            images_left=state.draw.left if labelled.coverage else np.inf,
+        )
+        attempt = Attempted(claim=claim)
+        if proof.certificate:
+            proof.certificate.covers = list(covers)
+            proof.certificate.date = f"{datetime.now(UTC):%Y-%m-%d}"
+            drawn = state.draw.sample if labelled.coverage else []
+            attempt = Attempted(
+                claim=claim,
+                certificate=proof.certificate.model_dump(),
+                batches=stamp.basis.batches if stamp.basis else (),
+                inputs=stamp.inputs,
+                sample={short_id(image): state.history.check_label(image) for image in drawn},
+            )
+        return proof, attempt
 
+    def outlook(self, max_error: float) -> tuple[Tally, int]:
+        """The check sample's tally, and the number that an attempt would have."""
+        sample, target_x = self._state.check_sample, self._embeddings_of(self._state.draw.covered)
+        tally, _ = certificate.tally_of(self._plain, sample, target_x, self._project.caches)
+        return tally, self._claim(max_error, sample)[1]
 
-def holds(state: State, attempt: Attempted) -> bool:
-    """A proof for several batches together says nothing of those that are left when one goes."""
-    covers = attempt.certificate["covers"] if attempt.certificate else ()
-    return set(covers) <= set(state.inputs.images) and state.history.still_stands(attempt)
+    def _claim(self, max_error: float, labelled: Domain) -> tuple[str, int]:
+        """It, and the count of the other claims that have failed on any of these answers."""
+        history, since, sample = self._state.history, 0.0, labelled.digest
+        if labelled.coverage:
+            drawn = (image for image in self._state.draw.sample if image in history.standing)
+            since = min((history.first_answered[image] for image in drawn), default=0.0)
+            sample = " ".join(sorted(labelled.coverage.batches))
+        claim = f"{self._model.digest} {max_error:g} {sample}"
+        # One that has passed with more answers had only been tried too early.
+        passed = {attempt.claim for attempt in history.attempts if attempt.certificate} - {claim}
+        tried = (a.claim for a in history.attempts if a.time >= since and a.claim not in passed)
+        return claim, list(dict.fromkeys([*tried, claim])).index(claim)
 
+    def _embeddings_of(self, batches: tuple[str, ...]) -> Tensor:
+        """A sample gives the same thresholds, and spares reading a large target for each try."""
+        inputs = self._state.inputs
+        images = sorted(image for batch in batches for image in inputs.images[batch])
+        some = inputs.target.take(inputs.rows[image] for image in images[:_MOST_IMAGES])
+        return self._model.encode(some, self._project.caches)
 
-def _judged_again(project: Project, model: Model, stamp: Stamp, max_error: float) -> Model:
-    if not (sample := project.state().check_sample).classes:
-        return model
-    try:
-        proof, attempt = judge(project, model, stamp, max_error, sample)
-    except NothingToScore:
-        return model
-    if proof.charged and not is_logged(project, attempt):
-        project.log.hold([attempt])
-    if not proof.certificate:
-        return model
-    threshold = proof.certificate.threshold
-    return model.with_policy(defer_below=threshold, certificate=attempt.certificate)
+    @cached_property
+    def _by_batch(self) -> dict[str, Mistakes]:
+        """On the answered part of each batch's own start."""
+        state = self._state
+        drawn = (image for batch in state.inputs.images for image in state.draw.start_of(batch))
+        answered = state.labelled(drawn).where(lambda sample: sample.label)
+        if not answered:
+            return {}
+        truth = true_names(answered, self._model.classes, others=True)
+        found = mistakes_of(self._plain, self._model.encode(answered, self._project.caches), truth)
+        batches = np.array([state.batch_of(sample.digest) for sample in answered.samples])
+        names = dict.fromkeys(batches.tolist())
+        return {name: Mistakes(*(column[batches == name] for column in found)) for name in names}
 
+    def _is_refuted(self, thresholds: NDArray[np.float32], max_error: float) -> NDArray[np.bool_]:
+        """Many good weeks would hide a bad one, so no batch on its own may speak against it."""
+        is_refuted = np.zeros(len(thresholds), bool)
+        for mistakes in self._by_batch.values():
+            is_refuted |= risk.refutes(*mistakes.counted(thresholds), max_error / 100)
+        return is_refuted
 
-def unproven(state: State, model: Model) -> list[str]:
-    """The batches that the model's certificate does not speak for."""
-    covers = (model.policy.certificate or {}).get("covers")
-    return [name for name in state.inputs.images if name not in covers] if covers else []
+    def _refutation(self, proven: Stored) -> str | None:
+        threshold, max_error = np.array([proven["threshold"]], np.float32), proven["max_error"]
+        for name, mistakes in self._by_batch.items():
+            answered, wrong = mistakes.counted(threshold)
+            if risk.refutes(answered, wrong, max_error / 100)[0]:
+                return (
+                    f"The checks of {quoted([name])} refute the proof of {max_error:g} %: the "
+                    f"model is wrong on {wrong[0]:,} of the {counted(answered[0], 'image')} that "
+                    "it answers. Teach it, or retire that batch."
+                )
+        return None
+
+    def in_force(self) -> Judged:
+        """The model under the latest proof that was made for it, or for one of the same inputs.
+
+        The proof is judged again where the model, an answer that it used, or the batches have
+        changed. A model whose proof has ended still defers the images that it is unsure of.
+        """
+        if not (proofs := self._own_proofs()):
+            return Judged(self._plain)
+        max_error = proofs[-1][1]["max_error"]
+        same = [
+            (attempt, proven)
+            for attempt, proven in proofs
+            if (proven["model"], proven["max_error"]) == (self._model.digest, max_error)
+        ]
+        if not same:
+            return Judged(self._under(self._again(max_error)))
+        threshold = same[-1][1]["threshold"]
+        attempt, proven = next((one for one in reversed(same) if self._holds(*one)), (None, None))
+        ended = self._plain.with_policy(defer_below=threshold)
+        if refutation := self._refutation(proven or same[-1][1]):
+            return Judged(ended, refutation)
+        if attempt and proven:
+            self._note_inputs(attempt)
+            if set(self._state.draw.covered) - set(proven["covers"]):
+                proven = self._again(max_error, proven["threshold"]) or proven
+        else:
+            proven = self._again(max_error, threshold)
+        return Judged(self._under(proven) if proven else ended)
+
+    def _own_proofs(self) -> list[tuple[Attempted, Stored]]:
+        proofs = ((a, a.certificate) for a in self._state.history.attempts if a.certificate)
+        inputs = self._stamp.inputs or None
+        return [(a, c) for a, c in proofs if a.inputs == inputs or c["model"] == self._model.digest]
+
+    def _holds(self, attempt: Attempted, proven: Stored) -> bool:
+        """A proof for several batches together says nothing of the rest when one goes."""
+        is_whole = set(proven["covers"]) <= set(self._state.inputs.images)
+        return is_whole and not attempt.is_inherited and self._state.history.still_stands(attempt)
+
+    def _note_inputs(self, attempt: Attempted) -> None:
+        """With them, the proof is found again in a clone, and after a new batch."""
+        stamp = self._stamp
+        if (
+            stamp.inputs
+            and stamp.basis
+            and all(a.inputs != stamp.inputs for a, _ in self._own_proofs())
+        ):
+            fitted_to = {"inputs": stamp.inputs, "batches": stamp.basis.batches}
+            self._project.log.hold([attempt.model_copy(update=fitted_to | {"id": "", "time": 0})])
+
+    def _again(self, max_error: float, keep: float | None = None) -> Stored | None:
+        if not self._state.check_sample.classes:
+            return None
+        try:
+            proof, attempt = self.judge(max_error, keep=keep)
+        except NothingToScore:
+            return None
+        if proof.charged and not self.is_logged(attempt):
+            self._project.log.hold([attempt])
+        return attempt.certificate
+
+    def is_logged(self, attempt: Attempted) -> bool:
+        """A proof counts as logged only while no other has come after it."""
+        attempts = self._project.history().attempts
+        if attempt.certificate:
+            attempts = [earlier for earlier in attempts if earlier.certificate][-1:]
+        own = attempt.model_dump(exclude={"id", "time", "labeller"})
+        return any(earlier.model_dump(include=set(own)) == own for earlier in attempts)
+
+    def _under(self, proven: Stored | None) -> Model:
+        if not proven:
+            return self._plain
+        return self._plain.with_policy(defer_below=proven["threshold"], certificate=proven)

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ida.actions.adapt import Adaptation, adapt, adapt_project
-from ida.actions.findings import Findings, audit_step
+from ida.actions.findings import Findings
 from ida.actions.learning import Learned, Learner
 from ida.actions.monitor import drift_of, monitor
 from ida.actions.outputs import save
-from ida.actions.proofs import unproven
-from ida.actions.ship import promote, register_model
+from ida.actions.ship import behind, promote, register_model
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import pool
 from ida.data.reading import Labels, Places, listed, read_labelled, read_places, require_labels
@@ -41,6 +40,8 @@ class Refreshed:
     """None where the current model stays."""
     decision: Decision | None = None
     """Of the promotion check, where there was one."""
+    refuted: bool = False
+    """Whether the checks of a batch speak against the proof of the model that was in use."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,11 @@ def _refresh(learner: Learner, news: News) -> Refreshed:
         raise SettingsError("--tag is for new images, and there are none. Name some.")
     if not (current := project.saved_model):
         current = save(learner, learner.latest).model
-    if project.certificate and not project.stamp.inputs:
-        # An earlier release has made the proof, which has yet to note what it was fitted to.
-        learner.model(learner.in_use())
+    take_in(project)
+    refutation = None
+    if project.history().attempts and (saved := learner.saved()):
+        # The latest checks come first: the new images may bring a model that has no proof.
+        current, refutation = learner.prover(saved).in_force()
     drift, why = _drift(project, current, news.images, news.root) if news.images else (None, [])
     project.extend((), news.images, news.root, news.tags)
     project.change(lambda settings: settings.retiring(news.retired))
@@ -110,9 +113,15 @@ def _refresh(learner: Learner, news: News) -> Refreshed:
     _keep_taught_images(project)
     takes_new, reason = _compare(learner, current)
     adaptation = adapt_project(learner) if takes_new else None
-    model = adaptation.model if adaptation else save(learner, lambda: _kept(learner)).model
+    if takes_new:
+        findings = Findings(learner, learner.latest())
+    else:
+        findings = save(learner, lambda: _kept(learner))
     project.tell_state()
-    return Refreshed(drift, [*why, reason, *_to_do(project, current, model, drift)], adaptation)
+    # To retire a batch is an answer to what its checks have shown.
+    refutation = findings.refutation or (None if news.retired else refutation)
+    why += filter(None, [refutation, reason, *_to_do(findings, current)])
+    return Refreshed(drift, why, adaptation, refuted=refutation is not None)
 
 
 def _kept(learner: Learner) -> Learned:
@@ -124,19 +133,13 @@ def _kept(learner: Learner) -> Learned:
     return replace(learned, stamp=learned.stamp.model_copy(update={"is_kept": True}))
 
 
-def _to_do(project: Project, before: Model, model: Model, drift: Drift | None) -> list[str]:
-    said, state = [], project.state()
-    if (ended := before.policy.certificate) and not model.policy.certificate:
-        certify = project.command("certify", "--max-error", f"{ended['max_error']:g}")
-        said.append(f"The certificate has ended. To renew it: {certify}")
-    if names := unproven(state, model):
+def _to_do(findings: Findings, before: Model) -> list[str]:
+    said = []
+    if before.policy.certificate and not findings.model.policy.certificate:
+        said.append("The certificate has ended.")
+    if names := findings.unproven:
         said.append(f"The model keeps its threshold, but its proof does not cover {quoted(names)}.")
-    if step := audit_step(project, model.policy.certificate):
-        said.append(step)
-    elif drift and drift.drift and not state.check_sample.classes:
-        check = project.command("label", "--count", 50, "--check")
-        said.append(f"Measure it on a random sample: {check}")
-    return said
+    return said if findings.step.kind == "ship" else [*said, findings.next_step]
 
 
 def _drift(
@@ -171,6 +174,9 @@ def _compare(learner: Learner, current: Model) -> tuple[bool, str]:
         return False, "Kept the current model: there is nothing new for it to learn."
     if project.stamp.naming != state.naming_digest:
         return True, "Kept the new model, as the classes have changed."
+    proven = current.policy.certificate
+    if proven and not set(proven.get("covers", ())) <= set(state.inputs.images):
+        proven = None
     # Not on what was volunteered, which tends to be the current model's mistakes.
     checks = state.labelled(sorted({*state.draw.sample, *state.history.checked}))
     try:
@@ -178,18 +184,36 @@ def _compare(learner: Learner, current: Model) -> tuple[bool, str]:
             raise NothingToScore
         scores = score_together([new, current], checks, workspace=project.caches, others=True)
     except NothingToScore:
+        if proven:
+            takes = f"`{project.command('adapt')}` takes the new one"
+            return False, f"Kept the certified model, as there are no check answers. {takes}."
         return True, "Kept the new model, unmeasured: there are no check answers to compare on."
     new_score, old_score = scores
     is_better = new_score.accuracy >= old_score.accuracy
-    reason = (
-        f"Kept the {'new' if is_better else 'current'} model: on "
-        f"{counted(new_score.images, 'check answer')}, the new one is right on "
-        f"{new_score.accuracy:.1f} %, and the current one on {old_score.accuracy:.1f} %."
+    figures = (
+        f"on {counted(new_score.images, 'check answer')}, the new one is right on "
+        f"{new_score.accuracy:.1f} %, and the current one on {old_score.accuracy:.1f} %"
     )
-    if not is_better:
-        adapt = project.command("adapt")
-        reason += f" The images and answers are kept, and `{adapt}` takes the new model."
-    return is_better, reason
+    if is_better and proven:
+        # Others rely on its proof, so only a better model that is proven too takes its place.
+        is_better = new_score.accuracy > old_score.accuracy and _is_proven(learner, latest, proven)
+        figures += "" if is_better else f", with its error proven at {proven['max_error']:g} %"
+    if is_better:
+        return True, f"Kept the new model: {figures}."
+    return False, (
+        f"Kept the current model: {figures}. The images and answers are kept, and "
+        f"`{project.command('adapt')}` takes the new model."
+    )
+
+
+def _is_proven(learner: Learner, learned: Learned, earlier: Mapping[str, Any]) -> bool:
+    if not learner.project.state().check_sample.classes:
+        return False
+    prover = learner.prover(learned)
+    proof, attempt = prover.judge(earlier["max_error"])
+    if proof.charged and not prover.is_logged(attempt):
+        learner.project.log.hold([attempt])
+    return proof.proven
 
 
 def refresh_registered(
@@ -210,6 +234,7 @@ def refresh_registered(
         raise SettingsError(f"'{key}' is not a setting of a refresh. Leave it out.")
     # Mistakes show on the first day, and not only on the one that drift comes.
     check = require_labels(read_labelled(check_set, None)) if check_set else None
+    project = None
     # A folder and a registered model may share a name. ./NAME then means the folder.
     if Project.exists(name) and ("/" in name or not latest_version(name, workspace)):
         project = Project(name, workspace)
@@ -217,7 +242,7 @@ def refresh_registered(
         learner = Learner(project)
         done = refresh_project(learner, News([images], labels))
         if not (done.adaptation and project.settings.name):
-            return done
+            return _with_champion(done, project)
         name, check = project.settings.name, check or project.state().check_sample
         address = register_model(Findings(learner, learner.latest()))
         adaptation = replace(done.adaptation, registered=address)
@@ -232,7 +257,12 @@ def refresh_registered(
         how = {"register": True, "name": name, "labels": labels, **settings}
         done = replace(done, adaptation=adapt(champion, images, Path(out) / "adapted", **how))
     if not ((check and check.classes) or unmeasured):
-        return done
+        return _with_champion(done, project)
     how = {"min_accuracy": min_accuracy, "unmeasured": unmeasured}
     decision = promote(name, check_set=check_set, note=f"A refresh on '{images}'.", **how)
-    return replace(done, decision=decision)
+    return _with_champion(replace(done, decision=decision), project)
+
+
+def _with_champion(done: Refreshed, project: Project | None) -> Refreshed:
+    notice = project and behind(project)
+    return replace(done, why=[*done.why, notice]) if notice else done

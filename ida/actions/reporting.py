@@ -55,6 +55,7 @@ class Report:
             fitted=self.fitted,
             notes=[*filter(None, [self.fitted.reason]), *notices, *findings.warnings],
             unproven=findings.unproven,
+            slices=findings.slices,
             verdict=findings.verdict,
             next_step=findings.next_step,
             measure=measure,

@@ -2,12 +2,17 @@
 
 import json
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ida.actions.evaluate import read_check_set
 from ida.actions.findings import Findings
+from ida.actions.learning import Learner
+from ida.actions.outputs import bring_up_to_date
 from ida.data.reading import Labels, label_places
+from ida.errors import IdaError
+from ida.evidence.promotion import Check
 from ida.fitting.registration import name_for, register
 from ida.fitting.tracked import track
 from ida.project.intake import take_in
@@ -85,11 +90,13 @@ def promote(
     note: str = "",
     min_accuracy: float | None = None,
     unmeasured: bool = False,
+    drop_certificate: bool = False,
     workspace: Workspace | None = None,
 ) -> Decision:
     """Make the candidate the champion, if it passes the promotion check.
 
-    Without `check_set`, the check answers of the candidate's project decide.
+    Without `check_set`, the check answers of the candidate's project decide. `drop_certificate`
+    allows a candidate that proves less than the champion.
     """
     workspace = workspace or Workspace()
     find_model(name, workspace)
@@ -110,4 +117,35 @@ def promote(
         min_accuracy=min_accuracy,
         unmeasured=unmeasured,
         today=project.history().classes.today if project else str,
+        drop_certificate=drop_certificate,
+        objections=_objections(project, candidate) if project else (),
+    )
+
+
+def _objections(project: Project, candidate: Any) -> list[Check]:
+    """A version keeps the certificate that it was registered with, and the project knows better."""
+    if "max_error" not in candidate.tags or project.stamp.run_key != candidate.tags["run_key"]:
+        return []
+    with suppress(IdaError):  # a set from elsewhere can decide where the project's images have gone
+        if not bring_up_to_date(Learner(project))[0].policy.certificate:
+            finding = "its proof has ended in its project since it was registered"
+            return [Check(False, finding, f"See `{project.command('status')}`, and register again")]
+    return []
+
+
+def behind(project: Project) -> str | None:
+    """What to say where the champion of the project's name is not the project's model."""
+    name = project.settings.name
+    champion = latest_version(name, project.workspace, CHAMPION) if name else None
+    if not champion:
+        return None
+    proven = project.certificate and f"{project.certificate['max_error']:g}"
+    if (champion.tags["run_key"], champion.tags.get("max_error")) == (
+        project.stamp.run_key,
+        proven,
+    ):
+        return None
+    return (
+        f"The champion of '{name}', version {champion.version}, is behind the project. To replace "
+        f"it: {project.command('adapt', '--register')}, and then ida promote {name}"
     )

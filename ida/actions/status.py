@@ -1,19 +1,18 @@
-"""`ida status`: where a project stands. It fits nothing, and shows no stale figure."""
+"""`ida status`: where a project stands. Its model stays, and its figures are those of today."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ida.actions.findings import next_step
-from ida.actions.outputs import METRICS, is_fresh
-from ida.actions.proofs import holds
+from ida.actions.findings import Findings
+from ida.actions.learning import Learner
+from ida.actions.outputs import is_fresh, save
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation
-from ida.files import cached_digest, editable, write_json
+from ida.files import editable, is_writable, write_json
 from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.project.settings import Batch
@@ -62,7 +61,7 @@ class Status(BaseModel):
     labellers: dict[str, int]
     model: Literal["none", "behind", "current"]
     measure: Evaluation | None
-    """Of the saved model. None where it has not met the latest check answers."""
+    """Of the saved model. None where the classes or the checks have overtaken it."""
     certificate: dict[str, Any] | None
     notices: list[str]
     next_step: str
@@ -86,7 +85,7 @@ class Status(BaseModel):
             others = [b.name for b in self.batches if not b.retired and b.name not in covers]
             said.append(
                 f"Proven for {quoted(covers)}: at most {proof['max_error']:g} % of its own answers "
-                f"are wrong, and it answers {proof['answered']:.0f} %."
+                f"are wrong, and it answers about {proof['answered']:.0f} %."
                 + f" The proof does not cover {quoted(others)}."
                 * bool(others)
             )
@@ -109,19 +108,12 @@ def status(folder: str | Path, out: str | Path | None = None) -> Status:
 
 
 def status_of(project: Project) -> Status:
-    state, stamp = project.state(), project.stamp
+    findings = _findings(project)
+    state = project.state()
     has_model = (project.folder / "model" / "model.json").is_file()
-    is_current = has_model and stamp.teaching == state.teaching_digest
-    metrics = _metrics(project) if has_model and is_fresh(project) else None
-    measure = Evaluation(**metrics["measure"]) if metrics and metrics["measure"] else None
-    certificate = _certificate(project, state)
-    if not is_current or not (metrics or state.check_sample.classes):
-        step = f"Bring the model up to date: {project.command('adapt')}"
-    elif not metrics:
-        step = f"Measure it with the latest check answers: {project.command('evaluate')}"
-    else:
-        step = next_step(project, metrics["verdict"], measure, certificate)
-    warnings = metrics["warnings"] if metrics and is_current else state.inputs.warnings
+    is_current = has_model and project.stamp.teaching == state.teaching_digest
+    step = f"Bring the model up to date: {project.command('adapt')}"
+    warnings = findings.warnings if findings else state.inputs.warnings
     checks = Counter(state.batch_of(i) for i in state.answers("check") if i in state.inputs.rows)
     return Status(
         state=state.digest,
@@ -134,10 +126,10 @@ def status_of(project: Project) -> Status:
         conflicts=len(state.history.conflicts),
         labellers=dict(state.history.labellers),
         model="current" if is_current else "behind" if has_model else "none",
-        measure=measure,
-        certificate=certificate,
+        measure=findings.measure if findings else None,
+        certificate=findings.model.policy.certificate if findings else None,
         notices=[*state.notices(project.where), *project.notices.warnings, *warnings],
-        next_step=step,
+        next_step=findings.next_step if findings else step,
     )
 
 
@@ -150,19 +142,11 @@ def _batch(state: State, batch: Batch, checks: int) -> BatchStatus:
     )
 
 
-def _metrics(project: Project) -> dict[str, Any] | None:
-    """As they were written, or not at all."""
-    file = project.folder / METRICS
-    is_ours = file.is_file() and cached_digest(file) == project.stamp.files.get(METRICS)
-    return json.loads(file.read_bytes()) if is_ours else None
-
-
-def _certificate(project: Project, state: State) -> dict[str, Any] | None:
-    """The saved model's, while its proof stands as it was made."""
-    saved = project.certificate
-    if not saved or project.stamp.naming != state.naming_digest:
+def _findings(project: Project) -> Findings | None:
+    """Of the saved model, by the latest check answers. None where it no longer suits them."""
+    learner = Learner(project)
+    if not (learned := learner.saved()):
         return None
-    for attempt in reversed(state.history.attempts):
-        if attempt.certificate and saved.items() <= attempt.certificate.items():
-            return attempt.certificate if holds(state, attempt) else None
-    return None
+    if is_fresh(project) or not is_writable(project.folder):
+        return Findings(learner, learned)
+    return save(learner, learner.in_use)

@@ -20,7 +20,7 @@ app = typer.Typer(
 app.command("open")(open_app)
 for command in (
     *(own_data.adapt, keeping.status, measuring.label, keeping.answers, keeping.classes),
-    *(measuring.evaluate, measuring.certify),
+    *(measuring.evaluate, measuring.certify, measuring.count),
     *(promote, using.predict, serve, using.monitor, own_data.refresh, using.export, distil),
     *(own_data.check, using.explain),
     *(studies.study, studies.methods, studies.colored),

@@ -1,17 +1,20 @@
 """The commands that ask a person, and find out from the answers how good a model is."""
 
 import shlex
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ida.cli.options import CheckSets, Device, Folder, ModelName, Root, SkipUnreadable, Unknown
+from ida.cli.options import CheckSets, Device, Folder, ModelName, Root, SkipUnreadable, Tag, Unknown
 
 
 def label(
     folder: Folder,
-    count: Annotated[int, Option(help="How many images to ask about.")] = 30,
+    count: Annotated[
+        int | None, Option(help="How many to ask about: 30, or the checks that are due.")
+    ] = None,
     check: Annotated[
         bool, Option("--check", help="Draw a random sample, to measure with and not to train on.")
     ] = False,
@@ -37,6 +40,7 @@ def evaluate(
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
     device: Device = "auto",
+    by: Tag = None,
 ) -> None:
     """Measure a model's accuracy, with its 95 % interval."""
     from ida.actions.evaluate import evaluate_and_advise
@@ -49,6 +53,7 @@ def evaluate(
         root=root,
         skip_unreadable=skip_unreadable,
         device=device,
+        by=by,
     )
     print(*found.lines(), *filter(None, [step]), sep="\n")
 
@@ -65,15 +70,34 @@ def certify(
 
     Exits with 0 where it is proven, 1 where it is not, and 2 where it cannot judge.
     """
-    from ida.actions import certify as certifying
+    from ida.actions.certify import certify_and_advise
 
-    proof = certifying.certify(folder, max_error, check_set=check_sets, root=root)
-    where = shlex.quote(str(folder))
+    proof, step = certify_and_advise(folder, max_error, check_sets, root)
     print(proof.message)
     if proof.proven:
+        where = shlex.quote(str(folder))
         print(f"Certificate: {folder / 'certificate.json'}")
-        print(f"Serve it: ida serve {where} --project {where}")
-        return
-    more = f"--count {min(proof.more_needed, 2000)} --check" if proof.more_needed else "--count 30"
-    print(f"Next: ida label {where} {more}")
-    raise Exit(1)
+        print(f"To serve it as it is, run `ida serve {where} --project {where}`.")
+    print(f"Next: {step}")
+    if not proof.proven:
+        raise Exit(1)
+
+
+def count(
+    folder: Folder,
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("counts.csv"),
+    by: Tag = None,
+) -> None:
+    """Count each class's images, with a 95 % interval. Check answers correct the model's labels."""
+    from ida.actions.count import WHOLE
+    from ida.actions.count import count as count_classes
+    from ida.data.wording import indented
+
+    counts = count_classes(folder, out, by=by)
+    whole = sorted(takewhile(lambda row: row.slice == WHOLE, counts), key=lambda row: -row.share)
+    lines = [
+        f"{row.name}: {row.images:,}, or {row.share:.1f} % ({row.low:.1f} to {row.high:.1f} %)"
+        for row in whole
+    ]
+    print(f"Images of each class, with the 95 % interval of its share:{indented(lines, 30)}")
+    print(f"Counts: {out} ({len(counts)} rows)")

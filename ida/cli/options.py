@@ -27,6 +27,12 @@ Labeller = Annotated[
     str | None,
     Option(help="Who gave the --labels. Unless set: their column `labeller`, or the file's name."),
 ]
+Tag = Annotated[
+    str | None,
+    Option(
+        "--by", metavar="TAG", help="Also by slice: batch, folder, a --tag or a table's column."
+    ),
+]
 CheckSets = Annotated[
     list[Path] | None,
     Option("--check-set", help="Labelled images that did not train, in place of the project's."),

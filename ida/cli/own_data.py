@@ -87,7 +87,7 @@ def adapt(
     if done.measure:
         basis, remarks = "as measured", done.measure.remarks()
     else:
-        basis, remarks = f"at an estimated accuracy of {done.estimated_accuracy:.0f} %", []
+        basis, remarks = "as nothing is measured yet", []
     print(f"Verdict: {done.verdict}, {basis}", *done.reasons, *remarks, done.next_step, sep="\n  ")
 
 

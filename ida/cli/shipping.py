@@ -20,8 +20,11 @@ def promote(
         bool, Option("--unmeasured", help="Allow a champion that was never measured.")
     ] = False,
     min_accuracy: Annotated[
-        float | None, Option(help="A floor for the interval's lower end, in percent.")
+        float | None, Option(help="A floor that the accuracy must be shown to reach, in percent.")
     ] = None,
+    drop_certificate: Annotated[
+        bool, Option("--drop-certificate", help="Allow one that proves less than the champion.")
+    ] = False,
     rollback: Annotated[
         bool, Option("--rollback", help="Make the champion before the champion again.")
     ] = False,
@@ -54,6 +57,7 @@ def promote(
         made = [promotion.roll_back(name, workspace, note)]
     else:
         how: dict[str, Any] = {"note": note, "min_accuracy": min_accuracy, "unmeasured": unmeasured}
+        how["drop_certificate"] = drop_certificate
         made = [shipping.promote(name, check_set=check_sets, root=root, **how)]
     for decision in made:
         when = f"{decision.time} {decision.user}: " if history else ""

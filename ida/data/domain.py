@@ -122,6 +122,9 @@ class Domain:
     def named(self, name: str) -> "Domain":
         return replace(self, name=name)
 
+    def covering(self, coverage: Coverage) -> "Domain":
+        return replace(self, coverage=coverage)
+
     def take(self, rows: Iterable[int]) -> "Domain":
         chosen = list(rows)
         vectors = None if self.vectors is None else self.vectors[chosen]

@@ -1,7 +1,7 @@
 """How often a model is right in some trials, and how sure that figure is."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,32 @@ class Mistake(NamedTuple):
     true: str
     said: str
     confidence: float
+
+
+class Slice(BaseModel):
+    """The images that share a value of a tag."""
+
+    name: str
+    size: int
+    images: int = 0
+    """Its trials."""
+    accuracy: float | None = None
+    interval: tuple[float, float] | None = None
+    """It starts where it would if the model were wrong on every skipped image."""
+    due: int = 0
+    """The checks that its batches lack."""
+
+    @property
+    def wrong(self) -> int:
+        return round(self.images * (1 - (self.accuracy or 0) / 100))
+
+    def line(self) -> str:
+        said = "not measured"
+        if self.interval:
+            low, high = self.interval
+            said = f"{self.accuracy:.1f} % of {counted(self.images, 'image')}"
+            said += f" ({low:.1f} to {high:.1f} %)"
+        return f"{self.name}: {said}" + f"; {counted(self.due, 'check')} due" * bool(self.due)
 
 
 class Evaluation(BaseModel):
@@ -68,6 +94,12 @@ class Evaluation(BaseModel):
     """The batches that the images were drawn from, where a project drew them."""
     due: dict[str, int] = {}
     """Its other batches, each with the check answers that it lacks."""
+    readings: dict[str, float] = {}
+    """Where near-duplicates were drawn: the accuracy over `scenes` and over `images`."""
+    by: str | None = None
+    slices: list[Slice] = []
+    worst: str | None = None
+    """The slice that is measurably worse than the others, if one is."""
     mistakes: list[Mistake] = Field([], exclude=True, repr=False)
 
     @property
@@ -77,7 +109,9 @@ class Evaluation(BaseModel):
     @property
     def lowest(self) -> float | None:
         """The interval's lower end, if the model were wrong on every skipped image."""
-        return interval(self.right, self.images + self.skipped)[0] if self.interval else None
+        if not self.interval:
+            return None
+        return min(self.interval[0], interval(self.right, self.images + self.skipped)[0])
 
     def headline(self) -> str:
         said = f"{self.accuracy:.1f} % of {counted(self.images, 'image')}"
@@ -88,6 +122,16 @@ class Evaluation(BaseModel):
     def remarks(self) -> list[str]:
         """What a reader must know beside the accuracy."""
         said = [f"It covers {quoted(self.covers)}; {checks_due(self.due)}."] if self.due else []
+        if self.worst is not None:
+            (line,) = (one.line() for one in self.slices if one.name == self.worst)
+            said.append(f"One {self.by} is measurably worse than the others. {line}.")
+        if self.readings:
+            said.append(
+                "With near-duplicates, it is right on {images:.1f} % of these images, and on "
+                "{scenes:.1f} % of the scenes that it was not taught. The lower leads.".format(
+                    **self.readings
+                )
+            )
         if not self.interval:
             said.append(
                 f"No interval: {counted(self.chosen, 'image')} of these were chosen for teaching, "
@@ -121,9 +165,10 @@ class Evaluation(BaseModel):
         if self.interval:
             said.append("95 % interval: {:.1f} to {:.1f} %".format(*self.interval))
         ranked = sorted(self.recall.items(), key=lambda item: item[1])
-        recall = [f"{name}: {rate:.1f} %" for name, rate in ranked]
+        recall = [f"{name}: {rate:.1f} % of {self.sizes.get(name, 0):,}" for name, rate in ranked]
         said += [
             *self.remarks(),
+            *[f"By {self.by}:{indented([one.line() for one in self.slices])}"] * bool(self.slices),
             f"Balanced accuracy: {self.balanced_accuracy:.1f} %",
             f"Always naming the commonest class: {self.baseline:.1f} %",
             f"Recall by class, the lowest first:{indented(recall, _LISTED)}",
@@ -144,12 +189,11 @@ def interval(right: int, count: int) -> tuple[float, float]:
     return 100 * float(low), 100 * float(high)
 
 
-def answers_needed(evaluation: Evaluation, floor: float) -> int | None:
-    """How many more, at the same rate, lift `lowest` to the floor. None if no number would."""
+def answers_needed(evaluation: Evaluation, suffices: Callable[[int, int], bool]) -> int | None:
+    """How many more, at the same rate, give right answers and trials that suffice, if any would."""
     count = evaluation.images + evaluation.skipped
     for more in np.unique(np.geomspace(1, _MOST_ANSWERS, 2000).astype(int) - 1).tolist():
-        right = (count + more) * evaluation.right // count
-        if interval(right, count + more)[0] >= floor:
+        if suffices((count + more) * evaluation.right // count, count + more):
             return more
     return None
 

@@ -1,6 +1,7 @@
 """A proven error: the threshold that answers the most while its error stays within a limit."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +13,17 @@ from ida.data.wording import counted, quoted
 from ida.errors import DataError, SettingsError
 from ida.evidence import risk
 from ida.evidence.accuracy import checks_due
-from ida.evidence.scoring import find_trials
+from ida.evidence.scoring import Trials, find_trials
+from ida.evidence.tally import Tally, mistakes_of, thresholds_for
 from ida.models.model import Model
 from ida.workspace import Workspace
 
 CERTIFICATE_FORMAT = 1
+ERRORS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30)
+"""In percent: those that a curve shows, and that advice chooses from."""
 
-_CURVE = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30)
-_PATIENCE = 10
-"""Beyond this many times the fewest answers, teaching is the shorter way."""
+Margins = Callable[[], NDArray[np.float32] | None]
+"""Gives those of images that the head was not fitted to, where they can be had."""
 
 
 class Certificate(BaseModel):
@@ -30,7 +33,7 @@ class Certificate(BaseModel):
     max_error: float
     confidence: float = risk.CONFIDENCE
     answered: float
-    """The share of the target."""
+    """The share of new images like the target's."""
     images: int
     """The check trials that the model answers."""
     errors: int
@@ -40,7 +43,10 @@ class Certificate(BaseModel):
     """Its digest."""
     attempt: int
     covers: list[str] = []
-    """The batches that it speaks for. None is named where the check images came from elsewhere."""
+    """The batches that it speaks for."""
+    sample: Literal["drawn", "given"] = "drawn"
+    """A given set is a random sample only on its user's word."""
+    date: str = ""
 
 
 class Point(NamedTuple):
@@ -56,7 +62,7 @@ class Proof(NamedTuple):
     proven: bool
     certificate: Certificate | None
     more_needed: int | None
-    """The further check answers that it would probably take. None if it needs teaching first."""
+    """The further check answers that it would probably take. None if checks alone will not do."""
     message: str
     curve: list[Point]
     charged: bool
@@ -74,6 +80,29 @@ def fewest_answers(max_error: float, attempt: int = 0) -> int:
     return count
 
 
+def tally_of(
+    model: Model,
+    labelled: Domain,
+    target_x: Tensor,
+    workspace: Workspace | None = None,
+    keep: float | None = None,
+) -> tuple[Tally, Trials]:
+    """`keep` is a threshold that must be among those tried."""
+    trials = find_trials([model], labelled, workspace, others=True)
+    if chosen := trials.counts["chosen"]:
+        raise DataError(
+            f"'{labelled.name}' holds {counted(chosen, 'image')} that were chosen for teaching, "
+            "and a proof needs a random sample. Draw one: ida label DIR --count 100 --check."
+        )
+    in_target = model.scores(target_x).sureness
+    thresholds = thresholds_for(in_target)
+    if keep is not None:
+        thresholds[np.abs(thresholds - keep).argmin()] = keep
+    readings = [mistakes_of(model, one.vectors[0], one.truth) for one in trials.readings]
+    removed = labelled.coverage.removed if labelled.coverage else 0
+    return Tally.of(readings, thresholds, in_target, removed), trials
+
+
 def certify(
     model: Model,
     labelled: Domain,
@@ -82,88 +111,86 @@ def certify(
     target_x: Tensor,
     attempt: int,
     workspace: Workspace | None = None,
+    keep: float | None = None,
+    is_refuted: Callable[[NDArray[np.float32]], NDArray[np.bool_]] | None = None,
+    unseen: Margins | None = None,
+    images_left: float = np.inf,
 ) -> Proof:
-    """`attempt` counts the other pairs of a model and an error that have failed before this one.
+    """`attempt` counts the other claims that have failed before this one. The same claim with
+    more answers is no new attempt. It changes nothing itself.
 
-    Trying the same pair again with more answers is no new attempt. It changes nothing itself.
+    With `keep`, only that threshold will do. `is_refuted` rules some out.
     """
-    fewest, limit = fewest_answers(max_error, attempt), max_error / 100
-    trials = find_trials([model], labelled, workspace, others=True)
-    if chosen := trials.counts["chosen"]:
-        raise DataError(
-            f"'{labelled.name}' holds {counted(chosen, 'image')} that were chosen for teaching, "
-            "and a proof needs a random sample. Draw one: ida label DIR --count 100 --check."
-        )
-    scores, in_target = model.scores(trials.vectors[0]), model.scores(target_x).sureness
-    said = model.with_rule(defer=False).decide(scores).labels
-    is_wrong = np.array([one != true for one, true in zip(said, trials.truth, strict=True)])
-    thresholds = thresholds_for(in_target)
-    shares = (in_target[:, None] >= thresholds).mean(0)
-    answers = scores.sureness[:, None] >= thresholds
-    # An image that has gone may have been a sure mistake.
-    removed = labelled.coverage.removed if labelled.coverage else 0
-    answered = answers.sum(0) + removed
-    wrong = answers[is_wrong].sum(0) + removed
+    fewest_answers(max_error, attempt)
+    tally, trials = tally_of(model, labelled, target_x, workspace, keep)
+    allowed = np.ones(len(tally.thresholds), bool) if keep is None else tally.thresholds == keep
+    if is_refuted:
+        allowed &= ~is_refuted(tally.thresholds)
 
     def point(error: float) -> Point:
-        possible = risk.widest((100 * wrong <= error * answered) & (answered > 0))
-        both = [possible, risk.proven(answered, wrong, error / 100, attempt)]
-        return Point(error, *(100 * np.append(shares, 0)[both]).tolist())
+        both = [tally.possible(error), int(risk.widest(tally.passes(error, attempt) & allowed))]
+        return Point(error, *(100 * np.append(tally.shares, 0)[both]).tolist())
 
-    curve = [point(error) for error in sorted({*_CURVE, max_error})]
+    curve = [point(error) for error in sorted({*ERRORS, max_error})]
+    removed = labelled.coverage.removed if labelled.coverage else 0
     basis = counted(len(trials.truth) + removed, "check image") + _besides(trials.counts)
-    if (best := int(risk.proven(answered, wrong, limit, attempt))) >= 0:
-        found = Certificate(
-            max_error=max_error,
-            answered=100 * shares[best],
-            images=answered[best],
-            errors=wrong[best],
-            threshold=thresholds[best],
-            model=model.digest,
-            attempt=attempt,
-            covers=list(labelled.coverage.batches) if labelled.coverage else [],
+    if (best := int(risk.widest(tally.passes(max_error, attempt) & allowed))) < 0:
+        more = tally.more_needed(max_error, attempt)
+        message = f"Not proven: an error of at most {max_error:g} %, from {basis}. "
+        message += _what_it_lacks(tally, more, images_left)
+        if attempt:
+            failed = counted(attempt, "other attempt")
+            message += f"\nThese answers have failed {failed}, so the test is stricter by now."
+        more = more if more and more <= images_left else None
+        return Proof(False, None, more, message, curve, tally.could_pass(max_error, attempt))
+
+    threshold, share = tally.thresholds[best], tally.shares[best]
+    # A head is surer of the images that it was fitted to, labelled or not, than of new ones.
+    if unseen and (margins := unseen()) is not None:
+        share = min(share, float((margins >= threshold).mean()))
+    coverage = labelled.coverage
+    found = Certificate(
+        max_error=max_error,
+        answered=100 * share,
+        images=tally.answered[0, best],
+        errors=tally.wrong[0, best],
+        threshold=threshold,
+        model=model.digest,
+        attempt=attempt,
+        covers=list(coverage.batches) if coverage else [],
+        sample="drawn" if coverage else "given",
+    )
+    message = (
+        f"Proven with {found.confidence:g} % confidence: at most {max_error:g} % of the model's "
+        f"own answers are wrong. It answers about {found.answered:.0f} % of new images, and "
+        f"defers the rest to a person.\nOf {basis}, it answers {found.images:,}, with "
+        f"{counted(found.errors, 'mistake')}."
+    )
+    if not coverage:
+        message += f"\nIt rests on your word that '{labelled.name}' is a random sample."
+    elif coverage.due:
+        message += f"\nIt covers {quoted(found.covers)}; {checks_due(coverage.due)}."
+    return Proof(True, found, 0, message, curve, True)
+
+
+def _what_it_lacks(tally: Tally, more: int | None, images_left: float) -> str:
+    if more == 0:
+        return "The checks of one batch on their own show a larger error. Teach it, or retire it."
+    if more and more <= images_left:
+        return f"It would probably take about {more:,} more check answers."
+    if more:
+        return (
+            f"The {counted(int(images_left), 'image')} without an answer would probably not be "
+            "enough. Teach it, allow a larger error, or add images."
         )
-        message = (
-            f"Proven with {found.confidence:g} % confidence: at most {max_error:g} % of the "
-            f"model's own answers are wrong. It answers {found.answered:.0f} % of the target, and "
-            f"defers the rest to a person.\nOf {basis}, it answers {found.images:,}, with "
-            f"{counted(found.errors, 'mistake')}."
-        )
-        if labelled.coverage and labelled.coverage.due:
-            due = checks_due(labelled.coverage.due)
-            message += f"\nIt covers {quoted(found.covers)}; {due}."
-        return Proof(True, found, 0, message, curve, True)
-
-    # A few answers without a mistake do not show that there will be none.
-    rates = (wrong + 0.25) / (answered + 1 / limit)
-    more = risk.more_needed(answered, wrong, shares, limit, attempt, rates)
-    message = f"Not proven: an error of at most {max_error:g} %, from {basis}. "
-    if more and more <= _PATIENCE * fewest:
-        message += f"It would probably take about {more:,} more check answers."
-    else:
-        more, half = None, risk.SHARES.searchsorted(0.5)
-        message += (
-            f"The model needs teaching first: it is wrong on {wrong[half]:,} of the "
-            f"{answered[half]:,} that it is surest of. Or allow a larger error."
-        )
-    if attempt:
-        message += (
-            f"\nThese answers have failed {counted(attempt, 'other attempt')}, so the test is "
-            "stricter by now."
-        )
-    could_pass = risk.proven(answered, 0 * wrong, limit, attempt) >= 0
-    return Proof(False, None, more, message, curve, bool(could_pass))
+    answered, wrong = tally.surest_half()
+    return (
+        f"The model needs teaching first: it is wrong on {wrong:,} of the {answered:,} that it is "
+        "surest of. Or allow a larger error."
+    )
 
 
-def thresholds_for(sureness: NDArray[np.float32]) -> NDArray[np.float32]:
-    """From the unlabelled target alone. Each lies between two images, as rounding may move one."""
-    ranked = np.sort(sureness)[::-1]
-    ranked = np.append(ranked, ranked[-1] - 1e-3 * (1 + abs(ranked[-1])))
-    last = np.ceil(risk.SHARES * len(sureness) - 1e-9).astype(int) - 1
-    return ((ranked[last] + ranked[last + 1]) / 2).astype(np.float32)
-
-
-def _besides(counts: dict[str, int]) -> str:
+def _besides(counts: dict[str, Any]) -> str:
     left_out = counts["left_out"] + counts["twins_of_trained"] + counts["twins"] + counts["repeats"]
     said = [f"{counts['skipped']:,} skipped, which count as wrong"] * bool(counts["skipped"])
     said += [f"without {left_out:,} that trained, or are twins or repeats"] * bool(left_out)

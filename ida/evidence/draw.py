@@ -185,6 +185,15 @@ class Draw:
         """The check sample of the covered batches, with its gaps."""
         return self._start(self._coverage[0])
 
+    def start_of(self, batch: str) -> list[str]:
+        """As far as that batch was reached, whether the sample covers it or not."""
+        return self.batches[batch][: (self._ends | self._coverage[0])[batch]]
+
+    @cached_property
+    def left(self) -> int:
+        """The images that could still be asked about."""
+        return sum(not self._has_answer(image) for image in self.present)
+
     @cached_property
     def set_aside(self) -> set[str]:
         """The images whose answers measure, and never train."""

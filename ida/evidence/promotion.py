@@ -9,6 +9,7 @@ from ida.data.domain import Domain
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation, answers_needed, interval
+from ida.evidence.risk import clears_floor
 from ida.evidence.scoring import score_together
 from ida.models.model import Model
 from ida.workspace import Workspace
@@ -16,6 +17,7 @@ from ida.workspace import Workspace
 HOLDOUT_TOLERANCE = 3.0
 """Points of holdout accuracy that a candidate may lose: a holdout is small, and so is noisy."""
 DRAW = "`ida label DIR --count 50 --check` draws some"
+FLOOR = "show that it reaches your floor"
 
 _ABOVE_CHANCE = 0.25
 _FEWEST_FOR_AN_INTERVAL = 20
@@ -50,8 +52,12 @@ def measured_checks(
     check: Domain,
     floor: float | None,
     workspace: Workspace,
+    attempt: int = 0,
 ) -> tuple[list[Check], Evaluation]:
-    """With the candidate's measure. Both models meet the same trials, each under its policy."""
+    """With the candidate's measure. Both models meet the same trials, each under its policy.
+
+    `attempt` counts the other candidates that have failed the floor since the last promotion.
+    """
     if not check.classes:
         raise DataError(
             f"The check set '{check.name}' has no labels. Fill in its column 'label', or "
@@ -75,13 +81,11 @@ def measured_checks(
         _reaches(new, new.baseline + 1e-9, commonest),
     ]
     if floor:
-        checks.append(_reaches(new, floor, f"reach your floor of {floor:g} %"))
+        checks.append(_clears_floor(new, floor, attempt))
     if old:
         checks += _against_champion(new, old[0])
     if certificate := candidate.card.policy.certificate:
         checks.append(_keeps_certificate(new, certificate["max_error"]))
-    elif champion and champion.card.policy.certificate:
-        checks.append(Check(None, "the champion is certified, and this version is not"))
     checks += [Check(None, remark[0].lower() + remark[1:].rstrip(".")) for remark in new.remarks()]
     if new.absent:
         checks.append(Check(None, f"the check set lacks {quoted(new.absent, 20)}"))
@@ -90,15 +94,44 @@ def measured_checks(
 
 def _reaches(new: Evaluation, bar: float, must: str) -> Check:
     lowest, skips = new.lowest or 0, " if it is wrong on every skipped image" * bool(new.skipped)
-    if more := answers_needed(new, bar):
-        remedy = f"At this rate, {counted(more, 'more check answer')} would settle it"
-    elif new.skipped and new.accuracy > bar:
-        remedy = "Answers for the skipped images could change this"
-    else:
-        remedy = "Check images of more than one class could change this"
-        remedy = remedy if len(new.recall) == 1 else _TEACH
+    more = answers_needed(new, lambda right, trials: interval(right, trials)[0] >= bar)
     finding = f"its 95 % interval starts at {lowest:.1f} %{skips}, and must {must}"
-    return Check(lowest >= bar, finding, remedy)
+    return Check(lowest >= bar, finding, _remedy(new, bar, more))
+
+
+def _clears_floor(new: Evaluation, floor: float, attempt: int) -> Check:
+    """By a test that holds for someone who labels more and tries again, as no interval does."""
+
+    def suffices(right: int, trials: int) -> bool:
+        return clears_floor(trials, trials - right, floor / 100, attempt)
+
+    trials = new.images + new.skipped
+    passed = suffices(new.right, trials) and (new.lowest or 0) >= floor
+    finding = f"{new.right:,} right of {counted(trials, 'trial')} must {FLOOR} of {floor:g} %"
+    return Check(passed, finding, _remedy(new, floor, answers_needed(new, suffices)))
+
+
+def _remedy(new: Evaluation, bar: float, more: int | None) -> str:
+    if more:
+        return f"At this rate, {counted(more, 'more check answer')} would settle it"
+    if new.skipped and new.accuracy > bar:
+        return "Answers for the skipped images could change this"
+    is_one_class = len(new.recall) == 1
+    return "Check images of more than one class could change this" if is_one_class else _TEACH
+
+
+def certificate_checks(
+    candidate: Mapping[str, str], champion: Mapping[str, str] | None, may_drop: bool
+) -> list[Check]:
+    """From the versions' tags. Whoever relies on the champion's proof must not lose it unasked."""
+    if not (champion and (proven := champion.get("max_error"))):
+        return []
+    if float(offered := candidate.get("max_error", "inf")) <= float(proven):
+        return []
+    has = "has no certificate" if offered == "inf" else f"proves only {offered} %"
+    finding = f"the champion's error is proven at {proven} %, and this version {has}"
+    remedy = "Run `ida certify` and register again, or promote it with --drop-certificate"
+    return [Check(None if may_drop else False, finding, remedy)]
 
 
 def _against_champion(new: Evaluation, old: Evaluation) -> list[Check]:

@@ -24,6 +24,10 @@ _BETS, _STAKES = np.array([0.12, 0.45, 0.75]), np.array([0.88, 0.1, 0.02])
 """The errors that are bet on, as parts of the limit."""
 _FIRST_ATTEMPT = 0.8
 _MOST_ANSWERS = 100_000
+_REFUTING, _ONE_LOOK = 0.025, 25
+"""The chance that a true claim is refuted by a few checks. More are read more often as they come
+in, so beyond `_ONE_LOOK` the level falls with their number."""
+_FLOOR_BETS = np.arange(0.05, 1, 0.1)
 
 
 def level(attempt: int) -> float:
@@ -41,7 +45,11 @@ def e_values(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArr
 
 def evidence(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArray[np.float64]:
     """The same, for all thresholds at once. One is proven where this reaches 1 / `level`."""
-    own = e_values(answered, wrong, limit)
+    return combined(e_values(answered, wrong, limit))
+
+
+def combined(own: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`evidence`, from each threshold's own. The least of several readings' may stand for that."""
     total = np.zeros_like(own)
     for share, stake in _STARTS.items():
         start = SHARES.searchsorted(share)
@@ -73,3 +81,21 @@ def more_needed(
     new = counts[:, None] * shares
     enough = counts[proven(answered + new, wrong + np.round(new * rates), limit, attempt) >= 0]
     return int(enough[0]) if len(enough) else None
+
+
+def refutes(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArray[np.bool_]:
+    """Whether so many mistakes would hardly come about at an error within the limit."""
+    from scipy.special import bdtrc
+
+    chance = bdtrc(wrong - 1, answered, limit)
+    return chance <= _REFUTING * np.minimum(1, _ONE_LOOK / np.maximum(answered, 1))
+
+
+def clears_floor(trials: int, wrong: int, floor: float, attempt: int = 0) -> bool:
+    """Whether the accuracy is above the floor, by a test that may be read after every answer.
+
+    All attempts together pass a model that is not in at most 2.5 % of cases.
+    """
+    limit, bets = 1 - floor, _FLOOR_BETS
+    logs = (trials - wrong) * np.log((1 - bets * limit) / floor) + wrong * np.log(bets)
+    return bool(np.exp(np.minimum(logs, 100)).mean() * level(attempt) / 2 >= 1)

@@ -32,6 +32,12 @@ class Trials(NamedTuple):
     counts: dict[str, int]
     """The fields of `Evaluation` that say what became of the samples."""
     coverage: Coverage | None
+    every_frame: "Trials | None" = None
+    """The other reading, where it differs: each image counts, whatever its near-duplicates."""
+
+    @property
+    def readings(self) -> list["Trials"]:
+        return [self, self.every_frame] if self.every_frame else [self]
 
 
 def score(
@@ -47,7 +53,23 @@ def score(
     With `others`, classes that the model lacks count as none of these, and are not refused.
     """
     trials = find_trials([model], labelled, workspace, others, [] if vectors is None else [vectors])
-    return _judged(model, trials.vectors[0], trials)
+    return _leading([model], trials)[0]
+
+
+def _leading(models: Sequence[Model], trials: Trials) -> list[Evaluation]:
+    """In a project's draw, the reading that is the lower for the first model leads."""
+    readings = trials.readings if trials.coverage else [trials]
+    found = [
+        [_judged(model, x, reading) for model, x in zip(models, reading.vectors, strict=True)]
+        for reading in readings
+    ]
+    lower = min(found, key=lambda evaluations: evaluations[0].accuracy)
+    if len(found) > 1:
+        for leading, by_scene, by_image in zip(lower, *found, strict=True):
+            leading.readings = {"scenes": by_scene.accuracy, "images": by_image.accuracy}
+            assert leading.interval and by_scene.interval and by_image.interval
+            leading.interval = min(by_scene.interval[0], by_image.interval[0]), leading.interval[1]
+    return lower
 
 
 def score_together(
@@ -57,15 +79,14 @@ def score_together(
     others: bool = False,
 ) -> list[Evaluation]:
     """On the same trials, which trained none of them. Each is wrong on a class that it lacks."""
-    trials = find_trials(models, labelled, workspace, others)
-    return [_judged(model, x, trials) for model, x in zip(models, trials.vectors, strict=True)]
+    return _leading(models, find_trials(models, labelled, workspace, others))
 
 
 def score_holdout(
     model: Model, held: Domain, vectors: Tensor, groups: NDArray[np.intp]
 ) -> Evaluation:
     """For source images that the caller kept from training, with their whole twin `groups`."""
-    truth, none = _true_names(held, model.classes, others=True), np.zeros(len(held), bool)
+    truth, none = true_names(held, model.classes, others=True), np.zeros(len(held), bool)
     trials = _trials_of(held, truth, [vectors], [Recognised(groups, none, none, none)])
     return _judged(model.with_rule(unknown=False), trials.vectors[0], trials)
 
@@ -81,7 +102,7 @@ def find_trials(
     classes = [name for model in models for name in model.classes]
     labelled = labelled.knowing(classes)
     shared = set(map(class_key, classes)) & set(map(class_key, labelled.classes))
-    truth = _true_names(labelled, classes, others or (models[0].policy.unknown and bool(shared)))
+    truth = true_names(labelled, classes, others or (models[0].policy.unknown and bool(shared)))
     vectors = vectors or [model.encode(labelled, workspace) for model in models]
     found = [
         (model.seen or Seen.of_digests(())).recognise(labelled, x, workspace)
@@ -90,7 +111,7 @@ def find_trials(
     return _trials_of(labelled, truth, vectors, found)
 
 
-def _true_names(labelled: Domain, classes: Sequence[str], others: bool) -> list[str | None]:
+def true_names(labelled: Domain, classes: Sequence[str], others: bool) -> list[str | None]:
     """With `others`, a class that is not among `classes` is none of them. Else it is refused."""
     spelling = {class_key(name): name for name in reversed(classes)}
     lacked = [
@@ -142,16 +163,22 @@ def _trials_of(
         "twins_of_trained": len(images) - len(fresh) - left_out,
         "twins": len(fresh) - len(rows),
         "repeats": len(keys) - len(images),
-        "skipped": skipped,
         "chosen": int(chosen[fresh].sum()),
     }
     if coverage := labelled.coverage:
-        counts["skipped"] += coverage.removed
         # An image that the draw has reached is a random one, whatever it was first asked for.
         counts["chosen"] = 0
-    samples = [labelled.samples[row] for row in rows]
-    truths = [truth[row] for row in rows]
-    return Trials(samples, truths, [x[rows] for x in vectors], counts, coverage)
+
+    def reading(own: list[int], **changed: int) -> Trials:
+        gaps = sum(truth[row] is None for row in own) + (coverage.removed if coverage else 0)
+        samples, truths = [labelled.samples[row] for row in own], [truth[row] for row in own]
+        own_counts = counts | changed | {"skipped": gaps}
+        return Trials(samples, truths, [x[own] for x in vectors], own_counts, coverage)
+
+    frames = sorted(row for row in images.values() if not trained[row])
+    if frames == rows:
+        return reading(rows)
+    return reading(rows)._replace(every_frame=reading(frames, twins=0, twins_of_trained=0))
 
 
 def _judged(model: Model, x: Tensor, trials: Trials) -> Evaluation:

@@ -1,4 +1,4 @@
-"""May I ship this? The verdict, by a measure or else by an estimate that needs no target label.
+"""May I ship this? Only a measure can say yes. An estimate, which needs no label, can only warn.
 
 docs/auto.md gives the estimate's measured errors.
 """
@@ -12,7 +12,7 @@ from ida.adapting import Fit
 from ida.evidence.accuracy import Evaluation
 
 GOOD, BAD = 80.0, 58.0
-"""The estimates from which a model is likely good, and below which it is likely bad."""
+"""The accuracy from which a model is likely good, and that below which it is likely bad."""
 FITS_SOURCE = 0.5
 """The share of the way from chance to 100 % that a model must get on its own source."""
 
@@ -29,10 +29,6 @@ class Verdict(BaseModel):
     estimated_accuracy: float
     reasons: list[str]
     signs: dict[str, float]
-
-
-def name_for(estimate: float) -> Name:
-    return "likely-good" if estimate >= GOOD else "unsure" if estimate >= BAD else "likely-bad"
 
 
 def pessimistic(estimate: float, answers: int) -> float:
@@ -79,21 +75,19 @@ def judge_fit(
     if source_accuracy is not None and (fault := misfit(source_accuracy, count)):
         estimate, reasons = min(estimate, source_accuracy), [fault, *reasons]
     # With two classes, even guessing comes near the usual bar.
-    name = "likely-bad" if fault or estimate < 100 / count + 10 else name_for(estimate)
-    if name == "likely-good":
-        doubts = []
-        if len(logits) < _ENOUGH_IMAGES:
-            doubts.append(f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.")
-        if len(logits.argmax(1).unique()) == 1:
-            doubts.append("The model names one class for every image.")
-        if fit.sample.names_alone and not signs.by_answers:
-            doubts.append("No labelled image shows that the names mean what you mean.")
-        name, reasons = "unsure" if doubts else name, doubts + reasons
+    is_bad = fault or estimate < max(BAD, 100 / count + 10)
+    name: Name = "likely-bad" if is_bad else "unsure"
+    if len(logits) < _ENOUGH_IMAGES:
+        reasons.insert(0, f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.")
+    if len(logits.argmax(1).unique()) == 1:
+        reasons.insert(0, "The model names one class for every image.")
+    if fit.sample.names_alone and not signs.by_answers:
+        reasons.insert(0, "No labelled image shows that the names mean what you mean.")
     if name != "likely-bad":
         low = pessimistic(estimate, answers=int((fit.given >= 0).sum()))
         reasons.append(
-            f"The true accuracy may be {low:.0f} %, or lower still: the estimate cannot see a "
-            "kind of image that the source lacks."
+            f"It estimates its own accuracy at {estimate:.0f} %. The truth may be {low:.0f} %, or "
+            "lower still: the estimate cannot see a kind of image that the source lacks."
         )
     shown = {"agreement": signs.agreement, "support": signs.support}
     return Verdict(name=name, estimated_accuracy=round(estimate, 1), reasons=reasons, signs=shown)

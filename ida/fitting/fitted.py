@@ -236,6 +236,10 @@ class Fitted:
         return self.shipped.scores(self.target_x)
 
     @cached_property
+    def unseen_margins(self) -> NDArray[np.float32] | None:
+        return self.run.fitter.unseen_margins(self)
+
+    @cached_property
     def decisions(self) -> Decisions:
         return self.shipped.decide(self.scores)
 

@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ida.training.history import History
 from ida.training.settings import TrainingSettings
 
@@ -31,6 +34,10 @@ class Fitter(ABC):
     @abstractmethod
     def fit(self, run: "Run", embeddings: "Vectors", watch: Watch = None) -> "Fitted": ...
 
+    def unseen_margins(self, fitted: "Fitted") -> NDArray[np.float32] | None:
+        """Of target images that were kept out of the fit. None where that would take too long."""
+        return None
+
 
 class DefaultFitter(Fitter):
     """A linear head on a frozen encoder, fitted directly."""
@@ -47,6 +54,11 @@ class DefaultFitter(Fitter):
         from ida.fitting.direct import fit_directly
 
         return fit_directly(run, embeddings)
+
+    def unseen_margins(self, fitted: "Fitted") -> NDArray[np.float32] | None:
+        from ida.fitting.direct import cross_fitted_margins
+
+        return cross_fitted_margins(fitted)
 
 
 class TrainedFitter(Fitter):

@@ -246,11 +246,13 @@ class LabelTable:
 
     def _answers(self, rows: list[Row], user: str) -> Iterator[Answered]:
         copy = copy_id(self._home.folder) if self._own else ""
+        # A table of predictions that was corrected confirms every row that nobody looked at.
+        is_prompted = bool(self._file and any(Table(self._file).cells_under("confidence")))
         for row in rows:
             if not (row.image and row.text):
                 continue
             question = self._history.questions.get(row.image)
-            origin: Origin = question.purpose if question else "volunteered"
+            origin: Origin = question.purpose if question and not is_prompted else "volunteered"
             path = self._home.stored(row.path) if row.sample or not question else question.path
             yield Answered(
                 image=row.image,
@@ -258,6 +260,7 @@ class LabelTable:
                 name=row.text,
                 origin="check" if row.is_check else origin,
                 via=self.name,
+                is_prompted=is_prompted,
                 in_copy=copy,
                 path=path,
                 time=row.time,
@@ -302,7 +305,9 @@ class LabelTable:
 
     def _is_own_latest(self, answer: Answered, counting: list[Answered]) -> bool:
         own = [a for a in counting if labeller_key(a.labeller) == labeller_key(answer.labeller)]
-        return bool(own) and self._text_of(own[-1]) == self._text_of(answer)
+        if not own or (own[-1].is_prompted and not answer.is_prompted):
+            return False
+        return self._text_of(own[-1]) == self._text_of(answer)
 
     def _repeats(self, answer: Answered, earlier: list[Answered]) -> bool:
         """A row that was given before is not given again, or it would undo a later change."""

@@ -63,6 +63,8 @@ class Answered(_Event):
     """It was given in place of all the earlier answers for its image."""
     joins: bool = False
     """Its image lay outside the target, and was handed over to join it."""
+    is_prompted: bool = False
+    """Its table held the model's label, so it is no blind check."""
     is_proposal: bool = False
     """It counts once a person has accepted its class."""
 
@@ -80,6 +82,14 @@ class Withdrawn(_Event):
 
     kind: Literal["withdrawn"] = "withdrawn"
     whose: str
+
+
+class Shown(_Event):
+    """The model's labels for check images that it gets wrong were put before a person."""
+
+    kind: Literal["shown"] = "shown"
+    labels: dict[str, tuple[Label, Label]]
+    """By short id: the model's, and the answer as it stood."""
 
 
 class TableRead(_Event):
@@ -162,6 +172,8 @@ class Attempted(_Event):
     """The digest of all that it was fitted from."""
     sample: dict[str, Label] = {}
     """The check answers that it was judged on, by short id."""
+    is_inherited: bool = False
+    """An earlier release made it, on a sample that may have flattered. It is judged again."""
 
 
 class EncoderTaught(_Event):
@@ -176,6 +188,7 @@ Event = Annotated[
     | Answered
     | Retracted
     | Withdrawn
+    | Shown
     | TableRead
     | SamePicture
     | StandsFor

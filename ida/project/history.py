@@ -17,6 +17,7 @@ from ida.project.events import (
     Placed,
     Retracted,
     SamePicture,
+    Shown,
     StandsFor,
     Withdrawn,
 )
@@ -182,19 +183,64 @@ class History:
     def attempts(self) -> list[Attempted]:
         return self.of_kind(Attempted)
 
-    def label_of(self, image: str) -> Label:
-        """Its own settled answer, or that of its stand-in. Any other image counts as skipped."""
-        answer = self.settled.get(image)
-        if not answer and image not in self.conflicts:
-            answer = self.settled.get(self.stand_ins.get(short_id(image), ""))
-        return answer.label if answer else SKIP
+    @cached_property
+    def wanted_error(self) -> float | None:
+        """In percent: that of the latest attempt, whose claim names it second."""
+        return float(self.attempts[-1].claim.split()[1]) if self.attempts else None
+
+    @cached_property
+    def first_answered(self) -> dict[str, float]:
+        return {self.id_of(a.image): a.time for a in reversed(self.of_kind(Answered))}
+
+    @cached_property
+    def blind(self) -> set[str]:
+        """The images that have an answer which the model's label did not prompt."""
+        standing = self.standing.items()
+        return {image for image, own in standing if not all(a.is_prompted for a in own.answers)}
+
+    @cached_property
+    def swayed(self) -> dict[str, Label]:
+        """The check answers that were changed to the model's label after it was shown, as they
+        stood before. That holds until someone who had not answered gives the label too."""
+        images = {short_id(image): image for image in self.settled}
+        found: dict[str, tuple[float, Label]] = {}
+        for shown in self.of_kind(Shown):
+            for short, (guess, stood) in shown.labels.items():
+                answer = self.settled.get(images.get(short, ""))
+                if (
+                    answer
+                    and self._is_same(answer.label, guess)
+                    and not self._is_same(guess, stood)
+                ):
+                    found.setdefault(images[short], (shown.time, stood))
+        return {i: stood for i, (time, stood) in found.items() if not self._is_confirmed(i, time)}
+
+    def _is_same(self, one: Label, other: Label) -> bool:
+        return self.classes.text_of(one) == self.classes.text_of(other)
+
+    def _is_confirmed(self, image: str, shown_at: float) -> bool:
+        before = (a for a in self.of_kind(Answered) if a.time < shown_at and a.label != SKIP)
+        earlier = {labeller_key(a.labeller) for a in before if self.id_of(a.image) == image}
+        return any(
+            self._is_same(answer.label, self.settled[image].label)
+            for answer in self.standing[image].answers
+            if labeller_key(answer.labeller) not in earlier and not answer.is_prompted
+        )
+
+    def check_label(self, image: str) -> Label:
+        """What a check counts as: its own answer, or that of its stand-in, or else a skip."""
+        if image not in self.blind:
+            image = self.stand_ins.get(short_id(image), image)
+        if image not in self.blind or image not in self.settled:
+            return SKIP
+        return self.swayed.get(image, self.settled[image].label)
 
     def still_stands(self, attempt: Attempted) -> bool:
         """Whether every answer that the attempt was judged on is unchanged."""
         images = {short_id(image): image for image in self.standing}
         return all(
-            self.classes.text_of(label) == self.classes.text_of(self.label_of(images.get(i, i)))
-            for i, label in attempt.sample.items()
+            self._is_same(label, self.check_label(images.get(short, short)))
+            for short, label in attempt.sample.items()
             if label != SKIP
         )
 

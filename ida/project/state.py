@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from ida.data.classes import class_key
-from ida.data.domain import Coverage, Domain, pool, short_id
+from ida.data.domain import Coverage, Domain, pool
 from ida.data.target_labels import UNKNOWN
 from ida.data.wording import command_line, counted, indented, quoted
 from ida.evidence.draw import RESERVE_SHARE, Draw, Order, Question
@@ -86,7 +86,7 @@ class State:
             reserve,
             present=self.inputs.rows,
             questions={image: Question(q.batch, q.time) for image, q in checks.items()},
-            answered=history.standing.keys(),
+            answered=history.blind,
             checked=history.checked,
             skipped=history.skipped,
             stood_for=history.stand_ins,
@@ -159,19 +159,16 @@ class State:
     def check_sample(self) -> Domain:
         """The start of the draw in the batches that it covers. A gap has no label."""
         drawn = self.draw.sample
-        sample = self.labelled(drawn)
         removed = sum(image not in self.inputs.rows for image in drawn)
-        return replace(sample, coverage=Coverage(self.draw.covered, self.draw.due, removed))
+        return self.labelled(drawn).covering(Coverage(self.draw.covered, self.draw.due, removed))
 
     def labelled(self, images: Iterable[str]) -> Domain:
-        """Those that the target holds, with their answers. A stand-in among them speaks for its
-        near-duplicates, and an image of a dropped class is of none of the classes."""
+        """Those that the target holds, as their answers count in a measure. An image of a dropped
+        class is of none of the classes."""
         held = dict.fromkeys(image for image in images if image in self.inputs.rows)
-        stand_ins = self.history.stand_ins
-        own = [image for image in held if stand_ins.get(short_id(image)) not in held]
-        names = (self.text_of(self.history.label_of(image)) for image in own)
+        names = (self.text_of(self.history.check_label(image)) for image in held)
         labels = (UNKNOWN if name in self.dropped else name for name in names)
-        rows = self.inputs.target.take(self.inputs.rows[image] for image in own)
+        rows = self.inputs.target.take(self.inputs.rows[image] for image in held)
         return replace(rows.with_labels(labels), name="check answers", declared=())
 
     # Digests
@@ -210,11 +207,15 @@ class State:
     def evidence_digest(self) -> str:
         """Of all that a model is applied to, measured and proven by."""
         sample = self.check_sample
-        proofs = [attempt.certificate for attempt in self.history.attempts if attempt.certificate]
+        proofs = [(attempt.claim, attempt.certificate) for attempt in self.history.attempts]
+        reached = self.labelled(sorted(self.history.checked)).digest
         stand = [self.history.still_stands(a) for a in self.history.attempts if a.certificate]
         own_labels = self.inputs.target.classes and self.inputs.target.digest
-        batches = self.inputs.batch_digests
-        return digest_of([sample.digest, sample.coverage, proofs, stand, own_labels, batches])
+        tags = {batch.name: batch.tags for batch in self.settings.live}
+        batches = [self.inputs.batch_digests, tags]
+        return digest_of(
+            [sample.digest, sample.coverage, proofs, stand, own_labels, batches, reached]
+        )
 
     @property
     def digest(self) -> str:
@@ -239,6 +240,13 @@ class State:
                 f"nor measure until that is settled:{indented(lines, 2 * _NAMED)}\n"
                 f"Run `{listing}`, make its rows agree and hand it back with --labels. Or answer "
                 "them in the app, or --withdraw a labeller."
+            )
+        if swayed := self.history.swayed:
+            paths = sorted(self.path_of(image) or image for image in swayed)
+            found.append(
+                f"Changed to the model's label after it was shown: {counted(len(paths), 'check')}. "
+                "Each counts as it first stood, until another labeller gives that label blind:"
+                + indented(paths, _NAMED)
             )
         if missing := self._missing():
             found.append(

@@ -1,12 +1,19 @@
 """From `candidate` to `champion`, and the way back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain
 from ida.errors import ModelError, SettingsError, shortened
-from ida.evidence.promotion import DRAW, label_free_checks, measured_checks
+from ida.evidence.promotion import (
+    DRAW,
+    FLOOR,
+    Check,
+    certificate_checks,
+    label_free_checks,
+    measured_checks,
+)
 from ida.models.model import Model
 from ida.models.saved import verify_bundle
 from ida.tracking.decision import Decision as Decision
@@ -26,11 +33,14 @@ def promote(
     min_accuracy: float | None = None,
     unmeasured: bool = False,
     today: Callable[[str], str] = str,
+    drop_certificate: bool = False,
+    objections: Sequence[Check] = (),
 ) -> Decision:
     """Put the candidate through the promotion check. A refusal is recorded too.
 
     Samples of `check` without a label were skipped. `unmeasured` matters only without `check`.
-    `today` gives the name that `check` has for a class of a version.
+    `today` gives the name that `check` has for a class of a version. `objections` come from the
+    candidate's project.
     """
     require_floor(min_accuracy, check)
     find_model(name, workspace)
@@ -58,8 +68,11 @@ def promote(
             old = model_of(champion, workspace, rival=new.seen) if champion else None
             # The classes may have been renamed since either was registered.
             new, old = _renamed(new, today), old and _renamed(old, today)
-            checks, measure = measured_checks(new, old, check, floor, workspace)
+            attempt = _failed_the_floor(decisions_of(model), int(candidate.version))
+            checks, measure = measured_checks(new, old, check, floor, workspace, attempt)
             tags = measure_tags(measure)
+        checks += certificate_checks(candidate.tags, champion and champion.tags, drop_certificate)
+        checks += objections
         decision = Decision(
             outcome="promoted" if all(each.passed is not False for each in checks) else "refused",
             version=candidate.version,
@@ -70,6 +83,17 @@ def promote(
             min_accuracy=floor,
         )
         return _carry_out(store, model, decision, tags)
+
+
+def _failed_the_floor(decisions: list[Decision], version: int) -> int:
+    """The other versions that have, since the last promotion and before this one's first try."""
+    failed: list[int] = []
+    for decision in decisions:
+        if decision.outcome == "promoted":
+            failed = []
+        elif any(why.startswith("FAIL") and FLOOR in why for why in decision.why):
+            failed.append(decision.version)
+    return list(dict.fromkeys([*failed, version])).index(version)
 
 
 def _renamed(model: Model, today: Callable[[str], str]) -> Model:

@@ -59,7 +59,7 @@ def test_the_verdict_comes_last_and_a_measure_outranks_the_estimate(write_featur
     printed = run("adapt lab.npz field.npz --out plain")
     metrics = json.loads(Path("plain/metrics.json").read_text())
     assert (metrics["verdict"], metrics["balanced_accuracy"]) == ("likely-good", 100)
-    assert printed.endswith("ida label plain --count 50 --check\n")
+    assert printed.endswith("ida label plain --count 30\n")
     assert metrics["reasons"][0] in printed
 
     write_features("renamed.npz", 2, [40] * 4, 0.5, named="bcad")

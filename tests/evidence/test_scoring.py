@@ -149,8 +149,12 @@ def test_an_evaluation_of_format_1_opens_and_keeps_its_keys():
 def test_the_answers_that_would_settle_a_floor():
     perfect = measure("a" * 20, "a" * 20, "ab")
     # 0.025 ** (1 / n) first reaches 0.9 at n = 36.
-    assert (answers_needed(perfect, 90), answers_needed(perfect, 80)) == (16, 0)
-    assert answers_needed(measure("a" * 20, "a" * 17 + "bbb", "ab"), 90) is None
+
+    def reaching(floor):
+        return lambda right, trials: interval(right, trials)[0] >= floor
+
+    assert [answers_needed(perfect, reaching(floor)) for floor in (90, 80)] == [16, 0]
+    assert answers_needed(measure("a" * 20, "a" * 17 + "bbb", "ab"), reaching(90)) is None
 
 
 @pytest.mark.parametrize(

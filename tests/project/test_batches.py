@@ -108,7 +108,7 @@ def test_a_failed_refresh_leaves_the_servers_sample(
 
 def test_status_shows_no_figure_that_the_answers_have_overtaken(zoo):
     fill_in(table := ida.label("p", 100, check=True).table, zoo.get)
-    assert (found := ida.status("p")).measure is None and "ida evaluate p" in found.next_step
+    assert ida.status("p").next_step.endswith("ida certify p --max-error 5")
     assert ida.certify("p", 5).proven
     printed = command("status p --out status.json")
     assert "Accuracy: 100.0 % of 100 images" in printed and "Proven for 'tgt'" in printed
@@ -117,9 +117,10 @@ def test_status_shows_no_figure_that_the_answers_have_overtaken(zoo):
     assert (stored["model"], stored["answers"]) == ("current", {"train": 0, "check": 100})
 
     fill_in(table, lambda path: zoo[path].replace("ant", "bee"))
-    found = ida.status("p")
-    assert (found.model, found.measure, found.certificate) == ("current", None, None)
+    ida.answers("p")
     assert ida.load("p").policy.certificate is None
+    found = ida.status("p")
+    assert (found.model, found.certificate) == ("current", None) and found.measure.accuracy < 80
     fill_in(ida.label("p", 1).table, zoo.get)
     assert ida.status("p").model == "behind" and ida.status("p").next_step.endswith("ida adapt p")
 

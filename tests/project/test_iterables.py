@@ -27,8 +27,8 @@ def test_a_generator_or_a_series_does_what_a_list_does(once, home, tmp_path, mon
     assert ida.evaluate("out", given("checks")).images == 90
     assert ida.monitor("out", given("today")).images == 90
     assert ida.promote("out", check_set=given("checks")).outcome == "promoted"
-    assert ida.certify("out", 10, check_set=given("checks")).proven
     done = ida.refresh("out", given("today"), labels=given("fixed"))
     assert done.drift.images == 90 and len(ida.answers("out")) == 90
     files = {Path(row.path).name.partition("#")[0] for row in done.adaptation.predictions}
     assert files == {"field.npz", "today.npz", "fixed.npz"}
+    assert ida.certify("out", 10, check_set=given("checks")).proven

@@ -78,8 +78,8 @@ def test_following_what_it_prints_leads_from_two_rounds_to_a_champion():
         if line.startswith("label"):
             given |= fill_in(Path("out", "to-check.csv" if "--check" in line else "to-label.csv"))
         line = printed.splitlines()[-1].rpartition(" ida ")[2]
-        assert len(lines) < 10
-    assert lines[-4:] == ["label", "evaluate", "adapt", "promote"]
+        assert len(lines) < 14
+    assert lines[-4:] == ["evaluate", "certify", "adapt", "promote"]
     command(line)
     assert all(row["label"] == truth(row["path"]) for row in rows(shlex.split(line)[-1]))
     assert stored() == given
@@ -202,7 +202,7 @@ def test_evaluate_counts_skips_and_replaces_the_estimate_in_the_outputs():
     labels = [row["label"] for row in rows(table)]
     reached = max(number for number, label in enumerate(labels, 1) if label)
     skips = labels[:reached].count("")
-    assert json.loads(Path("out/metrics.json").read_text())["verdict"] == "likely-good"
+    assert json.loads(Path("out/metrics.json").read_text())["verdict"] == "unsure"
     found = ida.evaluate("out")
     assert (found.images, found.skipped) == (reached - skips, skips) and skips
     metrics = json.loads(Path("out/metrics.json").read_text())
@@ -248,7 +248,7 @@ def test_a_certificate_lasts_as_long_as_its_model():
     assert (proof["max_error"], proof["confidence"], proof["errors"]) == (5, 95, 0)
     assert proof["model"] == ida.load("right").digest
     assert "guesses" in rows("right/predictions.csv")[0]
-    assert "check answer" in command("certify right --max-error 0.5", exit_code=1)
+    assert "250 images without an answer" in command("certify right --max-error 0.5", exit_code=1)
     done = ida.adapt("right", register=True, name="right")
     assert ida.load(done.registered).policy.certificate == proof
     assert ida.evaluate("right").error_of_answered == 0
@@ -301,7 +301,7 @@ def test_a_proof_does_not_cover_a_new_batch_and_ends_when_its_own_is_retired():
     assert "and not <bdi>night" in Path("right/report.html").read_text(encoding="utf-8")
 
     done = ida.refresh("right", retire="field")
-    assert "ida certify right --max-error 5" in done.why[-1]
+    assert "The certificate has ended." in done.why
     assert ida.load("right").policy.certificate is None
     assert not Path("right/certificate.json").exists()
     with pytest.raises(DataError, match="no check answers"):

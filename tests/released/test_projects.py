@@ -55,6 +55,8 @@ def test_it_keeps_every_answer_with_its_history_and_the_order_of_the_checks(fold
 def test_it_keeps_its_model_its_measure_its_attempts_and_its_certificate():
     certificate = EXPECTED["certificate"].items()
     assert ida.load("rows").policy.certificate.items() >= certificate
+    # It is judged again, which also finds the share that it answers of new images.
+    certificate = {key: value for key, value in certificate if key != "answered"}.items()
     assert ida.status("rows").certificate.items() >= certificate
     found = ida.evaluate("rows").model_dump()
     assert json.loads(json.dumps(found)).items() >= EXPECTED["measure"].items()

@@ -67,7 +67,7 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserv
     with opened(path) as page:
         assert page.inner_text("#notes") == "<b>a</b>"
         assert page.locator("#verdict code").all_inner_texts() == ["ida <b>", "ida `c`"]
-        assert "estimated accuracy" in page.inner_text("#verdict h2")
+        assert "nothing is measured" in page.inner_text("#verdict h2")
         assert page.locator("#mistakes, #confusion").count() == 0
         assert counts_on(page) == dict.fromkeys(source.classes, 12)
         for number, row in enumerate(page.locator(".gallery tbody tr").all()):
@@ -85,7 +85,7 @@ def test_a_measure_comes_first_with_the_mistakes_by_confusion(report, opened, cl
     swapped = [long[1]] * 30 + [long[0]] * 27
     target = clusters(2, [30] * 3, named=long, relabel=lambda labels: swapped + labels[57:])
     path, findings = report(source, target)
-    assert findings.fitted.verdict.name == "likely-good"
+    assert findings.fitted.verdict.estimated_accuracy > 80
     with opened(path) as page:
         assert (
             page.inner_text("#verdict h2")

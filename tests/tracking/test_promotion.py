@@ -158,13 +158,13 @@ def test_no_champion_without_a_measure(fits, offer, check, name, workspace):
         promote(name, workspace, check=check)
 
 
-def test_a_floor_is_met_by_the_lower_end_and_remembered(fits, offer, check, name, workspace):
+def test_a_floor_is_met_by_enough_answers_and_remembered(fits, offer, check, name, workspace):
     offer(fits[0], name)
     (failure,) = failures(
         promote(name, workspace, check=check.take(range(0, 90, 3)), min_accuracy=90)
     )
-    # With no mistake, the interval starts at 0.025 ** (1 / n): 88.4 % for 30, and 90.3 % for 36.
-    assert "starts at 88.4 %" in failure and "6 more check answers would settle it" in failure
+    # With no mistake, the mean of ((1 - 0.1 b) / 0.9) ** n over the bets first reaches 50 at 54.
+    assert "30 right of 30 trials" in failure and "24 more check answers would settle it" in failure
     assert (
         "floor of 90 %" in failures(promote(name, workspace, check=check.take(range(0, 90, 3))))[0]
     )
@@ -172,7 +172,7 @@ def test_a_floor_is_met_by_the_lower_end_and_remembered(fits, offer, check, name
         promote(name, workspace, unmeasured=True)
     with pytest.raises(SettingsError, match="needs labelled images"):
         promote(name, workspace, min_accuracy=80, unmeasured=True)
-    enough = check.take([*range(0, 90, 3), *range(1, 90, 15)])
+    enough = check.take([*range(0, 90, 3), *range(1, 72, 3)])
     assert promote(name, workspace, check=enough).outcome == "promoted"
     offer(fits[1], name)
     assert promote(name, workspace, unmeasured=True, min_accuracy=0).min_accuracy == 0
@@ -266,7 +266,7 @@ def test_a_measure_outranks_the_estimate(fits, offer, check, name, workspace):
         return version.tags["verdict"], version.tags["measured_accuracy"], metric
 
     wrong, uri = relabelled(check, range(60), "c"), offer(fits[2], name)
-    assert find_version(uri, workspace).tags["verdict"] == "likely-good"
+    assert find_version(uri, workspace).tags["verdict"] == "unsure"
     promote(name, workspace, check=wrong)
     assert shown(offer(fits[2], name)) == ("likely-bad", "33.3", 33.3)
     assert "33.3 % measured" in failures(promote(name, workspace, unmeasured=True))[0]

@@ -228,6 +228,8 @@ class _Earlier:
                 claim=claim,
                 certificate=certificate | {"covers": [batch.name for batch in measured]},
                 batches=batches,
+                # A claim ends with the time of its first check answer, or 0 for another set.
+                is_inherited=not claim.endswith(" 0.0"),
                 sample={short_id(image): answer.label for image, answer in checks.items()},
                 time=tried.pop(claim, 0.0),
             )

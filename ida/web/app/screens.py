@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ida.actions.findings import Findings, measure
+from ida.actions.findings import Findings, note_shown
 from ida.actions.teaching import ask_checks
 from ida.data.domain import Sample
 from ida.evidence.accuracy import Evaluation
@@ -20,7 +20,6 @@ Json = dict[str, Any]
 
 _ENOUGH = {
     "taught": 30,
-    "checked": 50,
     "proofs": [{"error": error, "images": fewest_answers(error)} for error in (10, 5, 3, 1)],
 }
 _SOURCE_EXAMPLES, _TARGET_EXAMPLES = 4, 7
@@ -121,7 +120,8 @@ def _blind(session: Session, digest: str) -> Json:
 
 
 def _answered(session: Session, now: State, image: str) -> Json:
-    answer = {"answer": now.text_of(now.history.label_of(image))}
+    settled = now.history.settled.get(image)
+    answer = {"answer": now.text_of(settled.label) if settled else None}
     if now.role(image) == "check":
         return _blind(session, image) | answer
     return named(session.sample(image) or Sample("", image)) | answer
@@ -131,11 +131,6 @@ def measured(found: Evaluation | None) -> Json | None:
     if not found:
         return None
     return found.model_dump() | {"lowest": found.lowest, "remarks": found.remarks()}
-
-
-def checked(findings: Findings) -> Evaluation | None:
-    """On the check sample, also where the target has labels of its own."""
-    return measure(findings.model, findings.state.check_sample, findings.project.caches)
 
 
 def certified(findings: Findings) -> Json | None:
@@ -153,8 +148,7 @@ def overview(session: Session) -> Json:
             "verdict": findings.fitted.verdict.model_dump(),
             "notes": [*now.notices(session.project.where), *findings.warnings],
             "certificate": certified(findings),
-            "unchecked": bool(now.draw.next(1, findings.group, again=False).images),
-            "due": sum(now.draw.due.values()),
+            "step": findings.step._asdict(),
         }
     source, counts = view.fitted.run.source, Counter(view.labels[view.distinct])
     examples = _examples(source.samples if source.vectors is None else ())
@@ -173,7 +167,8 @@ def overview(session: Session) -> Json:
 
 def result(session: Session) -> Json:
     with session.current() as learned:
-        found = checked(Findings(session.learner, learned))
+        found = Findings(session.learner, learned).checked
+        note_shown(session.project, found)
     mistakes = found.mistakes if found else []
     shown = [
         _blind(session, one.sample.digest) | {"answer": one.sample.label, "said": one.said}

@@ -19,7 +19,7 @@ from ida.actions.outputs import PREDICTIONS, REPORT
 from ida.errors import DataError
 from ida.evidence.certificate import Proof
 from ida.project.destination import locked
-from ida.web.app.screens import Json, certified, checked, measured
+from ida.web.app.screens import Json, certified, measured
 from ida.web.app.session import Session
 
 Step = Literal["register", "promote", "roll-back"]
@@ -33,6 +33,7 @@ class Certify(BaseModel):
 class Change(BaseModel):
     name: str | None = None
     note: str = ""
+    drop_certificate: bool = False
 
 
 def evidence(session: Session, max_error: float) -> Json:
@@ -40,9 +41,10 @@ def evidence(session: Session, max_error: float) -> Json:
         outlook = certifying.outlook(session.learner, learned, max_error)
         findings = Findings(session.learner, learned)
         return {
-            "measure": measured(checked(findings)),
+            "measure": measured(findings.checked),
             "verdict": findings.fitted.verdict.model_dump(),
             "certificate": certified(findings),
+            "refutation": findings.refutation,
             "outlook": outlook and _shown(*outlook, max_error),
         }
 
@@ -107,7 +109,8 @@ def change(session: Session, step: Step, asked: Change) -> Json:
             return roll_back(project.name, project.workspace, asked.note).model_dump()
         if not project.state().check_sample.classes:
             raise DataError("A champion needs a measure. Label some random images in Check first.")
-        decision = shipping.promote(project.name, note=asked.note, workspace=project.workspace)
+        how: dict[str, Any] = asked.model_dump(include={"note", "drop_certificate"})
+        decision = shipping.promote(project.name, workspace=project.workspace, **how)
         return decision.model_dump()
 
 

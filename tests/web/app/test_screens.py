@@ -19,7 +19,7 @@ AWKWARD = ["<img src=x onerror=alert(1)>", '猫 & "قط"', "=1+1", "B", "B-", "v
 def test_teach_by_keys(app, open_tab):
     tab = open_tab(app.url)
     page, keys = tab.page, tab.page.keyboard
-    page.wait_for_selector(".tag:text('Estimate')")
+    page.wait_for_selector(".tag:text('Not measured')")
     page.click("text=Go to Teach")
     given = {tab.press("2"): "nut", tab.press("0"): "unknown", tab.press("ArrowRight"): None}
     given[tab.type("wing")] = "wing nut"

@@ -6,19 +6,20 @@ import { findings } from "./set-up.js";
 
 const FIRST_CLASSES = 20;
 
-function nextStep({ measure, certificate, counts, enough, unchecked, due }) {
-  if (due) return ["check", "Check the new images", `The measure does not cover them yet. ${counted(due, "check")} will do that.`];
-  if (certificate?.unproven.length) return ["ship", "Extend the proof", `It does not cover ${certificate.unproven.join(", ")} yet.`];
-  if (counts.waiting) return ["teach", "Answer the images that wait", `The served model passed ${counted(counts.waiting, "image")} on to a person.`];
-  if (counts.taught < enough.taught && !certificate && !(measure?.lowest >= 90)) {
-    return ["teach", counts.taught ? "Go on teaching" : "Teach it", `Answer about ${counted(enough.taught - counts.taught, counts.taught ? "more image" : "image")}. It asks about those that it can learn most from, and learns as you go.`];
-  }
-  if (!measure || (counts.checked < enough.checked && unchecked && !certificate)) {
-    return ["check", "Check it", `Label about ${counted(Math.max(1, enough.checked - counts.checked), counts.checked ? "more random image" : "random image")}. They never train the model, so they show how good it really is.`];
-  }
-  if (certificate) return ["ship", "Ship it", `At most ${certificate.max_error}\u00a0% of its own answers are wrong. Register it, or download it.`];
-  if (measure.accuracy < 80) return ["teach", "Teach it more", "It still makes many mistakes. Each answer in Teach also changes the images like it."];
-  return ["ship", "Prove an error rate", "Choose how many mistakes you can accept. The model then passes the doubtful images on to a person."];
+function nextStep({ step, counts }) {
+  if (counts.waiting && step.kind !== "check") return ["teach", "Answer the images that wait", `The served model passed ${counted(counts.waiting, "image")} on to a person.`];
+  const images = counted(step.answers, "image");
+  const [screen, title] = {
+    teach: ["teach", `Teach it ${images}`],
+    learn: ["teach", "Train it on your answers"],
+    check: ["check", `Check ${images}`],
+    prove: ["ship", `Prove ${step.max_error}\u00a0%`],
+    allow: ["ship", `Prove ${step.max_error}\u00a0%`],
+    add: ["ship", "Add images with “ida refresh”"],
+    ship: ["ship", "Ship it"],
+  }[step.kind];
+  if (step.max_error) sessionStorage.maxError = step.max_error;
+  return [screen, title, `${step.reason}.`];
 }
 
 function classRow({ name, count, source, target }, total, withSource) {
@@ -70,6 +71,6 @@ function draw(data) {
 export function overview() {
   const element = fill(h("div.page"), h("p.soft", null, "Loading…"));
   const show = drawer(element, draw);
-  const load = latest(() => get("overview").then((data) => show({ ...data, counts: state.counts, enough: state.enough }), complain));
+  const load = latest(() => get("overview").then((data) => show({ ...data, counts: state.counts }), complain));
   return { element, update: (changed) => (changed.has("model") || changed.has("counts")) && load() };
 }

@@ -83,34 +83,41 @@ const remarks = (measure) => [
 
 /** The measured accuracy with its interval, or else the estimate, marked as one. */
 export function accuracy({ measure, verdict, own_labels }) {
-  const value = measure?.accuracy ?? verdict.estimated_accuracy;
+  if (!measure) {
+    return [
+      h("p.buttons", null, h("b.figure", null, "Not known yet"), h("span.tag.warn", null, verdict.name === "likely-bad" ? "Probably poor" : "Not measured")),
+      h("p", null, "Only a check of random images tells. The model's own estimate can be far off."),
+      h("details", null, h("summary", null, "What it thinks of itself"), h("ul", null, verdict.reasons.map((text) => h("li", null, text)))),
+    ];
+  }
+  const value = measure.accuracy;
   // An interval is rounded outwards.
-  const [low, high] = measure?.interval ? [Math.floor(measure.interval[0]), Math.ceil(measure.interval[1])] : [];
+  const [low, high] = measure.interval ? [Math.floor(measure.interval[0]), Math.ceil(measure.interval[1])] : [];
   // 85 is not yet "about 9 in 10".
   const tenths = Math.min(Math.floor(value / 10 + 0.25), 9);
   const words = value === 100 ? "No mistake so far" : value >= 95 ? "Over 9 in 10 right" : `About ${tenths} in 10 right`;
   return [
-    h("p.buttons", null, h("b.figure", null, measure ? percent(value, 1) : `≈\u00a0${percent(value)}`), measure ? h("span.tag", null, "Measured") : h("span.tag.warn", null, "Estimate")),
+    h("p.buttons", null, h("b.figure", null, percent(value, 1)), h("span.tag", null, "Measured")),
     h(
       "div.scale",
       { "aria-hidden": "true", "--at": value / 100, "--low": (low ?? value) / 100, "--high": (high ?? value) / 100 },
-      h("span.track", null, h("i.range"), h(measure ? "i.point" : "i.point.open")),
+      h("span.track", null, h("i.range"), h("i.point")),
       h("span.ends", null, [0, 25, 50, 75, 100].map((tick) => h("span", null, tick))),
     ),
     h(
       "p",
       null,
-      h("b", null, measure ? `${words}. ` : `Probably ${words.toLowerCase().replace("no mistake so far", "all right")}. `),
-      measure
-        ? [`Measured on ${counted(measure.images, own_labels ? "image" : "random image")}${own_labels ? " that came with labels" : ""}`, low === undefined ? "." : `, so between ${low} and ${percent(high)} on others like them (95\u00a0% interval).`]
-        : "The model judges this by itself, and can be far off. Only a check tells for sure.",
-      measure?.skipped > 0 && measure.interval !== null && ` ${number(measure.skipped)} more went without an answer; if those are all wrong, it may be as low as ${percent(Math.floor(measure.lowest))}.`,
+      h("b", null, `${words}. `),
+      [`Measured on ${counted(measure.images, own_labels ? "image" : "random image")}${own_labels ? " that came with labels" : ""}`, low === undefined ? "." : `, so between ${low} and ${percent(high)} on others like them (95\u00a0% interval).`],
+      Object.keys(measure.due).length > 0 && h("b", null, ` It does not cover ${Object.keys(measure.due).join(", ")} yet.`),
+      measure.worst !== null && h("b", null, ` It does measurably worse on ${measure.worst}.`),
+      measure.skipped > 0 && measure.interval !== null && ` ${number(measure.skipped)} more went without an answer; if those are all wrong, it may be as low as ${percent(Math.floor(measure.lowest))}.`,
     ),
     h(
       "details",
       null,
-      h("summary", null, measure ? "More on this figure" : "Why it thinks so"),
-      h("ul", null, (measure ? remarks(measure) : verdict.reasons).map((text) => h("li", null, text))),
+      h("summary", null, "More on this figure"),
+      h("ul", null, remarks(measure).map((text) => h("li", null, text))),
     ),
   ];
 }

@@ -15,10 +15,10 @@ const toCheck = () => h("a.button", { href: "#check" }, "Go to Check");
 
 function recall({ measure }) {
   if (!measure) return [h("p.soft", null, "Label some random images, and each class gets its own figure here."), h("div.buttons", null, toCheck())];
-  const row = ([name, value]) => [named(name === "unknown" ? "none of these" : name), h("span.meter", { "--share": value / 100 }), h("span", null, percent(value))];
+  const row = ([name, value]) => [named(name === "unknown" ? "none of these" : name), h("span.meter", { "--share": value / 100 }), h("span", null, `${percent(value)} of ${number(measure.sizes[name])}`)];
   return [
     h("div.recall", { tabIndex: 0, role: "group", "aria-label": "Recall by class" }, Object.entries(measure.recall).sort(([, one], [, other]) => one - other).map(row)),
-    h("p.soft", null, `The weakest come first. Each rests on a part of the ${counted(measure.images, "image")}, so take it as rough.`, measure.absent.length > 0 && ` ${counted(measure.absent.length, "class", "classes")} had no check image.`),
+    h("p.soft", null, `The weakest come first. One that rests on few images is rough.`, measure.absent.length > 0 && ` ${counted(measure.absent.length, "class", "classes")} had no check image.`),
   ];
 }
 
@@ -31,7 +31,7 @@ function progress({ outlook, measure, error }) {
   if (!outlook.counted) return h("p", null, `Your ${counted(done, "check answer")} are enough to try ${error}\u00a0%. If it is not proven, you will see how many more it takes.`);
   if (outlook.proven) return [h("span.meter", { "--share": 1 }), h("p", null, `Your ${counted(done, "check answer")} prove ${error}\u00a0%, with ${percent(outlook.share)} of the images answered.`)];
   if (outlook.more_needed === null) {
-    return [h("p", null, `It makes too many sure mistakes for ${error}\u00a0%. Teach it first, or allow more.`), h("div.buttons", null, h("a.button", { href: "#teach" }, "Go to Teach"))];
+    return [h("p", null, `More checks alone will not prove ${error}\u00a0%. Teach it first, or allow more.`), h("div.buttons", null, h("a.button", { href: "#teach" }, "Go to Teach"))];
   }
   return [
     h("span.meter", { "--share": done / (done + outlook.more_needed) }),
@@ -41,9 +41,9 @@ function progress({ outlook, measure, error }) {
 
 const uncovered = ({ covers, unproven }) => unproven.length > 0 && [" ", h("b", null, `The proof covers only ${covers.join(", ")}, and not ${unproven.join(", ")}.`)];
 
-const certified = ({ certificate }) =>
-  certificate &&
-  h("p.notice.good", null, h("b", null, "Proven. "), `With ${certificate.confidence}\u00a0% confidence, at most ${certificate.max_error}\u00a0% of its own answers are wrong. It answers about ${percent(certificate.answered)} of the images, and passes the rest on to a person.`, uncovered(certificate));
+const certified = ({ certificate, refutation }) =>
+  refutation ? h("p.notice.bad", null, refutation) : certificate &&
+  h("p.notice.good", null, h("b", null, "Proven. "), `With ${certificate.confidence}\u00a0% confidence, at most ${certificate.max_error}\u00a0% of its own answers are wrong. It answers about ${percent(certificate.answered)} of new images, and passes the rest on to a person.`, uncovered(certificate));
 
 function version(title, held, nothing) {
   if (!held) return h("div", null, h("h3", null, title), h("p.soft", null, nothing));
@@ -75,6 +75,9 @@ function registryCard() {
     const decision = await post(`registry/${name}`, values?.());
     const refused = decision.outcome === "refused";
     fill(outcome, h(refused ? "p.notice.warn" : "p.notice.good", null, h("b", null, `${headline(decision)}.`), refused && decision.why.map((text) => `\n${text}`)));
+    if (refused && decision.why.some((text) => text.includes("--drop-certificate"))) {
+      outcome.append(h("button", { onclick: action(step("promote", () => ({ drop_certificate: true })), outcome) }, "Promote without that proof"));
+    }
     await load();
   };
   const confirmRollBack = (event) => {
@@ -138,7 +141,7 @@ export function ship() {
     if (!data) return;
     for (const show of drawers) show({ ...data, error });
     prove.disabled = chart.element.hidden = !data.outlook;
-    parts[2].hidden = !data.certificate;
+    parts[2].hidden = !data.certificate && !data.refutation;
     chart.show(data.outlook?.curve ?? [], error, data.certificate);
   });
 

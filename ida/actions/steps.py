@@ -1,0 +1,75 @@
+"""A project's one next step, with its reason, as a command that can be pasted."""
+
+from typing import Literal, NamedTuple
+
+from ida.actions.learning import Learned, Learner
+from ida.actions.teaching import hidden
+from ida.data.wording import quoted
+from ida.evidence.accuracy import checks_due
+from ida.evidence.advice import ROUND, USUAL_ERROR, Advice, Kind, Position, advise
+from ida.evidence.scoring import NothingToScore
+from ida.models.model import Model
+from ida.project.project import Project
+
+MOST_QUESTIONS = 2000
+
+
+class Step(NamedTuple):
+    kind: Kind | Literal["learn", "ship"]
+    reason: str
+    command: str
+    answers: int = 0
+    max_error: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.command}"
+
+
+def next_step(learner: Learner, learned: Learned, model: Model, is_refuted: bool) -> Step:
+    project, state = learner.project, learner.project.state()
+    certificate = model.policy.certificate
+    if due := state.draw.due:
+        return _step(project, Advice("check", checks_due(due), sum(due.values())))
+    if learned.stamp.teaching != state.teaching_digest and not learned.stamp.is_kept:
+        reason = "The model has yet to learn the latest answers"
+        return Step("learn", reason, project.command("adapt"))
+    if certificate and set(state.draw.covered) <= set(certificate["covers"]):
+        register = project.command("adapt", "--register", "--name", project.name)
+        return Step("ship", "Its error is proven, so it can be shipped", register)
+    position = _position(learner, learned)
+    if is_refuted and position.teachable:
+        reason = "Its proof is refuted, so it has to learn the new images"
+        return _step(project, Advice("teach", reason, min(ROUND, position.teachable)))
+    advice = advise(position)
+    if certificate:
+        new = quoted([name for name in state.draw.covered if name not in certificate["covers"]])
+        advice = advice._replace(reason=f"The proof does not cover {new} yet. {advice.reason}")
+    return _step(project, advice)
+
+
+def _position(learner: Learner, learned: Learned) -> Position:
+    state = learner.project.state()
+    history = state.history
+    fresh = state.inputs.rows.keys() - history.questions.keys() - history.given.keys()
+    teachable = len(fresh - hidden(state, learner.group, fresh))
+    max_error = history.wanted_error or USUAL_ERROR
+    position = Position(len(state.training), teachable, state.draw.left, None, max_error)
+    try:
+        if state.check_sample.classes:
+            tally, attempt = learner.prover(learned).outlook(max_error)
+            return position._replace(tally=tally, attempt=attempt)
+    except NothingToScore:
+        pass
+    return position
+
+
+def _step(project: Project, advice: Advice) -> Step:
+    count, max_error = min(advice.answers, MOST_QUESTIONS), advice.max_error
+    words = {
+        "teach": ["label", "--count", str(count)],
+        "check": ["label", "--count", str(count), "--check"],
+        "prove": ["certify", "--max-error", f"{max_error:g}"],
+        "allow": ["certify", "--max-error", f"{max_error:g}"],
+        "add": ["refresh", "MORE_IMAGES"],
+    }[advice.kind]
+    return Step(advice.kind, advice.reason, project.command(*words), count, max_error)
