@@ -87,7 +87,7 @@ class Person:
         self.project.change(lambda settings: settings.changed(draw=seed))
         self._learner = Learner(self.project)
         self._max_error = float(self._random.choice([5, 10, 15]))
-        self._skips, self._avoids_hard = self._random.random(2) < 0.3
+        self._skips, self._avoids_hard = self._random.random(2) < 0.25
         self.seen: Counter[str] = Counter()
 
     def work(self) -> None:
@@ -95,7 +95,7 @@ class Person:
             *(self.check, self.check, self.check, self.certify, self.certify, self.teach),
             *(self.correct_mistakes, self.agree, self.add_batch, self.add_batch),
         ]
-        for number in [0, 3, *self._random.integers(len(habits), size=STEPS - 2)]:
+        for number in [5, 0, 3, *self._random.integers(len(habits), size=STEPS - 3)]:
             habits[number]()
             self._compare(self._findings())
 
@@ -112,7 +112,7 @@ class Person:
     def check(self) -> None:
         """Some stop early, some skip, and some delete the hard rows."""
         hard = self._mistakes()
-        count = int(self._random.choice([30, 100, 200]))
+        count = int(self._random.choice([60, 150, 250]))
         asked = ask_checks(self.project, self._learner.group, count, for_a_table=True)
         asked = asked[: int(len(asked) * self._random.choice([0.5, 1, 1]))]
         if self._skips:

@@ -45,18 +45,21 @@ def evidence(session: Session, max_error: float) -> Json:
             "verdict": findings.fitted.verdict.model_dump(),
             "certificate": certified(findings),
             "refutation": findings.refutation,
-            "outlook": outlook and _shown(*outlook, max_error),
+            "outlook": outlook and _shown(*outlook),
         }
 
 
-def _shown(proof: Proof, is_counted: bool, max_error: float) -> Json:
+def _shown(proof: Proof, is_counted: bool) -> Json:
     """To see the outcome of a try that has not been counted would be a try for free."""
     curve = [{"error": point.max_error, "seen": point.possible} for point in proof.curve]
     if not is_counted:
         return {"counted": False, "curve": curve}
-    proven = {"proven": proof.proven, "more_needed": proof.more_needed}
-    share = next(p.proven for p in proof.curve if p.max_error == max_error)
-    return {"counted": True, "curve": curve, "share": share, **proven}
+    return {
+        "counted": True,
+        "curve": curve,
+        "proven": proof.proven,
+        "more_needed": proof.more_needed,
+    }
 
 
 def certify(session: Session, asked: Certify) -> Json:

@@ -29,7 +29,7 @@ function progress({ outlook, measure, error }) {
     return [h("p", null, `A proof needs check answers: with no mistake among them, ${fewest}.`), h("div.buttons", null, toCheck())];
   }
   if (!outlook.counted) return h("p", null, `Your ${counted(done, "check answer")} are enough to try ${error}\u00a0%. If it is not proven, you will see how many more it takes.`);
-  if (outlook.proven) return [h("span.meter", { "--share": 1 }), h("p", null, `Your ${counted(done, "check answer")} prove ${error}\u00a0%, with ${percent(outlook.share)} of the images answered.`)];
+  if (outlook.proven) return [h("span.meter", { "--share": 1 }), h("p", null, `Your ${counted(done, "check answer")} prove ${error}\u00a0%.`)];
   if (outlook.more_needed === null) {
     return [h("p", null, `More checks alone will not prove ${error}\u00a0%. Teach it first, or allow more.`), h("div.buttons", null, h("a.button", { href: "#teach" }, "Go to Teach"))];
   }
