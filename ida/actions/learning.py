@@ -88,7 +88,8 @@ class Learner:
         if saved and saved.card.run_key == model.card.run_key:
             model = replace(saved, seen=model.seen)
         model = with_questions(model, self.project.history())
-        return Prover(self.project, model, learned.stamp, lambda: learned.fitted.unseen_margins)
+        stamp, target_x = learned.stamp, learned.applied.target_x
+        return Prover(self.project, model, stamp, target_x, lambda: learned.fitted.unseen_margins)
 
     def _behind(self, saved: Model) -> Learned | None:
         stamp = self.project.stamp

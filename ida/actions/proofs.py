@@ -36,8 +36,12 @@ class Judged(NamedTuple):
 class Prover:
     """Judges one model by the project's answers as they are now. Failed claims are charged for."""
 
-    def __init__(self, project: Project, model: Model, stamp: Stamp, unseen: Margins) -> None:
+    def __init__(
+        self, project: Project, model: Model, stamp: Stamp, target_x: Tensor, unseen: Margins
+    ) -> None:
+        """`target_x` has the embedding of each row of the project's target."""
         self._project, self._stamp, self._unseen = project, stamp, unseen
+        self._target_x = target_x
         self._state = project.state()
         self._model = model
         self._plain = model.with_policy(defer_below=None, certificate=None)
@@ -107,11 +111,10 @@ class Prover:
         return claim, list(dict.fromkeys([*tried, claim])).index(claim)
 
     def _embeddings_of(self, batches: tuple[str, ...]) -> Tensor:
-        """A sample gives the same thresholds, and spares reading a large target for each try."""
+        """A sample gives the same thresholds, and spares scoring a large target for each try."""
         inputs = self._state.inputs
         images = sorted(image for batch in batches for image in inputs.images[batch])
-        some = inputs.target.take(inputs.rows[image] for image in images[:_MOST_IMAGES])
-        return self._model.encode(some, self._project.caches)
+        return self._target_x[[inputs.rows[image] for image in images[:_MOST_IMAGES]]]
 
     @cached_property
     def _by_batch(self) -> dict[str, Mistakes]:
@@ -122,7 +125,8 @@ class Prover:
         if not answered:
             return {}
         truth = true_names(answered, self._model.classes, others=True)
-        found = mistakes_of(self._plain, self._model.encode(answered, self._project.caches), truth)
+        x = self._target_x[[state.inputs.rows[sample.digest] for sample in answered.samples]]
+        found = mistakes_of(self._plain, x, truth)
         batches = np.array([state.batch_of(sample.digest) for sample in answered.samples])
         names = dict.fromkeys(batches.tolist())
         return {name: Mistakes(*(column[batches == name] for column in found)) for name in names}
