@@ -73,9 +73,13 @@ def remembered_json(path: Path, measure: Callable[[], Any]) -> Any:
     return json.loads(json.dumps(value))
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.absolute().parents) if place.exists())
+
+
 def is_writable(folder: Path) -> bool:
     """Whether files can be made in the folder, which need not exist yet."""
-    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    nearest = nearest_existing(folder)
     return nearest.is_dir() and os.access(nearest, os.W_OK, effective_ids=True)
 
 

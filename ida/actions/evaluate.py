@@ -92,7 +92,7 @@ def evaluate_and_advise(
     if project and labelled is None:
         state = project.state()
         tag = by or ("batch" if len(state.inputs.images) > 1 else None)
-        if tag and found.by != tag:
+        if tag:
             found = sliced(found, ruled, state, tag, project.caches)
         note_shown(project, found)
     if file:

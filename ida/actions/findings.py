@@ -12,12 +12,11 @@ from ida.encoders.framing import framing_warnings
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.metrics import label_metrics
-from ida.evidence.scoring import NothingToScore, score
+from ida.evidence.scoring import score_checks
 from ida.evidence.verdict import Verdict, outranked
-from ida.models.model import Model, Scores
+from ida.models.model import Scores
 from ida.project.events import Shown
 from ida.project.project import Project
-from ida.workspace import Workspace
 
 _MOST_SLICES_SHOWN = 60
 
@@ -56,7 +55,7 @@ class Findings:
     @cached_property
     def measure(self) -> Evaluation | None:
         """A batch that is measurably worse than the others is named, as their sum would hide it."""
-        found = measure(self.model, self.labelled, self.project.caches)
+        found = score_checks(self.model, self.labelled, self.project.caches)
         if found and self.labelled.coverage and len(self.state.inputs.images) > 1:
             return sliced(found, self.model, self.state, "batch", self.project.caches)
         return found
@@ -66,7 +65,7 @@ class Findings:
         """On the check sample, also where the target has labels of its own."""
         if self.labelled.coverage:
             return self.measure
-        return measure(self.model, self.state.check_sample, self.project.caches)
+        return score_checks(self.model, self.state.check_sample, self.project.caches)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -121,16 +120,6 @@ class Findings:
                 with suppress(SettingsError):  # a tag with a value for nearly each image
                     found.append(sliced(self.measure, self.model, state, tag, self.project.caches))
         return found
-
-
-def measure(model: Model, labelled: Domain, caches: Workspace) -> Evaluation | None:
-    """None where there is nothing to score."""
-    if not labelled.classes:
-        return None
-    try:
-        return score(model, labelled, workspace=caches, others=True)
-    except NothingToScore:
-        return None
 
 
 def note_shown(project: Project, found: Evaluation | None) -> None:

@@ -2,10 +2,10 @@
 
 from math import comb
 
-from ida.data.domain import Coverage, Domain
+from ida.data.domain import Coverage
 from ida.errors import SettingsError, unknown_name
-from ida.evidence.accuracy import Evaluation, Slice, interval
-from ida.evidence.scoring import NothingToScore, score
+from ida.evidence.accuracy import Evaluation, Slice
+from ida.evidence.scoring import score_checks
 from ida.models.model import Model
 from ida.project.state import State
 from ida.workspace import Workspace
@@ -36,6 +36,8 @@ def sliced(
     found: Evaluation, model: Model, state: State, tag: str, caches: Workspace
 ) -> Evaluation:
     """The evaluation with a measure for each slice, and the worst if it is measurably worse."""
+    if found.by == tag:
+        return found
     slices = slices_of(state, tag)
     measured = [_measured(name, own, model, state, caches) for name, own in slices.items()]
     return found.model_copy(update={"by": tag, "slices": measured, "worst": _worst(measured)})
@@ -50,22 +52,11 @@ def _measured(name: str, images: list[str], model: Model, state: State, caches: 
     sample = state.labelled(image for image in drawn if image in members)
     # A removed image's tags are not known, so each slice of its batch answers for it.
     removed = sum(draw.questions[i].batch in batches for i in drawn if i not in state.inputs.rows)
-    if found := _scored(model, sample.covering(Coverage((), {}, removed)), caches):
+    if found := score_checks(model, sample.covering(Coverage((), {}, removed)), caches):
         assert found.interval
-        bounds = interval(found.right, found.images + found.skipped)[0], found.interval[1]
-        figures = {
-            "accuracy": found.accuracy,
-            "interval": (min(bounds[0], found.interval[0]), bounds[1]),
-        }
+        figures = {"accuracy": found.accuracy, "interval": (found.lowest, found.interval[1])}
         return Slice(name=name, size=len(images), images=found.images, due=due, **figures)
     return Slice(name=name, size=len(images), due=due)
-
-
-def _scored(model: Model, sample: Domain, caches: Workspace) -> Evaluation | None:
-    try:
-        return score(model, sample, workspace=caches, others=True) if sample.classes else None
-    except NothingToScore:
-        return None
 
 
 def _worst(slices: list[Slice]) -> str | None:

@@ -56,6 +56,16 @@ def score(
     return _leading([model], trials)[0]
 
 
+def score_checks(model: Model, labelled: Domain, workspace: Workspace) -> Evaluation | None:
+    """On a project's answers, which may name other classes. None if nothing can be scored."""
+    if not labelled.classes:
+        return None
+    try:
+        return score(model, labelled, workspace=workspace, others=True)
+    except NothingToScore:
+        return None
+
+
 def _leading(models: Sequence[Model], trials: Trials) -> list[Evaluation]:
     """In a project's draw, the reading that is the lower for the first model leads."""
     readings = trials.readings if trials.coverage else [trials]

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock
 
 from ida.errors import DataError
-from ida.files import is_writable
+from ida.files import is_writable, nearest_existing
 from ida.project.log import LOG
 from ida.project.settings_file import SETTINGS
 
@@ -46,7 +46,7 @@ def claim(folder: Path, outputs: Sequence[str], command: str) -> Path:
 def writable(folder: Path) -> Path:
     if folder.exists() and not folder.is_dir():
         raise DataError(f"'{folder}' is a file. Name a folder for the results.")
-    existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    existing = nearest_existing(folder)
     if not is_writable(existing):
         is_project = (folder / SETTINGS).exists()
         fix = "Copy the project elsewhere" if is_project else "Name another folder for the results"
