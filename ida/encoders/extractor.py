@@ -20,6 +20,7 @@ from ida.encoders.depths import OUTPUT_ALONE, Reading, Tapped
 from ida.encoders.graph import compiled
 from ida.encoders.int8 import int8_graph
 from ida.encoders.names import Cut, Precision
+from ida.encoders.packed import pack_linear_layers
 from ida.encoders.pointwise import give_pointwise_to_onednn
 from ida.encoders.stages import split
 from ida.encoders.weights import weights_digest
@@ -86,6 +87,8 @@ class Extractor:
             for layer in prefix.modules():
                 if isinstance(layer, nn.Linear):
                     layer.bfloat16()
+            if self._on_cpu and self.backbone.spec.is_siglip and devices.has_bfloat16(self.device):
+                pack_linear_layers(prefix)
             return self.tapped(prefix)
         if self.backbone.spec.family == "timm" and self._on_cpu and devices.is_mkl_slow():
             return self.tapped(give_pointwise_to_onednn(self._new_prefix()))
