@@ -11,7 +11,7 @@ from ida.fitting.settings import HOLDOUT
 from ida.studies.planned_run import PlannedRun
 from ida.tracking.registry import model_name
 
-_PROBES = ("ablation", "described", "wide-gaps", "open-set")
+_PROBES = ("ablation", "described", "wide-gaps", "rare-classes", "open-set")
 
 
 def candidate_runs(finished: Iterable[PlannedRun]) -> list[PlannedRun]:

@@ -28,6 +28,7 @@ ExperimentName = Literal[
     "described",
     "few-labels",
     "wide-gaps",
+    "rare-classes",
     "open-set",
 ]
 
@@ -41,7 +42,7 @@ def _seed_list(value: Any) -> Any:
 
 
 Seeds = Annotated[tuple[Seed, ...], BeforeValidator(_seed_list), Field(min_length=1)]
-DataSet = Literal["digits", "office31", "office-caltech10", "office-home", "real-shifts"]
+DataSet = Literal["digits", "office31", "office-caltech10", "office-home", "real-shifts", "fish"]
 
 
 class Section(Strict):

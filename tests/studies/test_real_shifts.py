@@ -1,5 +1,7 @@
+import csv
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +52,22 @@ def test_the_samples_and_a_wide_gap_come_from_the_mirror(shared_data, tmp_path, 
     assert (len(hands), len(hands.classes)) == (404, 10)
     blurred = catalog_domain("office31/webcam-blur", Workspace(tmp_path))
     assert list(Counter(sample.label for sample in blurred.samples).values()) == [10] * 31
+
+
+def test_the_reef_keeps_its_labels_and_its_sequences(shared_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("IDA_DATA_MIRROR", str(shared_data))
+    examples, reef = (
+        catalog_domain(f"fish/{own}", Workspace(tmp_path)) for own in ("examples", "reef")
+    )
+    assert (len(examples), len(examples.classes), len(reef), len(reef.classes)) == (
+        69,
+        23,
+        2500,
+        11,
+    )
+    with (shared_data / "streams/fish/truth.csv").open() as file:
+        rows = Counter((row["label"], row["sequence"]) for row in csv.DictReader(file))
+    assert Counter((s.label, Path(s.path).name.partition("-")[0]) for s in reef.samples) == rows
 
 
 def test_a_study_of_labels_and_unknown_classes(write_features, tmp_path):

@@ -109,3 +109,9 @@ experiments:
       [amazon->webcam labels=30, dslr->webcam labels=30, webcam->dslr labels=30,
        amazon->dslr labels=30, webcam->amazon labels=30, dslr->amazon labels=30]
     methods: [auto]
+  - name: rare-classes
+    data: fish
+    tasks:
+      [examples->reef, examples->reef labels=30, examples->reef labels=100,
+       examples->reef labels=300]
+    methods: [auto]

@@ -16,7 +16,7 @@ from ida.errors import DataError, unknown_name
 from ida.files import atomic
 from ida.studies.datasets import digits
 from ida.studies.datasets.published import IMAGE_SETS, OFFICE_CALTECH_CLASSES, ImageSet, Source
-from ida.studies.datasets.real_shifts import CREDITS, REAL_SHIFTS
+from ida.studies.datasets.real_shifts import CREDITS, REAL_SHIFTS, SAMPLES
 from ida.studies.datasets.wide_gaps import WIDE_GAPS
 from ida.workspace import Workspace
 
@@ -28,7 +28,7 @@ DOMAINS: tuple[str, ...] = (
     *(f"office-caltech10/{name}" for name in ("amazon", "caltech", "dslr", "webcam")),
     *(f"office-home/{name}" for name in ("art", "clipart", "product", "real_world")),
     *WIDE_GAPS,
-    *REAL_SHIFTS,
+    *SAMPLES,
 )
 _RETRIES = 2
 _TIMEOUT = (15, 60)
@@ -59,7 +59,7 @@ def catalog_domain(reference: str, workspace: Workspace) -> Domain:
 
 def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
     """The domain's files by `<class>/<file>`, complete and verified."""
-    wanted = REAL_SHIFTS.get(reference) or IMAGE_SETS.get(reference.partition("/")[2])
+    wanted = SAMPLES.get(reference) or IMAGE_SETS.get(reference.partition("/")[2])
     folder = workspace.raw / (wanted.folder if wanted else reference)
     # Folders appear whole or not at all, so only filling one needs the lock.
     if not _holds_anything(folder):
@@ -128,7 +128,7 @@ def _obtain(wanted: ImageSet, raw: Path) -> None:
         except DataError as error:
             failures.append(f"{source.url}: {error}")
             fault_kind = BrokenDownload if isinstance(error, BrokenDownload) else fault_kind
-    if wanted in REAL_SHIFTS.values():
+    if wanted in SAMPLES.values():
         raise DataError(
             f"Cannot get {wanted.folder}: it is a sample of public data that has no download "
             f"({CREDITS[wanted.folder.split('/')[1]]}). Put its class folders in "

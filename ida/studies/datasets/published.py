@@ -1,5 +1,6 @@
 """The published image sets: what each holds, where it is offered, and how it is recognised."""
 
+import csv
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,14 +53,30 @@ class ImageSet:
     sources: tuple[Source, ...]
     names_only: bool = False
     is_caltech: bool = False
+    table: str = ""
+    """Where the images lie in one folder: the table beside it, with their labels and sequences."""
 
     def find(self, root: Path) -> dict[str, str] | None:
         """The set's files by `<class>/<file>`, from wherever under `root` they lie complete."""
-        for classes in _folder_groups(root, depth=6):
-            files = self._files_in(classes)
-            if len(files) == self.count and self._digest_of(files) == self.digest:
-                return files
+        for folders in _folder_groups(root, depth=6):
+            for files in (self._files_in(folders), self._files_listed(folders[0].parent)):
+                if len(files) == self.count and self._digest_of(files) == self.digest:
+                    return files
         return None
+
+    def _files_listed(self, folder: Path) -> dict[str, str]:
+        """Each file's name starts with its sequence, which class folders would lose."""
+        if not (self.table and (folder / self.table).is_file()):
+            return {}
+        with (folder / self.table).open(encoding="utf-8", errors="replace", newline="") as file:
+            rows = list(csv.DictReader(file))
+        paths = (folder / (row.get("path") or "") for row in rows)
+        files = {
+            f"{row.get('label')}/{row.get('sequence')}-{path.name}": str(path)
+            for row, path in zip(rows, paths, strict=True)
+            if path.is_file()
+        }
+        return dict(sorted(files.items()))
 
     def _files_in(self, classes: list[Path]) -> dict[str, str]:
         files = {}

@@ -1,4 +1,4 @@
-"""Six real shifts from fields far from Office: seeded samples of public data sets.
+"""Six real shifts from fields far from Office, and a long tail: seeded samples of public data.
 
 No one publishes the samples as archives, so they come from `data/raw` or a mirror. A domain that
 ends in `-unknown` holds images of classes that its set lacks.
@@ -8,6 +8,7 @@ from ida.studies.datasets.published import ImageSet
 
 CREDITS = {
     "blood": "BCCD (MIT); Zheng, Wang, Wang and Liu, Micron 2018 (GPL-3.0)",
+    "fish": "Fish4Knowledge, Boom, Huang, He and Fisher 2012 (no licence stated)",
     "fruit": "Fruits-360, Muresan and Oltean 2018 (MIT); "
     "Grocery Store, Klasson, Zhang and Kjellström 2019 (MIT)",
     "hands": "Sign Language Digits, by students of Ankara Ayranci Anadolu High School "
@@ -54,4 +55,21 @@ REAL_SHIFTS = {
     reference: ImageSet(f"shifts/{reference}", count, digest, sources=())
     for reference, (count, digest) in _COUNTS_AND_DIGESTS.items()
 }
+FISH = {
+    "fish/examples": ImageSet(
+        "streams/fish/examples",
+        69,
+        "5a31b1a1b8ac6453f6ccecf9527e9b18dbdb970cb14692dcb2571ad559a5a18d",
+        sources=(),
+    ),
+    "fish/reef": ImageSet(
+        "streams/fish/reef",
+        2500,
+        "735d2155c5c650c27b60b2d6f12270f8ea0d981aaea5792f20cf61fe5bebbd49",
+        sources=(),
+        table="truth.csv",
+    ),
+}
+"""Three images of each of 23 kinds, and the frames of a reef where 11 of them live."""
+SAMPLES = REAL_SHIFTS | FISH
 SET_OF_DOMAIN = {name: data for data, name in (ref.split("/") for ref in REAL_SHIFTS)}

@@ -26,10 +26,11 @@ _BEYOND_THE_PAPER = {
     "described": "Real shifts, with --about",
     "few-labels": "A few target labels",
     "wide-gaps": "Wide gaps",
+    "rare-classes": "Rare classes",
     "open-set": "Unknown images",
 }
 _ALSO = {
-    "balanced_accuracy": "Balanced accuracy in percent",
+    "balanced_accuracy": "The mean of the classes' recalls, in percent",
     "estimated_accuracy": "The accuracy that was estimated without labels, in percent",
     "harmonic_mean": "The harmonic mean of known accuracy and unknown recall, in percent",
     "auroc": "The AUROC of the unfamiliarity, in percent",
@@ -86,7 +87,7 @@ def _tables(grid: Grid, title: str) -> Iterator[Table]:
     if len(scores := of_metric(unlabelled, SELECTION_SCORE)):
         what = f"No target labels, so no accuracy: the score {SELECTION_SCORE} (higher is better)"
         yield _table(grid, scores, f"{title}, unlabelled targets", what, digits=3)
-    if grid.experiment in ("real-shifts", "open-set"):
+    if grid.experiment in ("real-shifts", "few-labels", "rare-classes", "open-set"):
         for metric, what in _ALSO.items():
             if len(further := of_metric(rows, metric)):
                 yield _table(grid, further, f"{title}: {metric}", what)
