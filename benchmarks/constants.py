@@ -1,19 +1,16 @@
 """The default's accuracy on vectors, what each of its constants is worth, and its accuracy when
-they are chosen with one data set left out: `python -m benchmarks.constants`."""
+they are chosen with one data set left out: `python -m benchmarks.constants [GROUP...]`."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 import pandas as pd
 import torch
-from torch import Tensor
 
-from ida.adapting import Adapter, Fit, constants
-from ida.adapting.queries import choose
-from ida.fitting.fitted import fit
-from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
-from ida.studies.plan import plan_study
+from benchmarks.tasks import GROUPS, Task, tasks
+from ida.adapting import constants
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
@@ -26,55 +23,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "ridge 0.5": {"RIDGE": 0.5},
     "locality 3": {"LOCALITY": 3.0},
 }
-
-
-class Task(NamedTuple):
-    data: str
-    name: str
-    source: Tensor
-    labels: Tensor
-    target: Tensor
-    truth: Tensor
-    names: Tensor | None
-    groups: Sequence[int] | None
-
-    def adapter(self, seed: int = 0) -> Adapter:
-        count = int(self.labels.max()) + 1 if self.names is None else len(self.names)
-        options: dict[str, Any] = {"names": self.names, "groups": self.groups, "seed": seed}
-        return Adapter(self.source, self.labels, self.target, count, **options)
-
-    def answered(self, adapter: Adapter, count: int, seed: int = 0, at_once: int = 100) -> Tensor:
-        """What a person gives who answers the questions. A fifth is set aside, as in a project."""
-        generator, given = torch.Generator().manual_seed(seed), torch.full_like(self.truth, -1)
-        allowed, count = (
-            torch.rand(len(given), generator=generator) > 0.2,
-            min(count, len(given) // 2),
-        )
-        for done in range(0, count, at_once):
-            rows = choose(adapter.fit(given), min(at_once, count - done), allowed, given >= 0, seed)
-            given[rows] = self.truth[rows]
-        return given
-
-    def accuracy(self, found: Fit, given: Tensor) -> float:
-        """Of the head, on the images that were not answered."""
-        return 100 * float((found.logits.argmax(1) == self.truth)[given < 0].float().mean())
-
-
-def tasks() -> Iterator[Task]:
-    studies: list[tuple[str, str, dict[str, Any]]] = [
-        ("", "real-shifts", {"experiments": "real-shifts"}),
-        ("office31", "real-shifts", {"experiments": "one-to-one"}),
-        ("office", "office", {"experiments": "one-to-one"}),
-        ("cut", "label-shift", {"tasks": ["amazon->webcam cut", "dslr->amazon cut"]}),
-        ("wide", "real-shifts", {"experiments": "wide-gaps", "backbone": "resnet18"}),
-    ]
-    for data, study, overrides in studies:
-        for planned in plan_study(study, {"methods": "auto", "seeds": [0], **overrides}).runs:
-            run, name = planned.run, planned.task.name
-            x = fit(run).vectors
-            truth = torch.from_numpy(planned.target.class_numbers(run.classes)[run.target_order])
-            own = data or SET_OF_DOMAIN[name.partition("->")[0]]
-            yield Task(own, name, *x.source, x.target, truth, run.name_vectors, run.encoder.groups)
 
 
 def figures(task: Task, seed: int) -> dict[str, float]:
@@ -133,7 +81,7 @@ def with_left_out(rows: Sequence[tuple[str, str, int, float]]) -> pd.DataFrame:
 
 
 def main() -> None:
-    every = list(tasks())
+    every = list(tasks(*sys.argv[1:] or GROUPS))
     rows = [{"data": t.data, **figures(t, seed)} for t in every for seed in range(3)]
     print(pd.DataFrame(rows).groupby("data", sort=False).mean().T.round(1).to_string())
     leads = [{"data": t.data, **{str(n): lead_of_seen(t, n) for n in (0, 30)}} for t in every]

@@ -5,45 +5,30 @@ own. After every step, each figure on show is compared with the truth on the ima
 It reads the images from IDA_DATA_MIRROR.
 """
 
-import csv
-import os
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.embedded import Embedded, real_sets
 from ida.actions.count import WHOLE, counts_of
 from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learner
 from ida.actions.teaching import ask_checks, most_useful, review
 from ida.data.inputs import read_domain
-from ida.fitting.settings import run_settings
 from ida.project.project import Project
 from ida.workspace import Workspace
 
 PEOPLE, STEPS = 500, 9
-SHIFTS = {
-    "blood": ("cellavision", "bccd"),
-    "fruit": ("studio", "store"),
-    "hands": ("massey", "ankara"),
-    "signs": ("germany", "belgium"),
-    "solar": ("mono", "poly"),
-    "steel": ("neu", "xsdd"),
-}
 
 _PARTS = {"first": 0.7, "week": 0.15, "bad-week": 0.15}
 _MISLEADING, _BURST = 0.3, 0.3
-
-
-class Embedded(NamedTuple):
-    rows: NDArray[np.float32]
-    labels: NDArray[np.str_]
 
 
 def write_world(folder: Path, source: Embedded, target: Embedded) -> dict[str, str]:
@@ -205,30 +190,6 @@ def simulate(source: Embedded, target: Embedded, people: int) -> dict[str, float
     for kind in ("accuracies", "slices", "counts", "rare counts"):
         found[kind] = 100 * seen[f"{kind} held"] / seen[kind] if seen[kind] else np.nan
     return found
-
-
-def _embedded(folder: Path, truth: Path | None = None) -> Embedded:
-    """By the default backbone's usual output."""
-    domain = read_domain(folder)
-    labels = [sample.label for sample in domain.samples]
-    if truth:
-        with truth.open(newline="", encoding="utf-8") as file:
-            classes = {Path(row["path"]).name: row["label"] for row in csv.DictReader(file)}
-        labels = [classes[Path(sample.path).name] for sample in domain.samples]
-    encoder = run_settings({}).encoder(depths=True)
-    rows = encoder.embed(domain, Workspace())[:, : encoder.groups[0]]
-    return Embedded(rows.float().numpy(), np.array(labels))
-
-
-def real_sets(names: list[str]) -> Iterator[tuple[str, Embedded, Embedded]]:
-    data = Path(os.environ["IDA_DATA_MIRROR"])
-    for name in names or [*SHIFTS, "fish"]:
-        if name == "fish":
-            fish = data / "streams" / "fish"
-            yield name, _embedded(fish / "source"), _embedded(fish / "target", fish / "truth.csv")
-        else:
-            source, target = (_embedded(data / "shifts" / name / own) for own in SHIFTS[name])
-            yield name, source, target
 
 
 def main() -> None:

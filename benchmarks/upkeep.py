@@ -1,4 +1,4 @@
-"""What a model's summary is measured by: unknown images, drift, and adapting onward.
+"""What a model's summary is measured by: unknown images and drift.
 
 `python -m benchmarks.upkeep`. Each domain of the real shifts is a target once, with the one before
 it in its set as the source. docs/upkeep.md has the figures.
@@ -13,17 +13,16 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from ida.adapting import Adapter
+from benchmarks.tasks import Task as Vectors
 from ida.encoders.encoder import Encoder
 from ida.encoders.text import phrases
 from ida.evidence.drift import FEWEST_IMAGES, measure_drift
-from ida.models.summarising import summarise
 from ida.models.summary import Summary
 from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.datasets.real_shifts import REAL_SHIFTS
 from ida.workspace import Workspace
 
-_BATCH, _DRAWS, _ANSWERS, _CORRECTIONS = 100, 10, 30, 20
+_BATCH, _DRAWS = 100, 10
 
 Rows = tuple[Tensor, Tensor]
 """Vectors and their classes."""
@@ -50,13 +49,11 @@ class Task(NamedTuple):
     names: Tensor
     groups: tuple[int, ...]
 
-    def adapted(
-        self, x: Tensor, given: Tensor | None = None, source: Rows | None = None
-    ) -> Adapted:
-        source = source or self.source
-        fit = Adapter(*source, x, len(self.names), names=self.names, groups=self.groups).fit(given)
-        about: dict[str, Any] = {"given": given, "names": self.names, "groups": self.groups}
-        return Adapted(fit.weight, fit.bias, summarise(*source, x, fit.probabilities, **about)[0])
+    def adapted(self, x: Tensor) -> Adapted:
+        """As `ida adapt --unknown` fits."""
+        task = Vectors("", "", *self.source, x, x[:, 0], self.names, self.groups, [])
+        fit = task.under_unknown()
+        return Adapted(fit.weight, fit.bias, task.summary(fit))
 
     def parts(self, count: int) -> list[Rows]:
         order = torch.randperm(len(self.target[0]), generator=torch.Generator().manual_seed(0))
@@ -116,29 +113,6 @@ def drift(task: Task) -> Figures:
         )
 
 
-def onward(task: Task) -> Figures:
-    """A model adapts to a third of the target, and then to the next. The last is scored."""
-    (first, truth), (second, later_truth), (unseen, unseen_truth) = task.parts(3)
-    given = truth.where(torch.arange(len(truth)) < _ANSWERS, -1)
-    plain, taught = task.adapted(first), task.adapted(first, given)
-    best = taught(second).topk(2).values
-    corrections = later_truth.where(
-        (best[:, 0] - best[:, 1]).argsort().argsort() < _CORRECTIONS, -1
-    )
-    stand_ins = taught.summary.stand_in_source(0)
-    for name, model in {
-        "no answers: from the source": task.adapted(second),
-        "no answers: from the model": task.adapted(second, None, plain.summary.stand_in_source(0)),
-        "the taught model": taught,
-        "from the taught model": task.adapted(second, None, stand_ins),
-        "from the taught model, corrected": task.adapted(second, corrections, stand_ins),
-        "from the source, with all answers": task.adapted(
-            torch.cat([first, second]), torch.cat([given, corrections])
-        ),
-    }.items():
-        yield f"accuracy, {name}", _percent(model(unseen).argmax(1) == unseen_truth)
-
-
 def tasks(workspace: Workspace) -> Iterator[tuple[str, Task]]:
     encoder, sets = Encoder.open("siglip2", depths=True), defaultdict(list)
     for name in sorted(name for name in REAL_SHIFTS if not name.endswith("-unknown")):
@@ -158,7 +132,7 @@ def tasks(workspace: Workspace) -> Iterator[tuple[str, Task]]:
 
 
 def report(
-    named: Iterator[tuple[str, Task]], measures: tuple[Any, ...] = (unknown_images, drift, onward)
+    named: Iterator[tuple[str, Task]], measures: tuple[Any, ...] = (unknown_images, drift)
 ) -> None:
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name, task in named:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LinearRegression
 
-from benchmarks.constants import Task, tasks
+from benchmarks.tasks import GROUPS, Task, tasks
 from ida.adapting.signs import HIGHEST, LINE
 from ida.evidence.verdict import BAD, GOOD, judge_fit, pessimistic
 
@@ -69,7 +69,7 @@ def report(rows: pd.DataFrame, usual: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    every = list(tasks())
+    every = list(tasks(*GROUPS))
     usual = pd.DataFrame(case for task in every for case in cases(task))
     line = fitted(usual)
     print(f"All sets give {line.intercept_:.0f} and {line.coef_.round()} for {_SIGNS}.")

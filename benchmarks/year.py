@@ -1,86 +1,148 @@
 """What it takes to stay proven for a year: `python -m benchmarks.year [SET...]`
 
 Each week brings 200 images, and each month a new model. A person does what the project advises.
+Then, in a project of its own, a hundred bad weeks come one by one, and each is retired again.
+
 No real set has that many images, so each is made up: a class's mean, and a blend of how two of its
 real images differ from that. It reads the images from IDA_DATA_MIRROR.
 """
 
-import csv
-import shlex
 import sys
-from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import ida
-from benchmarks.people import Embedded, real_sets
+from benchmarks.embedded import Embedded, real_sets
+from ida.actions.findings import Findings
+from ida.actions.learning import Learner
+from ida.actions.teaching import ask_checks, most_useful, review
+from ida.data.inputs import read_domain
+from ida.project.project import Project
+from ida.workspace import Workspace
 
 WEEKS, IMAGES, MAX_ERROR = 52, 200, 5
+BAD_WEEKS, BAD_ERROR = 100, 0.25
 
-_FIRST_WEEKS, _WEEKS_A_MONTH, _MONTHLY_ANSWERS, _MOST_STEPS = 4, 4, 10, 12
+_WEEKS_A_MONTH, _MONTHLY_ANSWERS, _MOST_STEPS = 4, 10, 20
 
 
-class Year:
-    def __init__(self, source: Embedded, target: Embedded, seed: int) -> None:
-        self._target, self._random = target, np.random.default_rng(seed)
+class Site:
+    """A project, the images that come to it, and a person who knows their classes."""
+
+    def __init__(self, folder: Path, source: Embedded, target: Embedded, weeks: int) -> None:
+        """It starts with the images of so many `weeks`."""
+        self._folder, self._target, self._random = folder, target, np.random.default_rng(0)
         self._truth: dict[str, str] = {}
-        self.checks = 0
-        np.savez("source", features=source.rows, labels=source.labels)
-        ida.adapt("source.npz", self._batch("start", _FIRST_WEEKS * IMAGES), "project", seed=seed)
+        self.checks = self.taught = 0
+        np.savez(folder / "source", features=source.rows, labels=source.labels)
+        self.project = Project(folder / "project", Workspace(folder), is_new=True)
+        self.project.start(folder / "source.npz", self._batch("start", weeks * IMAGES))
+        self._learner = Learner(self.project)
 
-    def _batch(self, name: str, count: int) -> str:
+    def _batch(self, name: str, count: int, misleading: float = 0) -> Path:
+        """A `misleading` share of the images is of another class than it seems."""
         rows, labels = self._target
+        classes, numbers = np.unique(labels, return_inverse=True)
+        members = [np.flatnonzero(numbers == number) for number in range(len(classes))]
         first = self._random.integers(len(rows), size=count)
-        second = [self._random.choice(np.flatnonzero(labels == labels[row])) for row in first]
-        means = np.stack([rows[labels == labels[row]].mean(0) for row in first])
-        angles = self._random.uniform(np.pi / 6, np.pi / 3, (count, 1))
+        second = [self._random.choice(members[number]) for number in numbers[first]]
+        means = np.stack([rows[own].mean(0) for own in members])[numbers[first]]
+        angles = self._random.uniform(np.pi / 12, np.pi / 6, (count, 1))
         blend = np.cos(angles) * (rows[first] - means) + np.sin(angles) * (rows[second] - means)
-        np.savez(name, features=means + blend)
-        self._truth |= {f"{name}.npz#{n}": str(label) for n, label in enumerate(labels[first])}
-        return f"{name}.npz"
+        np.savez(file := self._folder / f"{name}.npz", features=means + blend)
+        truth = classes[numbers[first] - (self._random.random(count) < misleading)]
+        images = (sample.digest for sample in read_domain(file).samples)
+        self._truth |= dict(zip(images, truth.tolist(), strict=True))
+        return file
 
-    def _answer(self, count: int, check: bool) -> None:
-        asked = ida.label("project", count, check=check)
-        with Path(asked.table).open("w", newline="", encoding="utf-8") as file:
-            rows = ((path, self._truth[path]) for path in asked.paths)
-            csv.writer(file).writerows([("path", "label"), *rows])
-        self.checks += len(asked.paths) * check
+    def add(self, name: str, misleading: float = 0) -> None:
+        self.project.extend((), self._batch(name, IMAGES, misleading))
 
-    def follow_advice(self) -> bool:
-        """Return whether every batch is proven at the wanted error."""
+    def findings(self) -> Findings:
+        found = Findings(self._learner, self._learner.latest())
+        self.project.log.add()
+        return found
+
+    def teach(self, count: int) -> None:
+        fitted, state = self._learner.latest().applied, self.project.state()
+        chosen = most_useful(fitted, state, self._learner.group, set(state.history.given), count)
+        review(self.project, {image: self._truth[image] for image in chosen}, "teach")
+        self.taught += len(chosen)
+
+    def check(self, count: int) -> None:
+        asked = ask_checks(self.project, self._learner.group, count, for_a_table=True)
+        review(self.project, {image: self._truth[image] for image in asked}, "check")
+        self.checks += len(asked)
+
+    def follow_advice(self) -> Findings | None:
+        """None unless every batch comes to be proven at the wanted error."""
         for _ in range(_MOST_STEPS):
-            status = ida.status("project")
-            verb, _, *options = shlex.split(status.next_step.rpartition(": ida ")[2])
-            if "--register" in options:
-                return status.certificate is not None
-            if verb == "label":
-                self._answer(int(options[1]), "--check" in options)
-            elif verb == "adapt":
-                ida.adapt("project")
-            elif options == ["--max-error", str(MAX_ERROR)]:
-                ida.certify("project", MAX_ERROR)
+            findings = self.findings()
+            step = findings.step
+            if step.kind == "ship":
+                return findings
+            if step.kind == "teach":
+                self.teach(step.answers)
+            elif step.kind == "check":
+                self.check(step.answers)
+            elif step.kind == "prove":
+                self._learner.prover(findings.learned).attempt(MAX_ERROR)
             else:
                 break
-        return False
+        return None
 
-    def week(self, number: int) -> bool:
-        ida.refresh("project", self._batch(f"week-{number}", IMAGES))
+    def truly(self, findings: Findings) -> tuple[float, float]:
+        """The share of the target that the model answers, and its error there, in percent."""
+        said, rows = findings.model.decide(findings.scores).labels, findings.state.inputs.rows
+        wrong = [said[row] != self._truth[image] for image, row in rows.items() if said[row]]
+        return 100 * len(wrong) / len(rows), 100 * float(np.mean(wrong))
+
+
+def year(site: Site, weeks: int = WEEKS) -> dict[str, float]:
+    site.follow_advice()
+    checks, taught, proven = site.checks, site.taught, []
+    for number in range(1, weeks + 1):
+        site.add(f"week-{number}")
         if number % _WEEKS_A_MONTH == 0:
-            self._answer(_MONTHLY_ANSWERS, check=False)
-        return self.follow_advice()
+            site.teach(_MONTHLY_ANSWERS)
+        if findings := site.follow_advice():
+            proven.append(site.truly(findings))
+    return {
+        "checks at first": checks,
+        "checks a week": (site.checks - checks) / weeks,
+        "teaching answers a week": (site.taught - taught) / weeks,
+        "weeks proven": len(proven),
+        "mean share answered": float(np.mean([share for share, _ in proven])),
+        "largest true error": max(error for _, error in proven),
+    }
+
+
+def audit(site: Site, weeks: int = BAD_WEEKS) -> dict[str, float]:
+    assert site.follow_advice()
+    checks, called_out = site.checks, 0
+    for number in range(weeks):
+        site.add(name := f"bad-{number}", BAD_ERROR)
+        site.check(site.findings().step.answers)
+        called_out += site.findings().refutation is not None
+        site.project.change(lambda settings, name=name: settings.retiring([name]))  # type: ignore[misc]
+    return {
+        "checks a bad week": (site.checks - checks) / weeks,
+        "percent called out": 100 * called_out / weeks,
+    }
 
 
 def main() -> None:
     for name, source, target in real_sets(sys.argv[1:] or ["steel", "signs"]):
-        with TemporaryDirectory() as scratch, chdir(scratch):
-            year = Year(source, target, seed=0)
-            year.follow_advice()
-            first = year.checks
-            proven = sum(year.week(number) for number in range(1, WEEKS + 1))
-        weekly = (year.checks - first) / WEEKS
-        print(f"{name}: {first} checks at first, then {weekly:.1f} a week; {proven} weeks proven")
+        for simulation, first_weeks in ((year, 4), (audit, 13)):
+            with TemporaryDirectory() as scratch:
+                found = simulation(Site(Path(scratch), source, target, first_weeks))
+            print(
+                name,
+                *(f"{kind} {value:.1f}" for kind, value in found.items()),
+                sep=", ",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -20,3 +20,12 @@ def clusters(source_sizes, target_sizes, width=48, noise=0.5, offset=0.5, seed=0
 
 def fit_of(source, labels, target, **options):
     return Adapter(source, labels, target, int(labels.max()) + 1, **options).fit()
+
+
+def answers(truth, rows):
+    return torch.full_like(truth, -1).index_copy(0, torch.as_tensor(rows), truth[rows])
+
+
+def share_right(fit, target, truth):
+    """Of the head as it is saved."""
+    return ((target.float() @ fit.weight.T + fit.bias).argmax(1) == truth).float().mean().item()

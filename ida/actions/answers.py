@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ida.actions.amending import amend
+from ida.actions.learning import Learner
+from ida.actions.suspects import suspects_of, write_suspect_answers
 from ida.console import log
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted, quoted
@@ -45,13 +47,18 @@ def answers(
     out: str | Path | None = None,
     *,
     conflicts: bool = False,
+    suspects: bool = False,
     withdraw: str | None = None,
 ) -> list[Answer]:
     """Each labeller's latest answer for each image. `out` gets them as a table.
 
-    With `conflicts`, only those of the images on which labellers differ. `withdraw` names a
-    labeller whose answers so far no longer count; the model is then fitted without them.
+    With `conflicts`, only those of the images on which labellers differ. With `suspects`, only
+    those that the model contradicts, the most suspect first, in a table for a second look.
+    `withdraw` names a labeller whose answers so far no longer count; the model is then fitted
+    without them.
     """
+    if conflicts and suspects:
+        raise SettingsError("--conflicts and --suspects write different tables. Give one of them.")
     project = Project(folder, Workspace())
     file = None if out is None else _table_file(Path(out).expanduser())
     state = None
@@ -64,9 +71,19 @@ def answers(
         _withdraw(project, withdraw, can_fit=state is not None)
         state = state and project.state()
     found = standing_answers(project, state, conflicts)
+    if suspects:
+        return _suspect_answers(project, found, file)
     if file:
         write_answers(file, found)
     return found
+
+
+def _suspect_answers(project: Project, standing: list[Answer], file: Path | None) -> list[Answer]:
+    suspects = suspects_of(Learner(project).latest().fitted, project.state())
+    if file:
+        write_suspect_answers(file, suspects)
+    by_image = {(answer.id, answer.labeller): answer for answer in standing}
+    return [by_image[one.id, one.labeller] for one in suspects]
 
 
 def _table_file(file: Path) -> Path:

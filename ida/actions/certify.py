@@ -26,25 +26,23 @@ def certify(
 ) -> Proof:
     """Let the project's model answer as many images as it can with at most `max_error` percent
     wrong, at 95 % confidence. It defers the rest. "Not proven" leaves an earlier proof as it is."""
-    return certify_and_advise(folder, max_error, check_set, root)[0]
+    return certify_project(Learner(Project(folder, Workspace())), max_error, check_set, root)
 
 
-def certify_and_advise(
-    folder: str | Path, max_error: float, check_set: Labels | None, root: str | Path | None
-) -> tuple[Proof, str]:
-    """With the next step."""
-    project = Project(folder, Workspace())
+def certify_project(
+    learner: Learner, max_error: float, check_set: Labels | None, root: str | Path | None
+) -> Proof:
+    project = learner.project
     writable(project.folder)
     take_in(project)
     given = None
     if places := label_places(check_set):
         given = read_check_set(places, root, project.state().classes, project)
     _require_answers(project, given or project.state().check_sample, max_error)
-    learner = Learner(project)
     proof = prove(learner, learner.in_use(), max_error, given)
-    findings = bring_up_to_date(learner)[1] or Findings(learner, learner.in_use())
+    bring_up_to_date(learner)
     project.tell_state()
-    return proof, findings.next_step
+    return proof
 
 
 def _require_answers(project: Project, labelled: Domain, max_error: float) -> None:
@@ -61,13 +59,12 @@ def prove(
     learner: Learner, learned: Learned, max_error: float, given: Domain | None = None
 ) -> Proof:
     """On the check sample, unless other images are given. A proven model is saved."""
-    project, prover = learner.project, learner.prover(learned)
+    project = learner.project
     inputs = project.state().inputs
     run_keys = project.stamp.run_key, learned.applied.model.card.run_key
     _require_answers(project, given or project.state().check_sample, max_error)
-    proof, attempt = prover.judge(max_error, given)
-    if proof.charged and not prover.is_logged(attempt):
-        project.log.add([attempt])
+    proof = learner.prover(learned).attempt(max_error, given)
+    project.log.add()
     if not given:
         note_shown(project, Findings(learner, learned).checked)
 

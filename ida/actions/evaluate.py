@@ -67,17 +67,18 @@ def evaluate_and_advise(
     if by is not None and labelled is not None:
         raise SettingsError("--by slices a project's check sample. Leave the labelled images out.")
     project = _project_around(model, labelled is None)
+    learner = Learner(project) if project else None
     if labelled is None:
         images = _check_sample(project)
         if project and by is not None:
             slices_of(project.state(), by)  # a mistyped tag is refused before any work
-        loaded, findings = _open(model, project, device)
+        loaded, findings = _open(model, learner, device)
     else:
-        loaded, findings = _open(model, project, device)
+        loaded, findings = _open(model, learner, device)
         images = read_check_set(labelled, root, loaded.classes, project, skip_unreadable)
-        if project:  # a table may have brought check answers
+        if learner:  # a table may have brought check answers
             with suppress(IdaError):
-                bring_up_to_date(Learner(project))
+                bring_up_to_date(learner)
     if loaded.seen is None:
         log.warning(
             "This model lies apart from its project, so the images that trained it are not known, "
@@ -98,11 +99,10 @@ def evaluate_and_advise(
     if file:
         with editable(file):
             write_json(file, found.model_dump())
-    if project:
+    if learner:
         with suppress(IdaError):
-            project.tell_state()
+            learner.project.tell_state()
             if advises:
-                learner = Learner(project)
                 findings = findings or Findings(learner, learner.in_use())
                 step = "\n".join(filter(None, [findings.refutation, findings.next_step]))
     return found, step
@@ -117,13 +117,13 @@ def _project_around(model: Model | str | Path, by_checks: bool) -> Project | Non
 
 
 def _open(
-    model: Model | str | Path, project: Project | None, device: str
+    model: Model | str | Path, learner: Learner | None, device: str
 ) -> tuple[Model, Findings | None]:
     """The report and `metrics.json` may not go on giving an earlier figure beside this one."""
-    if project:
+    if learner:
         # Other images can measure a model even where the project's own have gone.
         with suppress(IdaError):
-            current = bring_up_to_date(Learner(project))
+            current = bring_up_to_date(learner)
             if device == "auto":
                 return current
     return load(model, device), None

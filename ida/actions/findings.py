@@ -6,6 +6,7 @@ from functools import cached_property
 from ida.actions.learning import Learned, Learner
 from ida.actions.slices import sliced
 from ida.actions.steps import Step, next_step
+from ida.actions.suspects import Suspect, suspect_notices, suspects_of
 from ida.data.decoding import decode
 from ida.data.domain import Domain, short_id
 from ida.encoders.framing import framing_warnings
@@ -93,7 +94,12 @@ class Findings:
                 facts = [known[sample.digest] for sample in domain.samples]
                 these = f"the {len(domain):,} images of '{domain.name}'"
                 found += framing_warnings(these, facts, specs, domain.scale)
+        found += suspect_notices(self.project, self.suspects)
         return [*filter(None, [self.refutation]), *found, *self.fitted.warnings]
+
+    @cached_property
+    def suspects(self) -> list[Suspect]:
+        return suspects_of(self.learned.fitted, self.state)
 
     @cached_property
     def step(self) -> Step:

@@ -15,6 +15,7 @@ from ida.fitting.vectors import Vectors
 from ida.models.model import Model
 from ida.project.events import Basis, EncoderTaught, Label
 from ida.project.loading import with_questions
+from ida.project.people import labeller_key
 from ida.project.project import Project
 from ida.project.stamp import Stamp, answers_digest
 from ida.project.state import State
@@ -125,7 +126,7 @@ class Learner:
         own = self._embed(state, basis.batches, basis.labels)
         whole = self._embed(state, state.inputs.images, basis.labels)
         labels = _named(state, own.run, basis.labels)
-        key = own, whole, labels.classes
+        key = own, whole, labels
         if not self._latest_fit or self._latest_fit[0] != key:
             run = own.run.with_labels(labels)
             fitted = run.fitter.fit(run, own)
@@ -238,8 +239,14 @@ def _named(state: State, run: Run, labels: dict[str, Label]) -> TargetLabels:
     """Those of the run's images, under their classes' names."""
     beyond = {sample.digest for sample in run.target.samples[-len(labels) :]}
     held = {i: label for i, label in labels.items() if i in state.inputs.rows or i in beyond}
+    history = state.history
+    names = {i: labeller_key(history.settled[i].labeller) for i in held if i in history.settled}
+    numbers = {name: number for number, name in enumerate(sorted(set(names.values())))}
     return TargetLabels(
-        {i: state.text_of(label) if label.kind == "class" else None for i, label in held.items()}
+        {i: state.text_of(label) if label.kind == "class" else None for i, label in held.items()},
+        volunteered=frozenset(history.volunteered & held.keys()),
+        confirmed=frozenset(history.confirmed & held.keys()),
+        labellers={image: numbers[name] for image, name in names.items()},
     )
 
 

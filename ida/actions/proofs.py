@@ -91,6 +91,15 @@ class Prover:
             )
         return proof, attempt
 
+    def attempt(
+        self, max_error: float, given: Domain | None = None, keep: float | None = None
+    ) -> Proof:
+        """As `judge`, and the try counts. It is stored with the log's next events."""
+        proof, attempt = self.judge(max_error, given, keep)
+        if proof.charged and not self._is_logged(attempt):
+            self._project.log.hold([attempt])
+        return proof
+
     def outlook(self, max_error: float) -> tuple[Tally, int]:
         """The check sample's tally, and the number that an attempt would have."""
         sample, target_x = self._state.check_sample, self._embeddings_of(self._state.draw.covered)
@@ -204,14 +213,12 @@ class Prover:
         if not self._state.check_sample.classes:
             return None
         try:
-            proof, attempt = self.judge(max_error, keep=keep)
+            proven = self.attempt(max_error, keep=keep).certificate
         except NothingToScore:
             return None
-        if proof.charged and not self.is_logged(attempt):
-            self._project.log.hold([attempt])
-        return attempt.certificate
+        return proven.model_dump() if proven else None
 
-    def is_logged(self, attempt: Attempted) -> bool:
+    def _is_logged(self, attempt: Attempted) -> bool:
         """A proof counts as logged only while no other has come after it."""
         attempts = self._project.history().attempts
         if attempt.certificate:

@@ -209,11 +209,7 @@ def _compare(learner: Learner, current: Model) -> tuple[bool, str]:
 def _is_proven(learner: Learner, learned: Learned, earlier: Mapping[str, Any]) -> bool:
     if not learner.project.state().check_sample.classes:
         return False
-    prover = learner.prover(learned)
-    proof, attempt = prover.judge(earlier["max_error"])
-    if proof.charged and not prover.is_logged(attempt):
-        learner.project.log.hold([attempt])
-    return proof.proven
+    return learner.prover(learned).attempt(earlier["max_error"]).proven
 
 
 def refresh_registered(

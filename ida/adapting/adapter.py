@@ -1,21 +1,27 @@
 """The default from end to end: vectors, names and answers in, a linear head out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ida.adapting import constants
-from ida.adapting.fit import Fit, Sample
+from ida.adapting.answers import UNANSWERED, Answers
+from ida.adapting.fit import Fit
 from ida.adapting.geometry import Regression, centred, stratified_rows
-from ida.adapting.given import with_answers
+from ida.adapting.head import fit_head
 from ida.adapting.labeller import label
 from ida.adapting.names import name_classifier, nearest_names
+from ida.adapting.neighbours import nearest
+from ida.adapting.parent import Parent
+from ida.adapting.posterior import Posterior, posterior_of
+from ida.adapting.sample import Sample
 from ida.adapting.signs import signs_of, temperature_for
 from ida.adapting.space import Space
 
-LABELLING_VERSION = 4
+LABELLING_VERSION = 5
 """Raise it when the same vectors come to give another head: it is part of a run's key."""
 
 SAMPLE_SIZE = 8192
@@ -34,10 +40,15 @@ class Adapter:
         *,
         names: Tensor | None = None,
         groups: Sequence[int] | None = None,
+        parent: Parent | None = None,
         seed: int = 0,
     ) -> None:
-        """`names` has a row for each class, as wide as the first of the column `groups`."""
+        """`names` has a row for each class, as wide as the first of the column `groups`.
+
+        With a `parent`, the source was drawn from that model's summary.
+        """
         self._target, self._class_count = target.cpu().float(), class_count
+        self._parent = parent
         self._seed = seed
         generator, labels = torch.Generator().manual_seed(seed), labels.cpu()
         rows = stratified_rows(labels, SAMPLE_SIZE, generator) if len(labels) else labels
@@ -50,31 +61,29 @@ class Adapter:
         # Earlier depths hold what no caption says, so they count as far as the names fail.
         self._space.weigh_depths(1 - (self._name_weight or 0))
         self._source = self._space(source)
+        self._whole: Sample | None = None
         self._last: Sample | None = None
 
     def fit(
         self,
-        given: Tensor | None = None,
+        answers: Answers | Tensor | None = None,
         class_count: int | None = None,
         *,
         steers: Tensor | None = None,
     ) -> Fit:
-        """`given` is each target row's answered class, or -1. `class_count` grows where answers add
-        a class. `steers` is false for rows of no known class, which are left out."""
+        """A tensor is the classes of answers that were asked for. `class_count` grows where answers
+        add a class. `steers` is false for rows that seem to be of no known class."""
+        if answers is None:
+            answers = torch.full([len(self._target)], UNANSWERED)
+        if isinstance(answers, Tensor):
+            answers = Answers.asked(answers)
+        sample = self._sample(answers, steers)
         count = class_count or self._class_count
-        given = torch.full([len(self._target)], -1) if given is None else given.cpu()
-        sample = self._sample(given, steers)
-        labelling, given = sample.labelling, given[sample.rows]
-        logits, belief = with_answers(labelling, given, count)
-        posterior = logits.softmax(1)
-
-        y = torch.cat([F.one_hot(sample.labels, count), (logits / belief).softmax(1)])
-        weight, bias = sample.head.solve(constants.SHARPNESS * y)
-        logits = sample.target @ weight + bias
-        estimate = signs_of(labelling, posterior, given, logits.argmax(1)).accuracy
+        posterior = posterior_of(sample, answers.take(sample.rows), count)
+        weight, bias, logits = self._head(sample, posterior, count)
+        estimate = signs_of(sample.labelling, posterior, logits.argmax(1)).accuracy
         temperature = temperature_for(logits, estimate / 100)
-        weight, bias = self._space.raw_head(weight / temperature, bias / temperature)
-        return Fit(weight, bias, self._target, sample, given, posterior)
+        return Fit(weight / temperature, bias / temperature, self._target, sample, posterior)
 
     def source_only(self) -> tuple[Tensor, Tensor]:
         """The head of a plain probe on the source's output, or else of the nearest name."""
@@ -86,15 +95,53 @@ class Adapter:
         output = self._source * (torch.arange(self._source.shape[1]) < self._space.output)
         return self._space.raw_head(*Regression(output, constants.RIDGE).solve(y))
 
-    def _sample(self, given: Tensor, steers: Tensor | None) -> Sample:
-        """Of the rows that steer, with any answered ones beyond it. The last is kept."""
-        order = self._order if steers is None else self._order[steers[self._order]]
-        beyond = order[SAMPLE_SIZE:]
-        rows = torch.cat([order[:SAMPLE_SIZE], beyond[given[beyond] >= 0][:SAMPLE_SIZE]])
-        sample = self._last
-        if sample is None or not sample.rows.equal(rows):
-            sample = self._last = self._labelled(rows)
-        return sample
+    def _head(
+        self, sample: Sample, posterior: Posterior, count: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Its weight and its bias on the raw vectors, and its logits for the sample's rows."""
+        if self._parent is None:
+            weight, bias = fit_head(sample, posterior, None)
+            return *self._space.raw_head(weight, bias), sample.target @ weight + bias
+        x = self._target[sample.rows]
+        weight, bias = self._parent.head(x, count)
+        added = self._space.raw_head(*fit_head(sample, posterior, F.linear(x, weight, bias)))
+        weight, bias = weight + added[0], bias + added[1]
+        return weight, bias, F.linear(x, weight, bias)
+
+    def _sample(self, answers: Answers, steers: Tensor | None) -> Sample:
+        """The first rows of the random order, and any answered ones beyond. The last is kept."""
+        beyond = self._order[SAMPLE_SIZE:]
+        answered = beyond[answers.is_given[beyond]][:SAMPLE_SIZE]
+        rows = torch.cat([self._order[:SAMPLE_SIZE], answered])
+        set_aside = torch.zeros(len(rows), dtype=torch.bool)
+        if steers is not None and steers[rows].any():
+            set_aside = ~steers[rows]
+        if self._whole is None or not self._whole.rows.equal(rows):
+            self._whole = self._last = self._labelled(rows)
+        if self._last is None or not self._last.set_aside.equal(set_aside):
+            self._last = self._without(self._whole, set_aside)
+        return self._last
+
+    def _without(self, whole: Sample, set_aside: Tensor) -> Sample:
+        """The other rows are labelled again, as if these were not there."""
+        if not set_aside.any():
+            return whole
+        rest, graph = self._labelled(whole.rows[~set_aside]), whole.labelling.graph
+        # A row that was set aside takes after the nearest one that was not.
+        model = (~set_aside).cumsum(0) - 1
+        model[set_aside] = nearest(graph.whitened[set_aside], graph.whitened[~set_aside], 1)[:, 0]
+        own = rest.labelling
+        labelling = own._replace(
+            logits=own.logits[model], witnesses=own.witnesses[model], graph=graph
+        )
+        return replace(
+            whole,
+            source=rest.source,
+            labels=rest.labels,
+            labelling=labelling,
+            set_aside=set_aside,
+            whole=whole,
+        )
 
     def _labelled(self, rows: Tensor) -> Sample:
         source, labels, names = self._source, self._labels, self._names
@@ -118,7 +165,9 @@ class Adapter:
             others = labelling.graph.neighbours
             witnesses = by_name[others] if others.numel() else labelling.witnesses
             labelling = labelling._replace(witnesses=witnesses, name_weight=1.0)
-        return Sample(self._space, source, labels, target, rows, labelling, names_alone)
+        nothing = torch.zeros(len(rows), dtype=torch.bool)
+        sample = Sample(self._space, source, labels, target, rows, labelling, names_alone, nothing)
+        return self._parent.relabelled(sample, self._target[rows]) if self._parent else sample
 
     def _weigh_names(self, source: Tensor) -> float | None:
         """None where there are no names, or too few classes with images to try them on."""

@@ -4,47 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ida.adapting import constants
 from ida.adapting.geometry import Regression
-from ida.adapting.labeller import Labelling
+from ida.adapting.posterior import Posterior
+from ida.adapting.sample import Sample
 from ida.adapting.signs import Signs, signs_of
-from ida.adapting.space import Space
+from ida.models.summarising import Suspicion
 
-_POOL = 4096
 _ENOUGH_ANSWERS, _STALLED = 30, 85.0
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The rows that a fit works on, and all that is known of them before any answer."""
-
-    space: Space
-    source: Tensor
-    labels: Tensor
-    target: Tensor
-    rows: Tensor
-    """Where the target's rows stand in the whole target. Their order is random."""
-    labelling: Labelling
-    names_alone: bool
-
-    @cached_property
-    def head(self) -> Regression:
-        """On the source's rows and then the target's, each domain where it lies."""
-        # A source that would teach a spurious feature counts less, but must still be fitted.
-        light = constants.SOURCE_WEIGHT * max(self.labelling.linear, constants.SOURCE_WEIGHT)
-        weights = torch.tensor([light] * len(self.source) + [1.0] * len(self.target))
-        ridge = constants.SOURCE_WEIGHT * constants.RIDGE
-        return Regression(torch.cat([self.source, self.target]), ridge, weights)
-
-    @cached_property
-    def likeness(self) -> Tensor:
-        """From 0 to 1, between the target's first rows: those among which questions are chosen."""
-        graph = self.labelling.graph
-        x = torch.cat([graph.whitened[:_POOL], F.normalize(graph.smoothed[:_POOL])], 1)
-        return (x @ x.T).div_(2).sub_(1).mul_(constants.LOCALITY).exp_()
+_SURE = 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +25,8 @@ class Fit:
     target: Tensor
     """The whole target's raw vectors."""
     sample: Sample
-    given: Tensor
-    posterior: Tensor
-    """The class probabilities behind the head. Like `given`, for the sample's rows."""
+    posterior: Posterior
+    """What the head was fitted to."""
 
     @cached_property
     def logits(self) -> Tensor:
@@ -72,12 +41,43 @@ class Fit:
         return self.sample.labelling.name_weight
 
     @property
+    def answer_count(self) -> int:
+        return int((self.posterior.labels >= 0).sum())
+
+    @property
     def suggests_thorough(self) -> bool:
         """Many answers have not made the model good, so the vectors lack what parts the classes."""
-        enough = int((self.given >= 0).sum()) >= max(_ENOUGH_ANSWERS, 2 * len(self.bias))
+        enough = self.answer_count >= max(_ENOUGH_ANSWERS, 2 * len(self.bias))
         return enough and self.signs(self.logits).accuracy < _STALLED
+
+    def contradicted(self) -> list[tuple[int, int, float]]:
+        """The answers that the fit would not give without them, the least trusted first: the
+        target's row, the likelier class, and the chance that the answer is wrong."""
+        logits, labels, trust = self.posterior
+        likelier = logits.argmax(1)
+        rows = ((labels >= 0) & (likelier != labels) & (trust < _SURE)).nonzero()[:, 0]
+        rows = rows[trust[rows].argsort(stable=True)]
+        columns = self.sample.rows[rows], likelier[rows], 1 - trust[rows]
+        return list(zip(*(column.tolist() for column in columns), strict=True))
+
+    @property
+    def suspicion(self) -> Suspicion:
+        """Of the sample's rows, for the model's summary."""
+        sample, p = self.sample, self.posterior.probabilities()
+        labelling, taught = sample.labelling, (self.posterior.labels >= 0) & (p[:, -1] < 0.5)
+        # The source's evidence no longer counts where answers have spoken.
+        stands = (p[:, :-1].argmax(1) == labelling.classes[labelling.logits.argmax(1)]).float()
+        if taught.any():
+            placed = labelling.graph.whitened
+            stands *= 1 - (placed @ placed[taught].T).amax(1).clamp(0, 1)
+        return Suspicion(sample.strangeness, stands, p[:, -1], self._readout)
+
+    def _readout(self, values: Tensor) -> Tensor:
+        regression = Regression(self.sample.target, constants.FINE_RIDGE)
+        weight, bias = self.sample.space.raw_head(*regression.solve(values[:, None]))
+        return torch.cat([weight[0], bias])
 
     def signs(self, logits: Tensor) -> Signs:
         """Of any network's logits for the whole target."""
         predicted = logits[self.sample.rows].argmax(1)
-        return signs_of(self.sample.labelling, self.posterior, self.given, predicted)
+        return signs_of(self.sample.labelling, self.posterior, predicted)

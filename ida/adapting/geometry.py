@@ -44,14 +44,20 @@ class Regression:
         weights = torch.ones(len(x)) if weights is None else weights
         self._shares = weights / weights.sum()
         self._mean = self._shares @ x
-        self._weighted = weights[:, None] * (x - self._mean)
-        gram = self._weighted.T @ (x - self._mean)
+        self._centred = x - self._mean
+        self._weighted = weights[:, None] * self._centred
+        gram = self._weighted.T @ self._centred
         self._lower = torch.linalg.cholesky(gram.double() + ridge * torch.eye(len(gram)))
 
     def solve(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """The weight and the bias for which `x @ weight + bias` is nearest to y."""
         weight = torch.cholesky_solve((self._weighted.T @ y).double(), self._lower).float()
         return weight, self._shares @ y - self._mean @ weight
+
+    def leverages(self, rows: slice) -> Tensor:
+        """How far each of these rows' outputs follows its own target."""
+        solved = torch.cholesky_solve(self._weighted[rows].T.double(), self._lower).float()
+        return self._shares[rows] + (self._centred[rows] * solved.T).sum(1)
 
 
 def span(means: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ class Labelling(NamedTuple):
     """Those that the source holds."""
     logits: Tensor
     """A column for each of them."""
+    probe: Tensor
+    """Likewise, what a regression on the source alone says of the smoothed rows."""
     graph: Graph
     witnesses: Tensor
     """The labels of each target row's nearest source rows."""
@@ -30,12 +32,12 @@ class Labelling(NamedTuple):
     linear: float
     """From 0 to 1: how far a linear rule that is fitted to the source is believed."""
 
-    def support(self, predicted: Tensor) -> float:
-        """The share of witnesses that agree, but no more than a clustered target's reach.
+    def support(self, predicted: Tensor, rows: Tensor) -> float:
+        """The share of those rows' witnesses that agree; at most a clustered target's reach.
 
         Where the source's classes form no clusters, a target may reach far by mere noise.
         """
-        agreed = float((self.witnesses == predicted[:, None]).float().mean())
+        agreed = float((self.witnesses == predicted[:, None])[rows].float().mean())
         return agreed - self.clustered * max(0.0, agreed - self.reach)
 
 
@@ -81,7 +83,10 @@ def label(
     logits = linear * logits + clustered * constants.VOTE * found
     witnesses = classes[labels[nearest(moved, source, constants.NEIGHBOURS)]]
     reach = centred_reach + trust * max(0.0, reach - centred_reach)
-    return Labelling(classes, logits, graph, witnesses, reach, clustered, name_weight, linear)
+    probe = graph.smoothed @ weight + bias
+    return Labelling(
+        classes, logits, probe, graph, witnesses, reach, clustered, name_weight, linear
+    )
 
 
 def _ramp(value: float) -> float:

@@ -11,8 +11,12 @@ from itertools import chain, islice
 import torch
 from torch import Tensor
 
+from ida.adapting import constants
 from ida.adapting.fit import Fit
 from ida.adapting.neighbours import CHUNK
+
+_ANY = 0.2
+"""The doubt that every image has, where the mean of the model's own is 1."""
 
 
 def choose(
@@ -36,13 +40,20 @@ def choose(
     return chosen
 
 
+def _doubt(fit: Fit, rows: slice) -> Tensor:
+    """A model's worst mistakes are sure ones: in a class that it lacks, or in any image at all."""
+    best = fit.posterior.probabilities()[rows].topk(2).values
+    unsure = (1 - best[:, 0] + best[:, 1]).clamp_min(0).sqrt()
+    strange = (2 * (fit.sample.strangeness[rows] - 1)).sigmoid()
+    # Where the source explains little of the target, to be unlike it is no sign of anything.
+    curiosity = constants.CURIOSITY * fit.sample.belief
+    return unsure / unsure.mean().clamp_min(1e-12) + curiosity * strange / strange.mean() + _ANY
+
+
 def _herd(fit: Fit, free: Tensor, asked: Tensor) -> Iterator[int]:
     """Gains only fall, so a row that still leads once its gain is brought up to date is best."""
     likeness = fit.sample.likeness
-    best = fit.posterior[: len(likeness)].topk(min(2, fit.posterior.shape[1])).values
-    doubt = 1 - best[:, 0] + best[:, -1]
-    # A model's worst mistakes are sure ones, so every image counts a little.
-    doubt += doubt.mean()
+    doubt = _doubt(fit, slice(len(likeness)))
     covered = likeness[asked].amax(0) if asked.any() else torch.zeros(len(likeness))
     gains = torch.cat([(rows - covered).relu_() @ doubt for rows in likeness.split(CHUNK)])
     queue = sorted(zip((-gains[free]).tolist(), free.nonzero()[:, 0].tolist(), strict=True))

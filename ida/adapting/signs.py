@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ida.adapting.labeller import Labelling
 from ida.adapting.neighbours import nearest
+from ida.adapting.posterior import Posterior
 
 LINE = {"intercept": 12.0, "agreement": 75.0, "support": 11.0}
 """From the signs to an accuracy in percent. `python -m benchmarks.verdict` fits it."""
@@ -35,14 +36,19 @@ class Signs(NamedTuple):
         return min(HIGHEST, max(100 * self.chance, LINE["intercept"] + line))
 
 
-def signs_of(labelling: Labelling, posterior: Tensor, given: Tensor, predicted: Tensor) -> Signs:
-    count, answered, by_answers = posterior.shape[1], given >= 0, 0.0
-    if 2 * count <= answered.sum() < len(given):
+def signs_of(labelling: Labelling, posterior: Posterior, predicted: Tensor) -> Signs:
+    """On the rows that are of a known class, as far as can be told."""
+    p, labels = posterior.probabilities(), posterior.labels
+    count, by_answers = p.shape[1] - 1, 0.0
+    known = p[:, -1] <= p[:, -1].min().clamp_min(0.5)
+    answered, unanswered = known & (labels >= 0), known & (labels < 0)
+    if 2 * count <= answered.sum() and unanswered.any():
         placed = labelling.graph.whitened
-        witness = given[answered][nearest(placed, placed[answered], 1)[:, 0]]
-        by_answers = float((witness == predicted)[~answered].float().mean())
-    agreement = float(posterior.gather(1, predicted[:, None]).mean())
-    return Signs(agreement, labelling.support(predicted), by_answers, 1 / count)
+        witness = labels[answered][nearest(placed, placed[answered], 1)[:, 0]]
+        by_answers = float((witness == predicted)[unanswered].float().mean())
+    agreement = p.gather(1, predicted[:, None])[:, 0] / p[:, :-1].sum(1).clamp_min(1e-30)
+    by_source = labelling.support(predicted, known)
+    return Signs(float(agreement[known].mean()), by_source, by_answers, 1 / count)
 
 
 def temperature_for(logits: Tensor, accuracy: float) -> float:

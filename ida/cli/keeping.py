@@ -75,6 +75,9 @@ def answers(
     conflicts: Annotated[
         bool, Option("--conflicts", help="Only the images on which labellers differ.")
     ] = False,
+    suspects: Annotated[
+        bool, Option("--suspects", help="Only those that the model contradicts, to look at again.")
+    ] = False,
     withdraw: Annotated[
         str | None, Option(metavar="NAME", help="A labeller whose answers no longer count.")
     ] = None,
@@ -84,6 +87,6 @@ def answers(
 
     if out is None and withdraw is None:
         out = Path("answers.csv")
-    found = answers_of(folder, out, conflicts=conflicts, withdraw=withdraw)
+    found = answers_of(folder, out, conflicts=conflicts, suspects=suspects, withdraw=withdraw)
     if out:
         print(f"Answers: {out} ({len(found)} rows)")

@@ -70,15 +70,20 @@ def certify(
 
     Exits with 0 where it is proven, 1 where it is not, and 2 where it cannot judge.
     """
-    from ida.actions.certify import certify_and_advise
+    from ida.actions.certify import certify_project
+    from ida.actions.findings import Findings
+    from ida.actions.learning import Learner
+    from ida.project.project import Project
+    from ida.workspace import Workspace
 
-    proof, step = certify_and_advise(folder, max_error, check_sets, root)
+    learner = Learner(Project(folder, Workspace()))
+    proof = certify_project(learner, max_error, check_sets, root)
     print(proof.message)
     if proof.proven:
         where = shlex.quote(str(folder))
         print(f"Certificate: {folder / 'certificate.json'}")
         print(f"To serve it as it is, run `ida serve {where} --project {where}`.")
-    print(f"Next: {step}")
+    print(f"Next: {Findings(learner, learner.in_use()).next_step}")
     if not proof.proven:
         raise Exit(1)
 

@@ -10,10 +10,16 @@ UNKNOWN = "unknown"
 """The label of an image of no known class."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class TargetLabels:
     classes: Mapping[str, str | None] = field(default_factory=dict)
     """By sample key. None for an image that is of none of the classes."""
+    volunteered: frozenset[str] = frozenset()
+    """The keys of the images that nobody asked about."""
+    confirmed: frozenset[str] = frozenset()
+    """The keys of those whose label a person gave again, on a second look."""
+    labellers: Mapping[str, int] = field(default_factory=dict)
+    """By key: the same number for the same person. The default is 0."""
 
     def __len__(self) -> int:
         return len(self.classes)

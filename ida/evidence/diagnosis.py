@@ -32,7 +32,7 @@ def warnings_of(fit: Fit, classes: Sequence[str], dropped: Collection[str] = ())
 
     # Earlier depths see a new camera as strongly as a new class. An added class is no longer new.
     source, target = (x[:, : sample.space.output] for x in (sample.source, sample.target))
-    target = target[torch.isin(fit.posterior.argmax(1), sample.labels)][:_SAMPLE]
+    target = target[torch.isin(fit.posterior.probabilities().argmax(1), sample.labels)][:_SAMPLE]
     offset, target = _offset(source, sample.labels, target), F.normalize(target - source.mean(0))
     to_source = (target @ centred(source).T).amax(1)
     is_near = offset < _FAR_OFFSET or to_source.median() > _FAR_COSINE

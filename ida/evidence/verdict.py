@@ -84,7 +84,7 @@ def judge_fit(
     if fit.sample.names_alone and not signs.by_answers:
         reasons.insert(0, "No labelled image shows that the names mean what you mean.")
     if name != "likely-bad":
-        low = pessimistic(estimate, answers=int((fit.given >= 0).sum()))
+        low = pessimistic(estimate, answers=fit.answer_count)
         reasons.append(
             f"It estimates its own accuracy at {estimate:.0f} %. The truth may be {low:.0f} %, or "
             "lower still: the estimate cannot see a kind of image that the source lacks."

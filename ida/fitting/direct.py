@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from ida.adapting import Adapter
-from ida.evidence.drift import has_drifted
 from ida.fitting.fitted import Fitted
 from ida.fitting.run import Run
 from ida.fitting.vectors import Vectors
@@ -30,22 +28,20 @@ def fit_directly(run: Run, embeddings: Vectors) -> Fitted:
 def cross_fitted_margins(fitted: Fitted) -> NDArray[np.float32] | None:
     """Each unanswered row's margin, by a head that was fitted without its fold of the target."""
     run, embeddings = fitted.run, fitted.vectors
-    is_answered = (run.given >= 0) | run.refused
+    is_answered = run.answers.is_given
     # Rows are ordered by their digests, so the first ones are a random sample.
     unanswered = torch.where(~is_answered)[0][:_MOST_ROWS]
     keeps_parents_head = run.parent and fitted.network is run.parent.network
     if fitted.fixed or keeps_parents_head or len(unanswered) < _FEWEST_ROWS:
         return None
     named = [run.classes.index(name) for name in fitted.classes]
-    steers, plain, margins = embeddings.steering(run), embeddings.run, []
-    names, groups = plain.name_vectors, plain.encoder.groups
+    steers, margins = embeddings.steering(run), []
     for fold in range(_FOLDS):
         held = unanswered[fold::_FOLDS]
         rows = torch.cat([torch.where(is_answered)[0], unanswered[~torch.isin(unanswered, held)]])
-        domains = (*embeddings.source, embeddings.target[rows])
-        adapter = Adapter(*domains, len(plain.classes), names=names, groups=groups, seed=run.seed)
-        own_steers = steers[rows] if steers is not None and steers[rows].any() else None
-        head = adapter.fit(run.given[rows], len(run.classes), steers=own_steers)
+        adapter = embeddings.adapter_for(embeddings.target[rows])
+        own_steers = None if steers is None else steers[rows]
+        head = adapter.fit(run.answers.take(rows), len(run.classes), steers=own_steers)
         logits = F.linear(embeddings.target[held].cpu().float(), head.weight, head.bias)
         best = logits[:, named].softmax(1).topk(2).values
         margins.append(best[:, 0] - best[:, 1])
@@ -53,10 +49,8 @@ def cross_fitted_margins(fitted: Fitted) -> NDArray[np.float32] | None:
 
 
 def _parents_head(run: Run, embeddings: Vectors) -> Network | None:
-    """A taught parent's head, unless answers or drift call for another: a new one would forget."""
-    parent = run.parent
-    if not (parent and parent.summary) or run.labels or parent.card.bottleneck != "none":
+    """A taught parent's own network, where there is nothing new to learn."""
+    model, parent = run.parent, embeddings.parent
+    if not (model and model.summary and parent) or run.labels or parent.has_drifted:
         return None
-    if parent.classes != run.classes or not parent.summary.taught.any():
-        return None
-    return None if has_drifted(parent, embeddings.target) else parent.network
+    return model.network if model.classes == run.classes and model.summary.taught.any() else None

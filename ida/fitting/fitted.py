@@ -169,7 +169,9 @@ class Fitted:
         if self.fixed:
             return self.fixed
         run, encoder = self.run, self.run.encoder
-        summary, threshold = self.vectors.summary(run, self._probabilities, self._named)
+        summary, threshold = self.vectors.summary(
+            run, self.direct, self._probabilities, self._named
+        )
         card = Card(
             classes=self.classes,
             backbones=tuple(backbone.spec for backbone in encoder.backbones),

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.adapting import LABELLING_VERSION
+from ida.adapting.answers import NONE_OF_THESE, UNANSWERED, Answers
 from ida.data.descriptions import read_descriptions
 from ida.data.domain import Domain
 from ida.data.pixel_scale import PixelScale
@@ -244,6 +245,10 @@ class Run:
             "earlier": self.earlier.card.run_key if self.earlier else None,
             "encoder": self.encoder.key,
         }
+        if self.labels:
+            labels = self.labels
+            data["origins"] = [sorted(labels.volunteered), sorted(labels.confirmed)]
+            data["labellers"] = {key: who for key, who in labels.labellers.items() if who}
         if self.dropped:
             data["dropped"] = sorted(self.dropped)
         if self.parent and len(set(self.parent.classes)) < len(self.parent.classes):
@@ -273,18 +278,33 @@ class Run:
         return torch.from_numpy(self.source.class_numbers(self.classes)[self.split.trained])
 
     @cached_property
+    def answers(self) -> Answers:
+        """By content."""
+        labels, samples = self.labels, self.target.samples
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        answers = Answers.asked(torch.full([len(samples)], UNANSWERED))
+        rows = [row for row, sample in enumerate(samples) if sample.key in labels.classes]
+        keys = [samples[row].key for row in rows]
+        names = (labels.classes[key] for key in keys)
+        columns = (
+            [NONE_OF_THESE if name is None else numbers[name] for name in names],
+            [key in labels.volunteered for key in keys],
+            [key in labels.confirmed for key in keys],
+            [labels.labellers.get(key, 0) for key in keys],
+        )
+        for field_, column in zip(answers, columns, strict=True):
+            field_[rows] = torch.tensor(column, dtype=field_.dtype)
+        return answers.take(torch.from_numpy(self.target_order))
+
+    @property
     def given(self) -> Tensor:
         """By content: each target row's answered class, or -1."""
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        answers = (self.labels.classes.get(sample.key) for sample in self.target.samples)
-        given = [-1 if name is None else numbers[name] for name in answers]
-        return torch.tensor(given)[self.target_order]
+        return self.answers.classes.clamp_min(UNANSWERED)
 
-    @cached_property
+    @property
     def refused(self) -> Tensor:
         """By content: whether a target row's answer is "none of these"."""
-        keys = {key for key, name in self.labels.classes.items() if name is None}
-        return torch.tensor([s.key in keys for s in self.target.samples])[self.target_order]
+        return self.answers.classes == NONE_OF_THESE
 
     @property
     def pixel_scale(self) -> PixelScale | None:

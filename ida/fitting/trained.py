@@ -55,8 +55,9 @@ def selected(run: Run, inputs: Vectors) -> Fitted:
 
 def _training_set(run: Run, inputs: Vectors) -> TrainingSet:
     """All that training can see. Target rows of no known class are not in it."""
-    steers = inputs.steering(run)
-    rows = slice(None) if steers is None or steers.all() or not steers.any() else steers
+    familiar = inputs.steering(run)
+    steers = ~run.refused if familiar is None else (familiar & ~run.refused) | (run.given >= 0)
+    rows = slice(None) if steers.all() or not steers.any() else steers
     return TrainingSet(
         *inputs.source,
         inputs.target[rows],

@@ -1,7 +1,8 @@
 """Both domains as vectors, and all that follows from them whatever the answers are."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.adapting import Adapter, Fit
+from ida.adapting.parent import Parent
 from ida.data.seen import Seen
-from ida.data.target_labels import TargetLabels
 from ida.errors import DataError
+from ida.evidence.drift import has_drifted
 from ida.fitting.run import Run
 from ida.models.inference import encodings
 from ida.models.network import Network
@@ -28,7 +30,6 @@ class Vectors:
     """Rows are ordered by content here and below, but for `source_x` and `target_x`."""
     before_network: "Vectors | None" = None
     """The frozen prefix's outputs, where these have been through a trained suffix."""
-    _familiar: dict[frozenset[object], Tensor] = field(default_factory=dict, init=False)
 
     @property
     def frozen_part(self) -> "Vectors":
@@ -65,10 +66,28 @@ class Vectors:
         return self.target[np.argsort(self.run.target_order)]
 
     @cached_property
-    def adapter(self) -> Adapter:
+    def parent(self) -> Parent | None:
+        """None also for a parent whose head is not linear. Merged classes add their rows."""
+        model = self.run.parent
+        if model is None or model.card.bottleneck != "none":
+            return None
+        merging = F.one_hot(self.run.parent_classes, len(self.run.classes)).float().T
+        layer, temperature = model.network.classifier, model.card.temperature
+        weight, bias = (
+            merging @ part.detach().cpu() / temperature for part in (layer.weight, layer.bias)
+        )
+        return Parent(weight, bias, has_drifted(model, self.target))
+
+    def adapter_for(self, target: Tensor) -> Adapter:
         run = self.run
-        count, names, groups = len(run.classes), run.name_vectors, run.encoder.groups
-        return Adapter(*self.source, self.target, count, names=names, groups=groups, seed=run.seed)
+        about: dict[str, Any] = {"names": run.name_vectors, "groups": run.encoder.groups}
+        return Adapter(
+            *self.source, target, len(run.classes), **about, parent=self.parent, seed=run.seed
+        )
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        return self.adapter_for(self.target)
 
     @cached_property
     def unanswered(self) -> Fit:
@@ -83,9 +102,11 @@ class Vectors:
         return Seen.of(run.source, source, run.target, target, run.workspace)
 
     def fit(self, run: Run) -> Fit:
-        return self.adapter.fit(run.given, len(run.classes), steers=self.steering(run))
+        return self.adapter.fit(run.answers, len(run.classes), steers=self.steering(run))
 
-    def summary(self, run: Run, probabilities: Tensor, named: list[int]) -> tuple[Summary, float]:
+    def summary(
+        self, run: Run, fit: Fit, probabilities: Tensor, named: list[int]
+    ) -> tuple[Summary, float]:
         """Of the `named` classes, with the unfamiliarity above which an image is unknown."""
         # The last entry keeps -1, which marks a row without an answer.
         positions = torch.full([len(run.classes) + 1], -1)
@@ -93,14 +114,17 @@ class Vectors:
         source, labels = self.source
         if not (is_named := positions[labels] >= 0).all():
             source, labels = source[is_named], labels[is_named]
-        names = run.name_vectors
+        names, rows = run.name_vectors, fit.sample.rows
+        # An answer that the fit does not believe teaches the summary nothing either.
+        given = run.given[rows].where(fit.posterior.trust > 0.5, -1)
         return summarise(
             source,
             positions[labels],
-            self.target,
-            F.pad(probabilities, (0, len(named) - probabilities.shape[1])),
-            given=positions[run.given],
-            none=run.refused,
+            self.target[rows],
+            F.pad(probabilities[rows], (0, len(named) - probabilities.shape[1])),
+            given=positions[given],
+            none=run.refused[rows],
+            suspicion=fit.suspicion,
             names=None if names is None else names[named],
             groups=run.encoder.groups,
             seed=run.seed,
@@ -110,22 +134,19 @@ class Vectors:
         )
 
     def steering(self, run: Run) -> Tensor | None:
-        """The target rows that steer the adaptation: those of a known class. None for all."""
-        if not run.unknown:
+        """The target rows that steer the labelling: where unknown images are expected, those that
+        look familiar. None for all. No answer bears on it, so none makes the labels jump."""
+        if not (run.expects_unknown and run.settings.frozen):
             return None
-        if not run.settings.frozen:
-            return ~run.refused
-        # Only answers beyond the source's classes count, so that the others leave a refit quick.
-        beyond = {k: name for k, name in run.labels.classes.items() if name not in self.run.classes}
-        if (key := frozenset(beyond.items())) not in self._familiar:
-            narrowed = run.with_labels(TargetLabels(beyond))
-            every_class = list(range(len(narrowed.classes)))
-            summary, threshold = self.summary(narrowed, self.unanswered.probabilities, every_class)
-            self._familiar[key] = summary.unfamiliarity(self.target) <= threshold
-        steers = (self._familiar[key] | (run.given >= 0)) & ~run.refused
-        if not steers.any() and run.settings.unknown_threshold is not None:
+        if not self._familiar.any() and run.settings.unknown_threshold is not None:
             raise DataError(
                 f"Every image of '{run.target.name}' counts as unknown, so there is nothing to "
                 "adapt to. Raise unknown_threshold, or add target images of the source's classes."
             )
-        return steers if steers.any() else ~run.refused
+        return self._familiar
+
+    @cached_property
+    def _familiar(self) -> Tensor:
+        fit, every_class = self.unanswered, list(range(len(self.run.classes)))
+        summary, threshold = self.summary(self.run, fit, fit.probabilities, every_class)
+        return summary.unfamiliarity(self.target) <= threshold

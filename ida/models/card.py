@@ -10,7 +10,7 @@ from ida.encoders.encoder import EncoderSpec
 from ida.encoders.names import Cut, Precision
 from ida.models.network import HeadKind
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 
 
 class Policy(BaseModel):

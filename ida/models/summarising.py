@@ -1,7 +1,9 @@
 """Making a model's summary from the vectors that it was fitted on."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -19,9 +21,19 @@ _LENIENT, _STRICT, _MANY_IN_DOUBT = 0.57, 0.43, (0.2, 0.35)
 _TAIL, _SCATTER = 0.05, 3
 _STEP = 0.1
 """How far one answer can raise the threshold."""
-_TYPICAL = 0.9
-_BAR = 0.25
-"""Of a refused image's own lead, what another image needs to be refused with it."""
+
+
+class Suspicion(NamedTuple):
+    """What a fit knows of each target row, beside its class."""
+
+    strangeness: Tensor
+    """How unlike the source's classes it is. Only the order counts."""
+    stands: Tensor
+    """From 0 to 1: how far that still holds, after the answers."""
+    none: Tensor
+    """The probability that it is of none of the classes."""
+    readout: Callable[[Tensor], Tensor]
+    """From a value for each row, the linear function of a vector that comes nearest to them."""
 
 
 def summarise(
@@ -32,6 +44,7 @@ def summarise(
     *,
     given: Tensor | None = None,
     none: Tensor | None = None,
+    suspicion: Suspicion | None = None,
     names: Tensor | None = None,
     groups: tuple[int, ...] | None = None,
     seed: int = 0,
@@ -41,20 +54,15 @@ def summarise(
 ) -> tuple[Summary, float]:
     """The summary, and the unfamiliarity above which an image is of no known class.
 
-    `given` is each target row's answered class or -1, and `none` marks the rows that were answered
-    "none of these". What `parent` learned from such answers is kept. Unless the user
-    `expects_unknown` images, their share of the answers caps the share above the threshold.
+    `target` is a sample of some thousand rows at most. `given` is each one's answered class or -1,
+    and `none` marks those that were answered "none of these". What `parent` learned from such
+    answers is kept. Unless the user `expects_unknown` images, only those answers make any unknown.
     """
     generator, count = torch.Generator().manual_seed(seed), probabilities.shape[1]
     predicted = torch.as_tensor(probabilities).argmax(1).cpu()
     labels = labels.cpu()
     given = torch.full_like(predicted, -1) if given is None else given.cpu()
     none = torch.zeros_like(predicted, dtype=torch.bool) if none is None else none.cpu()
-    if len(target) > _SAMPLE:
-        # Every answered row is kept.
-        priority = torch.rand(len(target), generator=generator) + ((given >= 0) | none)
-        kept = priority.topk(_SAMPLE).indices
-        target, predicted, given, none = target[kept], predicted[kept], given[kept], none[kept]
     if len(source) > _SAMPLE:
         # A rare class keeps all its rows.
         quota = max(_SAMPLE / count, 4 * FEWEST)
@@ -78,11 +86,20 @@ def summarise(
     summary = _about_its_means(summary, rows.z)
     similarities = summary.similarities(rows.z)
     summary = replace(summary, weights=_weights(similarities, rows))
+    scores = 1 - summary.class_scores(similarities).amax(1)
+    if suspicion:
+        summary = replace(summary, readout=_readout(scores[in_target], suspicion))
+        scores[in_target] += summary.read_out(target)
+    # What is gained by calling a row unknown. A class that a person gave is never taken away.
+    gains = 2 * (suspicion.none if suspicion else none[in_target].float()) - 1
+    gains = gains.where(given < 0, -len(gains))
     if threshold is None:
-        scores = 1 - summary.class_scores(similarities).amax(1)
-        threshold = _threshold(scores, rows, summary.taught, expects_unknown)
+        threshold = _threshold(scores, rows, summary.taught)
+        if none.any() and not expects_unknown:
+            threshold = max(threshold, round(float(_best_cuts(scores[in_target, None], gains)), 3))
+    gains = gains.where(scores[in_target] <= threshold, 0)
     summary = replace(summary, threshold=torch.tensor(threshold))
-    summary = _with_refusals(summary, rows, similarities, seeds, parent, shift)
+    summary = _with_refusals(summary, rows, similarities, gains, seeds, parent, shift)
     return _with_usual(summary, summary.unfamiliarity(target), predicted), threshold
 
 
@@ -105,7 +122,8 @@ def _placing(
     scale = (1 / units.where(units > 0, 1)).repeat_interleave(torch.tensor(groups))
     rows = torch.empty(count, 0) if names is None else F.pad(names, (0, 0, 0, count - len(names)))
     known = {"origin": origin, "scale": scale, "name_rows": rows.cpu().float()}
-    return Summary(**dict.fromkeys(Summary.__dataclass_fields__, torch.empty(0)) | known)
+    unset = Summary.__dataclass_fields__.keys() - {"readout"}
+    return Summary(**dict.fromkeys(unset, torch.empty(0)) | known)
 
 
 def _weights(similarities: Tensor, rows: Rows) -> Tensor:
@@ -195,7 +213,25 @@ def _about_its_means(summary: Summary, z: Tensor) -> Summary:
     )
 
 
-def _threshold(scores: Tensor, rows: Rows, taught: Tensor, expects_unknown: bool) -> float:
+def _readout(scores: Tensor, suspicion: Suspicion) -> Tensor:
+    """It deals the target's scores out again, the highest to the strangest image.
+
+    The strangeness needs single images, which a model must not hold. A linear function holds none.
+    """
+    ranks = suspicion.strangeness.argsort(stable=True).argsort()
+    return suspicion.readout(suspicion.stands * (scores.sort().values[ranks] - scores))
+
+
+def _best_cuts(scores: Tensor, gains: Tensor) -> Tensor:
+    """For each column, the value above which the rows gain most together: halfway between two of
+    its scores, or above them all."""
+    ordered, order = scores.sort(0, descending=True)
+    totals = F.pad(gains[order].cumsum(0), (0, 0, 1, 0))
+    edges = torch.cat([ordered[:1] + _STEP, ordered, ordered[-1:] - _STEP])
+    return ((edges[:-1] + edges[1:]) / 2).gather(0, totals.argmax(0)[None])[0]
+
+
+def _threshold(scores: Tensor, rows: Rows, taught: Tensor) -> float:
     """Lenient where few target images are in doubt, as those are then mostly hard ones of known
     classes, and stricter where many are. It rises to admit more of the answered images."""
     target, source = scores[rows.in_target], scores[~rows.in_target & ~taught[rows.classes]]
@@ -206,9 +242,6 @@ def _threshold(scores: Tensor, rows: Rows, taught: Tensor, expects_unknown: bool
     # source's show how far.
     start = max(start, -_SCATTER * float(target.quantile(_TAIL)))
     start = max(start, float(source.quantile(1 - _TAIL)) if len(source) else 0)
-    if rows.none.any() and not expects_unknown:
-        share = rows.answered.sum() / (rows.answered | rows.none).sum()
-        start = max(start, float(target.quantile(share)))
     tried = start + torch.linspace(0, 0.5, 51)[:, None]
     wrong = (scores[rows.answered] > tried).sum(1)
     return round(float(tried[(wrong + (tried[:, 0] - start) / _STEP).argmin()]), 3)
@@ -237,35 +270,24 @@ def _with_refusals(
     summary: Summary,
     rows: Rows,
     similarities: Tensor,
+    gains: Tensor,
     seeds: list[int],
     parent: Summary | None,
     shift: Tensor,
 ) -> Summary:
-    """Each bar lets no image through that a person gave a class. A mean that then fails to catch
-    its own image is dropped."""
+    """Each bar lets those target images through that the fit takes to be of no class. A mean that
+    then fails to catch its own image is dropped."""
     z, answered = rows.z, rows.answered
-    own = summary.refusals(z[seeds], similarities[:, seeds]).diagonal()
-    bars, refused = _BAR * own, summary.refused
-    for number in rows.classes[seeds].unique():
-        members, to_class = rows.in_target & (rows.classes == number), similarities[1, :, number]
-        strays = members & rows.none
-        is_typical = to_class[strays].mean() >= _TYPICAL * to_class[members].mean()
-        # For its typical images, "none of these" overrules a class if it was said twice and the
-        # class never was. Against answers of the class, it holds for that image alone.
-        of_class = (rows.classes[seeds] == number) & is_typical
-        if summary.taught[number]:
-            bars = bars.where(~of_class, _TYPICAL * own)
-        elif strays.sum() > 1:
-            leads = summary.refusals(z[members], similarities[:, members]).quantile(_TAIL, dim=0)
-            bars = bars.where(~of_class, leads.minimum(bars))
+    leads = summary.refusals(z, similarities)
+    bars = _best_cuts(leads[rows.in_target], gains)
+    catches = leads[seeds].diagonal() > bars
+    refused, bars = summary.refused[catches], bars[catches]
     if parent is not None:
         inherited = (summary.placed(parent.vectors(parent.refused)) + shift).half()
-        refused, bars = torch.cat([refused, inherited]), torch.cat([bars, parent.bars])
-        own = torch.cat([own, parent.bars + parent.bars.abs() / _BAR])
-    leads = replace(summary, refused=refused).refusals(z[answered], similarities[:, answered])
-    bars = torch.cat([bars[None], leads + 1e-3]).amax(0)
-    kept = (own > bars).nonzero()[:MOST_REFUSED, 0]
-    return replace(summary, refused=refused[kept], bars=bars[kept])
+        leads = replace(summary, refused=inherited).refusals(z[answered], similarities[:, answered])
+        raised = torch.cat([parent.bars[None], leads + 1e-3]).amax(0)
+        refused, bars = torch.cat([refused, inherited]), torch.cat([bars, raised])
+    return replace(summary, refused=refused[:MOST_REFUSED], bars=bars[:MOST_REFUSED])
 
 
 def _with_usual(summary: Summary, scores: Tensor, predicted: Tensor) -> Summary:

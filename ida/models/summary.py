@@ -49,13 +49,17 @@ class Summary:
     usual: Tensor
     """For each class, the target's images predicted as it, and the unfamiliarity that few pass."""
     unfamiliar_share: Tensor
+    readout: Tensor | None = None
+    """Weights for a vector and then a bias. They add what the means cannot tell of how unfamiliar
+    an image is. A model of format 3 has none."""
 
     @property
     def names(self) -> Tensor | None:
         return self.name_rows if self.name_rows.numel() else None
 
     def tensors(self) -> dict[str, Tensor]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        found = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: tensor for name, tensor in found.items() if tensor is not None}
 
     def placed(self, x: Tensor) -> Tensor:
         """About the middle of the classes, with each group of columns at its weight."""
@@ -93,13 +97,18 @@ class Summary:
         to_refused = F.normalize(placed) @ F.normalize(self.refused.float()).T
         return to_refused - similarities[1].amax(1, keepdim=True)
 
+    def read_out(self, x: Tensor) -> Tensor | float:
+        if self.readout is None:
+            return 0.0
+        return x.cpu().float() @ self.readout[:-1] + self.readout[-1]
+
     def unfamiliarity(self, x: Tensor) -> Tensor:
         """For each vector on its own: about 0 for a clear image, and 1 for a stranger."""
         return torch.cat([self.batch_unfamiliarity(batch) for batch in x.split(BATCH)])
 
     def batch_unfamiliarity(self, x: Tensor) -> Tensor:
         similarities = self.similarities(placed := self.placed(x))
-        found = 1 - self.class_scores(similarities).amax(1)
+        found = 1 - self.class_scores(similarities).amax(1) + self.read_out(x)
         if not len(self.refused):
             return found
         past_bar = (self.refusals(placed, similarities) - self.bars).amax(1)

@@ -26,6 +26,9 @@ from ida.project.places import Home
 
 # A table that `ida label` set aside ends in -1, and one that a browser numbered in (1).
 _OWN_TABLE = re.compile(r"to-(label|check)\b(?:-(\d+))?.*?(?:\((\d+)\))?\.csv")
+EARLIER_ANSWER = "earlier"
+"""The column by which a table of suspects is known. Its labels are a person's second look."""
+
 _ID = re.compile("[0-9a-f]{64}")
 _ROLES = {"train", "check"}
 _NAMED = 5
@@ -248,6 +251,7 @@ class LabelTable:
         copy = copy_id(self._home.folder) if self._own else ""
         # A table of predictions that was corrected confirms every row that nobody looked at.
         is_prompted = bool(self._file and any(Table(self._file).cells_under("confidence")))
+        is_review = bool(self._file and any(Table(self._file).cells_under(EARLIER_ANSWER)))
         for row in rows:
             if not (row.image and row.text):
                 continue
@@ -261,10 +265,13 @@ class LabelTable:
                 origin="check" if row.is_check else origin,
                 via=self.name,
                 is_prompted=is_prompted,
+                is_review=is_review,
                 in_copy=copy,
                 path=path,
                 time=row.time,
-                labeller=self._labeller or row.labeller or self._owner(row.image, user),
+                labeller=self._labeller
+                or row.labeller
+                or (user if is_review else self._owner(row.image, user)),
             )
 
     def _owner(self, image: str, user: str) -> str:
@@ -299,6 +306,10 @@ class LabelTable:
         counting = [a for a in self._history.given.get(answer.image, ()) if a.label != SKIP]
         if answer.time:
             return self._imported(answer, ever, counting)
+        if answer.is_review:
+            # Handed over again, it would undo a later change.
+            looks = [a for a in ever if a.is_review and a.via == self.name][-1:]
+            return None if any(self._text_of(a) == self._text_of(answer) for a in looks) else answer
         if self._own and self._repeats(answer, counting if is_named else ever):
             return None
         return None if self._is_own_latest(answer, counting) else answer

@@ -120,6 +120,24 @@ class History:
         return {image: own.answers for image, own in self.standing.items() if not own.settled}
 
     @cached_property
+    def confirmed(self) -> set[str]:
+        """The images whose label was given twice: by two people, or on a second look. A table of
+        predictions that was handed back is no look."""
+        found = set()
+        for image, settled in self.settled.items():
+            if len(self.given[image]) > 1:
+                looks = (answer for answer in self.given[image] if not answer.is_prompted)
+                if sum(self._is_same(answer.label, settled.label) for answer in looks) > 1:
+                    found.add(image)
+        return found
+
+    @cached_property
+    def volunteered(self) -> set[str]:
+        """The images that have an answer, though nobody was asked about them."""
+        given = self.given.items()
+        return {image for image, own in given if all(a.origin == "volunteered" for a in own)}
+
+    @cached_property
     def skipped(self) -> set[str]:
         """The images that someone has skipped, and that have no answer."""
         skips = {image for image, own in self.given.items() if any(a.label == SKIP for a in own)}

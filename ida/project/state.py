@@ -179,12 +179,14 @@ class State:
         options = {key: value for key, value in settings.options.items() if key not in _NO_BEARING}
         # A thorough fit that did not pay leaves the same model as none.
         options["thorough"] = bool(options.get("thorough"))
+        confirmed = sorted(self.history.confirmed & labels.keys())
         return digest_of(
             [
                 self.inputs.source_digest,
                 sorted(self.inputs.batch_digests.get(name, "") for name in batches),
                 {image: [label.kind, label.class_id] for image, label in labels.items()},
                 [settings.method, settings.seed, options],
+                *confirmed,
             ]
         )
 

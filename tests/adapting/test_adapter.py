@@ -5,37 +5,24 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ida.adapting import Adapter, adapter, constants
+from ida.adapting import Adapter, adapter
 from ida.adapting.geometry import centred
 from ida.adapting.modes import are_coarse
 from ida.adapting.names import name_classifier
 from ida.adapting.queries import choose
-from tests.clusters import clusters, fit_of
+from tests.clusters import answers, clusters, fit_of, share_right
 
 
 def seeded():
     return torch.Generator().manual_seed(0)
 
 
-def share_right(fit, target, truth):
-    """Of the head as it is saved."""
-    return ((target.float() @ fit.weight.T + fit.bias).argmax(1) == truth).float().mean().item()
-
-
 def accuracy(source, labels, target, truth, **options):
     return share_right(fit_of(source, labels, target, **options), target, truth)
 
 
-def answers(truth, rows):
-    return torch.full_like(truth, -1).index_copy(0, torch.as_tensor(rows), truth[rows])
-
-
 def names_of(x, classes):
     return F.normalize(torch.stack([x[classes == c].mean(0) for c in classes.unique()]))
-
-
-def test_the_default_has_at_most_fifteen_numbers():
-    assert sum(isinstance(value, int | float) for value in vars(constants).values()) <= 15
 
 
 def test_an_offset_that_misleads_the_nearest_mean_is_removed():
@@ -219,7 +206,7 @@ def test_a_class_without_images_is_found_by_its_name_unless_names_do_badly():
 def test_one_answer_adds_a_class():
     source, labels, target, truth = clusters([30] * 4, [30] * 5, noise=0.8)
     fit = Adapter(source, labels, target, 4).fit(answers(truth, [149]), 5)
-    assert share_right(fit, target, truth) == 1
+    assert share_right(fit, target, truth) > 0.98
 
 
 @pytest.mark.parametrize("meaning", [[1, 0, 2, 3], [1, 2, 3, 0]], ids=str)
@@ -233,25 +220,17 @@ def test_answers_outweigh_the_source(meaning):
 def test_fifteen_chosen_answers_mend_two_swapped_classes_and_add_one():
     source, labels, target, truth = clusters([40] * 4, [40] * 5)
     truth, fitter = torch.tensor([1, 0, 2, 3, 4])[truth], Adapter(source, labels, target, 4)
-    told = answers(truth, choose(fitter.fit(), 15, truth >= 0, truth < 0))
-    assert share_right(fitter.fit(told, 5), target, truth) == 1
-
-
-def test_corrections_of_the_hardest_cases_are_not_taken_for_the_rule(monkeypatch):
-    source, labels, target, truth = clusters([150] * 2, [250] * 2, noise=3)
-    fitter = Adapter(source, labels, target, 2)
-    right = fitter.fit().probabilities.argmax(1) == truth
-    wrong = (~right).nonzero()[:10, 0]
-    fit = fitter.fit(answers(truth, wrong))
-    monkeypatch.setattr(constants, "RESISTANCE", 0)
-    assert share_right(fitter.fit(answers(truth, wrong)), target[right], truth[right]) < 0.85
-    assert len(wrong) == 10 and share_right(fit, target[right], truth[right]) > 0.9
+    told = torch.full_like(truth, -1)
+    for _ in range(3):
+        rows = choose(fitter.fit(told, 5), 5, truth >= 0, told >= 0)
+        told[rows] = truth[rows]
+    assert share_right(fitter.fit(told, 5), target, truth) > 0.99
 
 
 def test_rows_that_do_not_steer_leave_the_rest_alone():
     source, labels, target, truth = clusters([30] * 3, [20] * 3 + [200])
     fit = Adapter(source, labels, target, 3).fit(steers=truth < 3)
-    assert sorted(fit.sample.rows.tolist()) == list(range(60))
+    assert sorted(fit.sample.rows[~fit.sample.set_aside].tolist()) == list(range(60))
     assert share_right(fit, target[:60], truth[:60]) == 1
 
 

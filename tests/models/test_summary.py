@@ -2,6 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from ida.adapting import Adapter
+from ida.adapting.answers import NONE_OF_THESE
 from ida.models.summarising import summarise
 
 CENTRES = torch.randn(8, 256, generator=torch.Generator().manual_seed(0))
@@ -86,22 +88,37 @@ def near_class_0(count, seed):
     return draw([count], seed)[0] + 0.8 * CENTRES[5]
 
 
+def taught_by(source, labels, target, told):
+    """The summary and its threshold after a fit to those answers."""
+    fit = Adapter(source, labels, target, int(labels.max()) + 1).fit(told)
+    rows = fit.sample.rows
+    answers = {"given": told[rows].clamp_min(-1), "none": told[rows] == NONE_OF_THESE}
+    domains = source, labels, target[rows], fit.probabilities[rows]
+    return summarise(*domains, **answers, suspicion=fit.suspicion, expects_unknown=False)
+
+
 def test_one_answer_of_none_of_these_teaches_its_kind_and_a_later_model_keeps_it():
     (source, labels), (target, truth) = draw([30] * 3, 1), draw([30] * 3, 2)
-    target, p = torch.cat([target, near_class_0(10, 3)]), F.one_hot(F.pad(truth, (0, 10))).float()
+    target, told = torch.cat([target, near_class_0(10, 3)]), torch.full([100], -1)
     known, like_it = draw([20] * 3, 4)[0], near_class_0(20, 5)
-    untaught, threshold = summarise(source, labels, target, p)
+    untaught, threshold = taught_by(source, labels, target, told)
     assert not (untaught.unfamiliarity(like_it) > threshold).any()
-    taught, threshold = summarise(source, labels, target, p, none=torch.arange(100) == 95)
-    later = summarise(*taught.stand_in_source(0), target[:90], p[:90], parent=taught)
+    taught, threshold = taught_by(
+        source, labels, target, told.index_fill(0, torch.tensor(95), NONE_OF_THESE)
+    )
+    p = F.one_hot(truth).float()
+    later = summarise(*taught.stand_in_source(0), target[:90], p, parent=taught)
     for summary, threshold in ((taught, threshold), later):  # noqa: B020
         assert (summary.unfamiliarity(like_it) > threshold).float().mean() >= 0.9
         assert not (summary.unfamiliarity(known) > threshold).any()
 
 
-@pytest.mark.parametrize(("answered", "none", "share"), [([], [61, 62], 1), ([63], [61], 0)])
+@pytest.mark.parametrize(("answered", "none", "share"), [([], [61, 62, 63], 1), ([63], [61], 0)])
 def test_answers_overrule_a_class_and_a_stray_one_does_not(answered, none, share):
-    summary, threshold, _ = summary_of([30] * 3, [30] * 3, answered, none)
+    (source, labels), (target, _) = draw([30] * 3, 1), draw([30] * 3, 2, 0.5)
+    told = torch.full([90], -1)
+    told[answered], told[none] = 2, NONE_OF_THESE
+    summary, threshold = taught_by(source, labels, target, told)
     unknown = (summary.unfamiliarity(draw([50] * 3, 3, 0.5)[0]) > threshold).float()
     assert not unknown[:100].any() and unknown[100:].mean() == pytest.approx(share, abs=0.1)
 

@@ -27,6 +27,7 @@ from ida.studies.plan import plan_study
 from ida.studies.workers import pending
 from ida.tracking.store import client
 from ida.workspace import Workspace
+from tests.projects import animals, fill_in
 
 pytestmark = pytest.mark.xdist_group("services")
 
@@ -309,6 +310,29 @@ def test_refresh_promotes_without_a_measure_only_when_told_to(
     assert refreshed("shop", "new-moved.npz", unmeasured=True) == {"champion": 2}
     assert (last := decisions("shop", Workspace())[-1]).outcome == "promoted" and last.unmeasured
     assert refreshed("project", "new-moved.npz") == {"champion": 2, "candidate": 3}
+
+
+def test_refresh_fails_on_a_refuted_proof_and_names_a_champion_that_is_behind(
+    up, tmp_path, monkeypatch
+):
+    import ida
+    from pipelines.flows import refresh
+
+    monkeypatch.chdir(tmp_path)
+    animals("src", 160, 0, labelled=True)
+    truth = animals("tgt", 900, 1) | animals("bad", 100, 2, misleading=0.5)
+    animals("next", 100, 3)
+    ida.adapt("src.npz", "tgt.npz", "p")
+    fill_in(ida.label("p", 120, check=True).table, truth.get)
+    assert ida.certify("p", 5).proven
+    ida.adapt("p", register=True, name="zoo")
+    assert ida.promote("zoo").outcome == "promoted"
+    state = refresh("p", "bad.npz", return_state=True)
+    assert state.is_completed() and "is behind" not in state.message
+    fill_in(ida.label("p", check=True).table, truth.get)
+    state = refresh("p", "next.npz", return_state=True)
+    assert state.is_failed() and "'bad' refute the proof" in state.message
+    assert "The champion of 'zoo', version 1, is behind the project" in state.message
 
 
 def test_the_other_flows_complete(up, monkeypatch):

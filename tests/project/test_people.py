@@ -1,6 +1,7 @@
 import numpy as np
 
-from benchmarks.people import Embedded, simulate
+from benchmarks.embedded import Embedded
+from benchmarks.people import simulate
 
 
 def test_people_with_random_habits_are_shown_true_figures():

@@ -11,7 +11,7 @@ import numpy as np
 
 import ida
 from ida.files import file_digest
-from tests.projects import history
+from tests.projects import animals, fill_in, history
 
 AWKWARD = ["<img src=x onerror=alert(1)>", '猫 & "قط"', "=1+1", "B", "B-", "very" * 30 + " long"]
 
@@ -170,6 +170,28 @@ def test_ship_proves_registers_promotes_rolls_back_and_downloads(app, open_tab, 
     monkeypatch.chdir(app.folder.parent)
     assert page.inner_text(".figure") == f"{ida.evaluate(app.folder).accuracy:.1f}\xa0%"
     assert (app.stored(), app.stored("check")) == given
+
+
+def test_a_proof_gives_way_only_on_the_persons_word(serve, open_tab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    animals("src", 160, 0, labelled=True)
+    truth = animals("tgt", 900, 1)
+    ida.adapt("src.npz", "tgt.npz", "zoo")
+    fill_in(ida.label("zoo", 120, check=True).table, truth.get)
+    ida.certify("zoo", 5)
+    ida.adapt("zoo", register=True, name="zoo"), ida.promote("zoo")
+    fill_in(ida.label("zoo", 4).table, truth.get)
+    app = serve(tmp_path / "zoo")
+    assert app.settled()["certified"]
+    page = open_tab(f"{app.url}/#ship").page
+    page.click("button:text-is('Use this one')")
+    page.click("button:text-is('Register')")
+    page.wait_for_selector("text=Registered version 2.")
+    assert not (app.folder / "certificate.json").exists()
+    page.click("button:text-is('Promote')")
+    page.wait_for_selector(".versions div:has-text('ChampionVersion 1')")
+    page.click("button:text-is('Promote without that proof')")
+    page.wait_for_selector(".versions div:has-text('ChampionVersion 2')")
 
 
 def test_set_up_and_200_classes_with_awkward_names(serve, open_tab, tmp_path):

@@ -1,0 +1,118 @@
+"""What 330 answers prove when they are spent as the project advises: `python -m benchmarks.advice`
+
+The default is taught on one half of a real shift's target. The other half is the world, from which
+the check answers are drawn with replacement. A person proves 5 % when told to, and stops once it is
+proven; when the answers run out, they try with what they have. No proof counts as 0. It reads the
+images from IDA_DATA_MIRROR.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from benchmarks.tasks import Task, tasks
+from ida.adapting.queries import choose
+from ida.evidence import advice, risk
+from ida.evidence.advice import USUAL_ERROR, Position, advise
+from ida.evidence.tally import Mistakes, Tally, thresholds_for
+
+BUDGET, USERS_A_HALF = 330, 30
+VARIANTS: dict[str, dict[str, Any]] = {
+    "defaults": {},
+}
+_CHECKABLE = 1000
+_FOUR = ["blood", "fruit", "solar", "steel"]
+_FIXED = (30, 60, 90, 120)
+
+
+class Half:
+    """The models that teaching on one half gives, as they do on the other."""
+
+    def __init__(self, task: Task, half: int) -> None:
+        order = torch.randperm(len(task.truth), generator=torch.Generator().manual_seed(0))
+        self._task, self._world = task, order[half::2]
+        self._allowed = torch.ones(len(order), dtype=torch.bool).index_fill(0, self._world, False)
+        self._adapter, self._given = task.adapter(), torch.full_like(task.truth, -1)
+        self.teachable = int(self._allowed.sum())
+        self._order: list[int] = []
+        self.after = cache(self._after)
+
+    def _after(self, taught: int) -> tuple[Mistakes, NDArray[np.float32]]:
+        """The model's mistakes in the world, and its margins in the whole target."""
+        truth = self._task.truth
+        while len(self._order) < taught:
+            fit, asked = self._adapter.fit(self._given), self._given >= 0
+            rows = choose(fit, advice.ROUND, self._allowed, asked)
+            self._given[rows] = truth[rows]
+            self._order += rows
+        given = torch.full_like(truth, -1)
+        given[self._order[:taught]] = truth[self._order[:taught]]
+        best = self._adapter.fit(given).probabilities.topk(2)
+        margins, is_wrong = F.relu(-best.values.diff()[:, 0]), best.indices[:, 0] != truth
+        return Mistakes(
+            margins[self._world].numpy(), is_wrong[self._world].numpy()
+        ), margins.numpy()
+
+    def tally(self, taught: int, drawn: NDArray[np.intp]) -> Tally:
+        world, margins = self.after(taught)
+        checks = Mistakes(world.margins[drawn], world[1][drawn])
+        return Tally.of([checks], thresholds_for(margins), margins)
+
+    def answered(self, taught: int, drawn: NDArray[np.intp]) -> float:
+        """The share of the world, in percent, under the proof from these answers."""
+        tally = self.tally(taught, drawn)
+        if (best := int(risk.widest(tally.passes(USUAL_ERROR, 0)))) < 0:
+            return 0.0
+        return 100 * float((self.after(taught)[0].margins >= tally.thresholds[best]).mean())
+
+    def advised(self, draws: NDArray[np.intp]) -> tuple[float, int]:
+        """The share that is answered in the end, and the answers that were spent."""
+        taught = checked = 0
+        while left := BUDGET - taught - checked:
+            tally = self.tally(taught, draws[:checked]) if checked else None
+            # The project does not know how many answers the person will give.
+            step = advise(Position(taught, self.teachable - taught, _CHECKABLE - checked, tally))
+            if step.kind == "teach":
+                taught += min(left, step.answers)
+            elif step.kind == "check":
+                checked += min(left, step.answers)
+            else:
+                break
+        return self.answered(taught, draws[:checked]), taught + checked
+
+
+def simulate(task: Task) -> Iterator[tuple[str, str, float]]:
+    for number in (0, 1):
+        half, generator = Half(task, number), np.random.default_rng(number)
+        size = len(half.after(0)[0].margins)
+        for draws in generator.integers(size, size=(USERS_A_HALF, BUDGET)):
+            for taught in _FIXED:
+                share = half.answered(min(taught, half.teachable), draws[: BUDGET - taught])
+                yield task.data, f"{taught} teach, and the rest check", share
+            for variant, changes in VARIANTS.items():
+                with patch.dict(vars(advice), changes):
+                    share, spent = half.advised(draws)
+                yield task.data, variant, share
+                if not changes:
+                    yield task.data, "answers spent", spent
+
+
+def main() -> None:
+    rows = [row for task in tasks("shifts") for row in simulate(task)]
+    table = pd.DataFrame(rows, columns=["data", "way", "share"]).pivot_table("share", "way", "data")
+    tried = table.loc[list(VARIANTS)]
+    table.loc["chosen with the set left out"] = [
+        tried.loc[tried.drop(columns=data).mean(axis=1).idxmax(), data] for data in table
+    ]
+    print(table.assign(four=table[_FOUR].mean(axis=1)).round(1).to_string())
+
+
+if __name__ == "__main__":
+    main()
