@@ -12,7 +12,7 @@ from PIL import Image
 
 from ida.console import progress_bar
 from ida.data.domain import Domain, Sample
-from ida.data.images import ImageFacts, UnreadableImage, facts_and_display
+from ida.data.images import READING_VERSION, ImageFacts, UnreadableImage, facts_and_display
 from ida.data.pixel_scale import Span
 from ida.files import atomic, digest_of, is_writable
 from ida.workspace import Workspace
@@ -23,9 +23,15 @@ SHAPE = (3, SIDE, SIDE)
 _MARGIN = 1 / 16
 """Is cut off a fingerprint, as a turned copy is blank in its corners."""
 
-_FOLDER = "images-v4"
+_FOLDER = f"images-v{READING_VERSION}"
 _RECORD = np.dtype(
-    [("digest", "S64"), ("size", "i4", 2), ("span", "f8", 3), ("print", "u1", SHAPE)]
+    [
+        ("digest", "S64"),
+        ("size", "i4", 2),
+        ("span", "f8", 3),
+        ("slices", "i4"),
+        ("print", "u1", SHAPE),
+    ]
 )
 _NO_SPAN = [-1, 0, 0]
 _MOST_THREADS, _AT_ONCE, _RECORDS_A_FILE = 8, 256, 4096
@@ -45,10 +51,11 @@ def decode(domain: Domain, workspace: Workspace | None) -> Decoded:
     """Without a workspace, nothing is remembered."""
     decoded = Decoded({}, {})
     for records in _records(domain, workspace, decoded.faults):
-        for digest, (width, height), span in records[["digest", "size", "span"]].tolist():
+        fields = records[["digest", "size", "span", "slices"]]
+        for digest, (width, height), span, slices in fields.tolist():
             is_float, low, high = span.tolist()
             own = None if is_float < 0 else Span(bool(is_float), low, high)
-            decoded.facts[digest.decode()] = ImageFacts(int(width), int(height), own)
+            decoded.facts[digest.decode()] = ImageFacts(int(width), int(height), own, slices)
     return decoded
 
 
@@ -101,7 +108,7 @@ def _record(sample: Sample) -> tuple[Any, ...]:
     facts, image = facts_and_display(sample.path, 2 * SIDE, sample.file_digest)
     box = np.outer([_MARGIN, 1 - _MARGIN], image.size).ravel().tolist()
     small = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, tuple(box)))
-    return sample.digest, facts[:2], facts.span or _NO_SPAN, small.transpose(2, 0, 1)
+    return sample.digest, facts[:2], facts.span or _NO_SPAN, facts.slices, small.transpose(2, 0, 1)
 
 
 def checked(

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ida.console import log
 from ida.data.classes import class_key, class_name
-from ida.data.columns import ID_COLUMNS, PATH_COLUMNS, column
-from ida.data.lists import names_images
-from ida.data.locating import locate
+from ida.data.layouts.columns import ID_COLUMNS, PATH_COLUMNS, column
+from ida.data.layouts.lists import names_images
+from ida.data.layouts.locating import locate
+from ida.data.layouts.tables import Table
 from ida.data.spreadsheet import Row, cell, read_sheet, text_of
-from ida.data.tables import Table
 from ida.data.wording import quoted
 from ida.errors import DataError, unknown_name
 

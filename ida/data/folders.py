@@ -18,7 +18,12 @@ IMAGE_SUFFIXES = (
 )
 MOST_LEVELS = 32
 _MOST_VISITS = 100
-_CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
+CLUTTER = {
+    *("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    *("lost+found", "network trash folder", "temporary items", "~snapshot", "~snapshots"),
+    *("#recycle", "#snapshot", "@eadir", "@recycle", "@recently-snapshot", "@tmp", "@sharebin"),
+}
+"""What systems and network drives keep among a user's files, in lower case."""
 
 Entry = tuple[str, str | None]
 """An image's path and its class."""
@@ -38,7 +43,9 @@ def visible(folder: Path) -> list[os.DirEntry[str]]:
 def _scanned(folder: Path) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            yield from (e for e in entries if not e.name.startswith(".") and e.name not in _CLUTTER)
+            for entry in entries:
+                if not entry.name.startswith(".") and entry.name.lower() not in CLUTTER:
+                    yield entry
     except OSError as error:
         raise DataError(
             f"Cannot open the folder '{folder}': {error.strerror}. Check its permissions."

@@ -1,6 +1,7 @@
 """Turning an image file, as people have them, into upright 8-bit RGB."""
 
 import hashlib
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ida.data.formats import Bands, Header, Refused, of_pillow, orientation_of, read_header
+from ida.data.decoders import read_header
+from ida.data.decoders.header import Bands, Header, Refused, of_pillow, orientation_of
 from ida.data.pixel_scale import PixelScale, Span, scale_of, span_of, to_bytes
 from ida.errors import DataError
 
@@ -19,9 +21,15 @@ ImageSource = str | Path | IO[bytes] | Image.Image
 
 TINTS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0)}
 MAX_PIXELS = 120_000_000
+MAX_JPEG_PIXELS = 256_000_000
+"""Above what any phone gives. Such a file is decoded at a reduced size."""
 MAX_SIDE = 100_000
 """Resizing takes memory by the length of a side, however few the pixels are."""
-_TOO_LARGE = f"it is past the limit of {MAX_PIXELS:,} pixels; scale it down"
+_TOO_LARGE = "it is past the limit of {:,} pixels; scale it down"
+
+
+READING_VERSION = 5
+"""Raise it when the same file comes to give other pixels or facts: caches are kept under it."""
 
 
 class Picture(NamedTuple):
@@ -39,6 +47,11 @@ class ImageFacts(NamedTuple):
     height: int
     span: Span | None = None
     """Only for an image of more than 8 bits."""
+    slices: int = 1
+
+
+class PastLimit(Refused):
+    """The image is too large."""
 
 
 class UnreadableImage(DataError):
@@ -70,7 +83,7 @@ def facts_and_display(
     """A deep image is scaled by its own values, so that a person can see what it shows."""
     with _opened(source, digest) as header:
         image = header.decode()
-        facts = ImageFacts(*header.size, _span(image))
+        facts = ImageFacts(*header.size, _span(image), header.slices)
         return facts, _to_rgb(image, at_least, scale_of([facts.span] if facts.span else []))
 
 
@@ -80,13 +93,29 @@ def image_size(source: ImageSource) -> tuple[int, int]:
         return header.size
 
 
+def slice_count(source: ImageSource) -> int:
+    """From the header alone."""
+    with _opened(source) as header:
+        return header.slices
+
+
+def pixels_held(source: ImageSource, at_least: int) -> int:
+    """At most, by `open_image`. From the header alone."""
+    with _opened(source) as header:
+        width, height = header.size
+        reduction = 1
+        while header.shrinks and reduction < 8 and min(width, height) >= 4 * at_least * reduction:
+            reduction *= 2
+        return math.ceil(width / reduction) * math.ceil(height / reduction)
+
+
 def image_facts(source: ImageSource, whole: bool = True) -> ImageFacts:
     """As stored. With `whole`, after decoding the image to its last byte."""
     with _opened(source) as header:
         image = header.decode()
         if whole and isinstance(image, Image.Image):
             _to_rgb(image, None if image is source else 1, PixelScale())
-        return ImageFacts(*header.size, _span(image))
+        return ImageFacts(*header.size, _span(image), header.slices)
 
 
 def pixel_digest(path: str, digest: str) -> str:
@@ -112,6 +141,7 @@ def tinted(image: Image.Image, tint: str) -> Image.Image:
 @contextmanager
 def _opened(source: ImageSource, digest: str | None = None) -> Iterator[Header]:
     """Word whatever fails, here or in the caller's decoding."""
+    name = f"'{source}'" if isinstance(source, str | Path) else "the image"
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             if isinstance(source, Image.Image):
@@ -121,9 +151,10 @@ def _opened(source: ImageSource, digest: str | None = None) -> Iterator[Header]:
                     yield _within_limits(read_header(file))
             else:
                 yield _within_limits(read_header(source))
+    except Image.DecompressionBombError:
+        raise UnreadableImage(name, why := _TOO_LARGE.format(MAX_PIXELS)) from PastLimit(why)
     # Decoders raise nearly every kind of error on damaged files.
     except Exception as error:
-        name = f"'{source}'" if isinstance(source, str | Path) else "the image"
         raise UnreadableImage(name, _reason(error)) from error
 
 
@@ -142,20 +173,18 @@ def _file(path: str | Path, digest: str | None) -> Iterator[IO[bytes]]:
 
 def _within_limits(header: Header) -> Header:
     width, height = header.size
-    if width * height > MAX_PIXELS:
-        raise Refused(_TOO_LARGE)
+    if width * height > (most := MAX_JPEG_PIXELS if header.shrinks else MAX_PIXELS):
+        raise PastLimit(_TOO_LARGE.format(most))
     if not width * height:
         raise ValueError("no pixels")
     if max(width, height) > MAX_SIDE:
-        raise Refused(
+        raise PastLimit(
             f"it is {width:,} by {height:,} pixels, past the limit of {MAX_SIDE:,} a side; crop it"
         )
     return header
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, Image.DecompressionBombError):
-        return _TOO_LARGE
     if isinstance(error, Refused):
         return str(error)
     if isinstance(error, UnidentifiedImageError):

@@ -6,22 +6,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ida.data.archives import archive_stem, unpacked
-from ida.data.contents import images_in, read_folder
-from ida.data.descriptions import table_of_names
 from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
-from ida.data.locating import locate
+from ida.data.layouts import Reading, layout_of, paths_at, required_layout
+from ida.data.layouts.archives import archive_stem
+from ida.data.layouts.listed import is_listing, listed_rows
+from ida.data.layouts.tables import Table
 from ida.data.matching import match_domains
-from ida.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, Table
-from ida.data.vectors import FEATURE_SUFFIXES, feature_rows, from_arrays, read_features
+from ida.data.vectors import FEATURE_SUFFIXES, from_arrays, read_features
 from ida.data.wording import counted, name_as_text, printable
 from ida.errors import DataError, shortened
 from ida.workspace import Workspace
 
 __all__ = ["describe", "from_arrays", "match_domains", "read_domain", "read_images"]
 
-_DOMAIN_SUFFIXES = LIST_SUFFIXES + TABLE_SUFFIXES + FEATURE_SUFFIXES
 _MOST_CLASSES = 70
 
 
@@ -38,32 +36,11 @@ def read_domain(
     With `names`, as for a source, a table of names and empty class folders declare classes.
     """
     place, base = _existing(path), _existing(root) if root else None
-    if folder := _folder_of(place, workspace):
-        domain = read_folder(folder)
-    elif place.suffix.lower() in FEATURE_SUFFIXES:
-        domain = read_features(place)
-    elif names and (classes := table_of_names(place, base)):
-        descriptions = {known: text for known, text in classes.items() if text}
-        domain = Domain("", (), declared=tuple(classes), descriptions=descriptions)
-    else:
-        domain = _listed_in(Table(place), base)
+    domain = required_layout(place).read(place, Reading(base, names, workspace))
     declared = domain.declared if names else ()
     if not domain.samples and not declared:
         raise _empty(place)
     return replace(domain, name=name or name_as_text(name_of(place)), declared=declared)
-
-
-def _listed_in(table: Table, root: Path | None) -> Domain:
-    rows = _feature_rows(table, root)
-    paths = [s.path for s in rows.samples] if rows else locate(table.paths, table.file, root)
-    entries, doubts = table.labelled(paths)
-    if rows:
-        domain = rows.with_labels(label for _, label in entries)
-    else:
-        domain = Domain("", samples_of(entries))
-    further = table.further_columns().items()
-    columns = {name: dict(zip(paths, cells, strict=True)) for name, cells in further}
-    return replace(domain, doubts=tuple(doubts), columns=columns)
 
 
 def read_images(
@@ -86,8 +63,8 @@ def read_images(
 def _samples_at(place: Path, root: str | Path | None, workspace: Workspace | None) -> Domain:
     if names_features([place]):
         return read_features(_existing(place))
-    is_table = place.suffix.lower() in LIST_SUFFIXES + TABLE_SUFFIXES and place.is_file()
-    if is_table and (rows := _feature_rows(Table(place), _existing(root) if root else None)):
+    base = _existing(root) if root else None
+    if is_listing(place) and place.is_file() and (rows := listed_rows(Table(place), base)):
         return rows
     return Domain("", samples_of((file, None) for file in image_paths([place], root, workspace)))
 
@@ -100,10 +77,9 @@ def image_paths(
         files: Iterator[str]
         if _is_one_image(place := Path(os.path.expanduser(path))):
             files = iter([str(place)])
-        elif folder := _folder_of(_existing(path), workspace):
-            files = (os.path.join(folder, *parts) for parts in images_in(folder))
         else:
-            files = iter(locate(Table(place).paths, place, _existing(root) if root else None))
+            how = Reading(_existing(root) if root else None, workspace=workspace)
+            files = paths_at(_existing(path), how)
         if (first := next(files, None)) is None:
             raise _empty(place)
         yield first
@@ -124,24 +100,6 @@ def describe(domain: Domain) -> str:
     return f"{size}, {len(classes):,} {noun}: {', '.join(shown)}{more}{loose}"
 
 
-def _folder_of(place: Path, workspace: Workspace | None) -> Path | None:
-    """The folder itself, or an archive's. None for a list, a table or a feature file."""
-    if place.is_dir():
-        return place
-    if not _is_domain_file(place):
-        raise DataError(
-            f"'{place}' is not a domain. Give a folder of images, an archive (.zip, .tar.gz), "
-            "a list (.txt), a table (.csv, .jsonl) or a feature file (.npz, .mat); unpack any "
-            "other archive, and save a workbook as CSV."
-        )
-    return unpacked(place, workspace or Workspace()) if archive_stem(place) else None
-
-
-def _feature_rows(table: Table, root: Path | None) -> Domain | None:
-    bases = [table.file.parent, root or Path(), Path()]
-    return feature_rows(table.file.stem, [(path, None) for path in table.paths], bases)
-
-
 def _empty(place: Path) -> DataError:
     return DataError(f"'{place}' is empty: it holds no images. Check the path, or add some.")
 
@@ -152,12 +110,8 @@ def names_features(paths: Iterable[str | Path]) -> bool:
 
 def _is_one_image(place: Path) -> bool:
     """A missing image counts, to be listed with the other unreadable ones."""
-    is_other_file = os.path.isfile(place) and not _is_domain_file(place)
+    is_other_file = os.path.isfile(place) and not layout_of(place)
     return not os.path.isdir(place) and (is_image_name(place.name) or is_other_file)
-
-
-def _is_domain_file(place: Path) -> bool:
-    return place.suffix.lower() in _DOMAIN_SUFFIXES or archive_stem(place) is not None
 
 
 def _existing(path: str | Path) -> Path:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ida.data.archives import require_modest_growth, unpacked_size
 from ida.data.classes import class_name
 from ida.data.domain import Domain, Sample, pool
+from ida.data.layouts.archives import require_modest_growth, unpacked_size
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ida.console import log
 from ida.data.domain import Sample
-from ida.data.images import Picture
+from ida.data.images import READING_VERSION, Picture
 from ida.encoders import devices
 from ida.encoders.backbones import Backbone
 from ida.encoders.batch_norm import fold_batch_norm
@@ -103,7 +103,8 @@ class Extractor:
             return self.batches([sample.picture for sample in samples])
 
         label = f"{self.backbone.spec.name} features"
-        return FeatureCache(workspace.features, self.key, compute, label)
+        key = digest_of([self.key, READING_VERSION])
+        return FeatureCache(workspace.features, key, compute, label)
 
     def embed(
         self, samples: Sequence[Sample], workspace: Workspace, progress: Progress | None

@@ -1,4 +1,4 @@
-"""Warnings about images that a backbone's preprocessing would spoil."""
+"""Warnings about images of which a backbone sees only a part, or a spoilt copy."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +16,11 @@ def framing_warnings(
     scale: PixelScale | None,
 ) -> Iterator[str]:
     """`images` words those that `facts` are of, as in "the 80 images of 'street'"."""
+    if stacks := [f.slices for f in facts if f.slices > 1]:
+        yield (
+            f"{len(stacks):,} of {images} are stacks of up to {max(stacks):,} slices or frames. Of "
+            "each, only the sharpest is read. To use another, save it as a file of its own."
+        )
     for spec in specs:
         shares = (spec.preprocessing.share_seen(f.width, f.height) for f in facts)
         if cropped := sum(share < _LEAST_SEEN for share in shares):

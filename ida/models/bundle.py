@@ -1,18 +1,23 @@
 """A folder that classifies images with no more than ONNX Runtime, NumPy and Pillow."""
 
 import json
+import pkgutil
 import re
 from importlib.resources import files
 from pathlib import Path
 
-from ida.data.folders import IMAGE_SUFFIXES
+from ida.data import decoders
+from ida.data.folders import CLUTTER, IMAGE_SUFFIXES
 from ida.files import editable, keep_if_edited, write_text
 from ida.models.model import Model
 from ida.models.onnx_export import export_onnx, metadata
 
 BUNDLE_FORMAT = 1
 
-_READER = ("errors", "data/images", "data/formats", "data/pixel_scale")
+_READER = (
+    *("errors", "data/images", "data/pixel_scale", "data/decoders/__init__"),
+    *(f"data/decoders/{module.name}" for module in pkgutil.iter_modules(decoders.__path__)),
+)
 """The very code that `ida predict` reads images with."""
 
 
@@ -22,8 +27,8 @@ def write_bundle(model: Model, folder: Path) -> float:
     policy = {"format": BUNDLE_FORMAT, "classes": model.classes, **model.policy.model_dump()}
     policy |= {"engine": told["engine"], "preprocessing": json.loads(told["preprocessing"])}
     policy |= {"pixel_scale": model.card.pixel_scale, "suffixes": sorted(IMAGE_SUFFIXES)}
-    texts = {f"ida_reader/{Path(name).name}.py": _source(name) for name in _READER}
-    texts["predict.py"] = _source("models/runner")
+    policy |= {"clutter": sorted(CLUTTER)}
+    texts = runner_files()
     texts["requirements.txt"] = "numpy\nonnxruntime>=1.23\npillow>=12\n"
     texts["policy.json"] = json.dumps(policy, indent=2, ensure_ascii=False) + "\n"
     # The runner starts from the policy, so a folder that is written in part does not run.
@@ -35,6 +40,12 @@ def write_bundle(model: Model, folder: Path) -> float:
         with editable(folder / name):
             write_text(folder / name, text)
     return difference
+
+
+def runner_files() -> dict[str, str]:
+    """Each one's code, by its path in the bundle."""
+    reader = {f"ida_reader/{name.removeprefix('data/')}.py": _source(name) for name in _READER}
+    return {**reader, "predict.py": _source("models/runner")}
 
 
 def _source(module: str) -> str:

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
-from ida.data.images import UnreadableImage, open_image
+from ida.data.images import UnreadableImage, open_image, slice_count
 from ida.data.pixel_scale import PixelScale
 
 _BITS, _PHOTOMETRIC, _SAMPLES, _EXTRA_SAMPLES, _NO_DATA = 258, 262, 277, 338, 42113
@@ -71,9 +71,11 @@ def _read(file: str | Path, side: int, scale: PixelScale) -> Image.Image:
         with Image.open(file, formats=["PNG", "TIFF"]) as image:
             if _is_plain(image):
                 return open_image(image, side, scale)
-    except UnidentifiedImageError:
+    except (OSError, SyntaxError, UnreadableImage):  # such as a compression that Pillow lacks
         pass
-    raise UnreadableImage(f"'{file}'", f"its format needs `pip install {missing.name}`")
+    # The other decoders leave compressed pixels to imagecodecs.
+    needs = " ".join(dict.fromkeys([str(missing.name), "imagecodecs"]))
+    raise UnreadableImage(f"'{file}'", f"its format needs `pip install {needs}`")
 
 
 def _is_plain(image: Any) -> bool:
@@ -85,13 +87,21 @@ def _is_plain(image: Any) -> bool:
     return is_whole and image.n_frames == 1 and (max(tags.get(_BITS, [1])) <= 8 or is_grey)
 
 
-def _files(places: list[Path], suffixes: list[str]) -> Iterator[Path]:
+def _is_stack(file: Path) -> bool:
+    try:
+        return slice_count(file) > 1
+    except UnreadableImage:
+        return False
+
+
+def _files(places: list[Path], about: dict[str, Any]) -> Iterator[Path]:
     for place in places:
         if not place.is_dir():
             yield place
         for file in sorted(place.rglob("*")):
-            is_hidden = any(part.startswith(".") for part in file.relative_to(place).parts)
-            if file.suffix.lower() in suffixes and file.is_file() and not is_hidden:
+            parts = file.relative_to(place).parts
+            is_hidden = any(part[0] == "." or part.lower() in about["clutter"] for part in parts)
+            if file.suffix.lower() in about["suffixes"] and file.is_file() and not is_hidden:
                 yield file
 
 
@@ -100,11 +110,13 @@ def main() -> int:
     parser.add_argument("paths", nargs="+", type=Path, help="image files and folders")
     parser.add_argument("--no-unknown", action="store_true", help="never answer `unknown`")
     options, classify, status = parser.parse_args(), Classifier(), 0
-    if not (files := list(_files(options.paths, classify.about["suffixes"]))):
+    if not (files := list(_files(options.paths, classify.about))):
         parser.error("these folders hold no image")
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
     table, columns = csv.writer(sys.stdout), 3 + (classify.about["defer_below"] is not None)
     table.writerow(["path", "label", "confidence", "guesses"][:columns])
+    if stacks := sum(map(_is_stack, files)):
+        print(f"Stacks of slices: {stacks}. Of each, only the sharpest is read.", file=sys.stderr)
     for file in files:
         try:
             answer = classify(file, not options.no_unknown)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from ida.console import log
 from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample
+from ida.data.layouts.tables import TABLE_SUFFIXES, Table, written_labels
 from ida.data.reading import read_labelled
-from ida.data.tables import TABLE_SUFFIXES, Table, written_labels
 from ida.data.wording import counted, indented, quoted
 from ida.errors import DataError
 from ida.files import cached_digest

@@ -9,11 +9,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import wraps
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from packaging.requirements import Requirement
 
 from ida.encoders.devices import find_device
 from ida.errors import DataError, IdaError
@@ -28,7 +30,7 @@ MODEL_FOLDER = "data/model"
 """Where the saved model lies inside the MLflow model."""
 
 _VERSION_FOLDER, _VERSION_FILE = "version", "version.json"
-_NEEDED = """filelock imagecodecs mlflow numpy onnx onnxruntime pandas pi-heif pillow pydantic
+_NEEDED = """filelock imagecodecs mlflow numpy onnx onnxruntime pandas pillow pydantic
     pydicom safetensors tifffile timm torch torchvision tqdm transformers"""
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
 
@@ -88,8 +90,11 @@ def _signature(card: Card) -> Any:
 
 
 def _requirements() -> list[str]:
-    versions = {name: metadata.version(name) for name in _NEEDED.split()}
-    return [f"{name}=={version.partition('+')[0]}" for name, version in versions.items()]
+    """This package's own ranges. The versions that are installed here may not exist for the Python
+    that serves. A model reads HEIC where the one who registered it could."""
+    needed = {*_NEEDED.split(), *(["pillow-heif"] if find_spec("pillow_heif") else [])}
+    declared = map(Requirement, metadata.requires("image-domain-adaptation") or ())
+    return sorted({f"{each.name}{each.specifier}" for each in declared if each.name in needed})
 
 
 class Served:

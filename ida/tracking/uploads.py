@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from ida.data.images import UnreadableImage, image_size
+from ida.data.images import PastLimit, UnreadableImage, image_size, pixels_held
 from ida.errors import DataError
 from ida.models.model import Model, Scores
 
 MOST_IMAGES = 256
 """In a request."""
-MOST_PIXELS = 32_000_000
-"""In an image, and in all those that are decoded at once."""
+MOST_PIXELS = 65_000_000
+"""That are held in memory at once. A JPEG holds few, as it is decoded at a reduced size."""
 MOST_PIXELS_IN_ALL = 1_000_000_000
 """In a request."""
+_LARGEST_CANVAS = 512
 BATCH = 16
 
 
@@ -27,6 +28,9 @@ class TooLarge(DataError):
 class Upload(NamedTuple):
     content: bytes
     pixels: int
+    """Held while it is decoded."""
+    stored: int
+    """The pixels of the file."""
 
 
 def checked_uploads(contents: Sequence[bytes | DataError]) -> list[Upload | DataError]:
@@ -34,7 +38,7 @@ def checked_uploads(contents: Sequence[bytes | DataError]) -> list[Upload | Data
     if len(contents) > MOST_IMAGES:
         raise TooLarge(f"The request has {len(contents):,} images. Send at most {MOST_IMAGES}.")
     uploads = [each if isinstance(each, DataError) else _checked(each) for each in contents]
-    if (pixels := sum(u.pixels for u in uploads if isinstance(u, Upload))) > MOST_PIXELS_IN_ALL:
+    if (pixels := sum(u.stored for u in uploads if isinstance(u, Upload))) > MOST_PIXELS_IN_ALL:
         raise TooLarge(
             f"The request's images have {pixels:,} pixels, past the limit of "
             f"{MOST_PIXELS_IN_ALL:,}. Send fewer at a time, or scale them down."
@@ -44,14 +48,16 @@ def checked_uploads(contents: Sequence[bytes | DataError]) -> list[Upload | Data
 
 def _checked(content: bytes) -> Upload | DataError:
     try:
-        pixels = math.prod(image_size(io.BytesIO(content)))
+        stored = math.prod(image_size(io.BytesIO(content)))
+        pixels = pixels_held(io.BytesIO(content), _LARGEST_CANVAS)
     except UnreadableImage as error:
-        return _bare(error)
+        return TooLarge(str(error)) if isinstance(error.__cause__, PastLimit) else _bare(error)
     if pixels > MOST_PIXELS:
         return TooLarge(
-            f"The image has {pixels:,} pixels, past the limit of {MOST_PIXELS:,}. Scale it down."
+            f"The image has {pixels:,} pixels, past the limit of {MOST_PIXELS:,}. Scale it down, "
+            "or send it as a JPEG."
         )
-    return Upload(content, pixels)
+    return Upload(content, pixels, stored)
 
 
 def batches(uploads: Sequence[Upload]) -> Iterator[list[Upload]]:

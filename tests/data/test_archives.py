@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ida.data import archives
 from ida.data.inputs import read_domain, read_images
+from ida.data.layouts import archives
 from ida.errors import DataError
 
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)

@@ -3,17 +3,20 @@
 import io
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import pydicom
 import pytest
 import tifffile
-from PIL import Image
-from pydicom import Dataset, encaps, uid
+from PIL import Image, ImageFilter
+from pydicom import Dataset, encaps, pixels, uid
 
 from ida.data import images
 from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.decoders import dicom
 from ida.data.images import open_image
 from ida.data.inputs import read_domain
 from ida.errors import DataError
@@ -70,10 +73,8 @@ def test_the_bands_of_a_tiff_are_what_its_tags_say(tmp_path, read, values, optio
     assert np.abs(read() - expected)[3:].max() <= 1
 
 
-def test_a_stack_of_slices_gives_its_first_and_premultiplied_alpha_is_laid_on_white(tmp_path, read):
+def test_premultiplied_alpha_is_laid_on_white(tmp_path):
     file = tmp_path / "a.tif"
-    tifffile.imwrite(file, DEEP.transpose(2, 0, 1), imagej=True, metadata={"axes": "ZYX"})
-    assert np.abs(read() - GREY).max() <= 1
     half_red = np.full((8, 8, 4), [32768, 0, 0, 32768], "u2")
     tifffile.imwrite(file, half_red, photometric="rgb", extrasamples=[1])
     assert open_image(file).getpixel((0, 0)) == (255, 127, 127)
@@ -166,3 +167,190 @@ def test_a_size_is_read_without_a_pixel_being_decoded(tmp_path):
         with pytest.raises(DataError, match="damaged"):
             open_image(source)
     assert images.image_size(HEIC) == (64, 128)
+
+
+def test_without_its_decoder_a_heic_photo_names_the_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(DataError, match="extra 'heic'; run `pip install pillow-heif`"):
+        open_image(HEIC)
+
+
+def group(**entries):
+    data = Dataset()
+    data.update(entries)
+    return [data]
+
+
+UNITS = GREY[..., 0].astype("i2") - 100
+STORED, RESCALE = (UNITS + 1024).astype("u2"), {"RescaleSlope": 1, "RescaleIntercept": -1024}
+SOFT = {"WindowCenter": 40, "WindowWidth": 80}
+ENHANCED = {
+    "PixelValueTransformationSequence": group(**RESCALE),
+    "FrameVOILUTSequence": group(**SOFT),
+}
+YBR = pixels.convert_color_space(RGB, "RGB", "YBR_FULL")
+SIGNED, YBR_FULL = (UNITS, {"bits": 16}), (YBR, {"kind": "YBR_FULL", "bits": 8})
+
+
+def packed(plain, syntax, encode, **options):
+    return plain[0], {**plain[1], "packed": (syntax, bytes(encode(plain[0], **options)))}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (SIGNED, (STORED, RESCALE)),
+        (SIGNED, (2 * STORED, {**RESCALE, "RescaleSlope": 0.5})),
+        (
+            (UNITS, {"bits": 16, "kind": "MONOCHROME1"}),
+            (STORED, {**RESCALE, "kind": "MONOCHROME1"}),
+        ),
+        ((STORED, RESCALE | SOFT), (STORED, {"SharedFunctionalGroupsSequence": group(**ENHANCED)})),
+        (
+            (STORED, RESCALE | SOFT),
+            (
+                np.stack([0 * STORED, STORED]),
+                {"PerFrameFunctionalGroupsSequence": group() + group(**ENHANCED)},
+            ),
+        ),
+        (YBR_FULL, packed(YBR_FULL, uid.JPEGLSLossless, imagecodecs.jpegls_encode)),
+        (SIGNED, packed(SIGNED, uid.HTJ2KLossless, imagecodecs.htj2k_encode, reversible=True)),
+        (
+            SIGNED,
+            packed(
+                SIGNED,
+                uid.JPEG2000Lossless,
+                imagecodecs.jpeg2k_encode,
+                reversible=True,
+                codecformat="j2k",
+            ),
+        ),
+    ],
+    ids=range(8),
+)
+def test_the_same_tissue_is_the_same_grey_however_it_is_stored(tmp_path, workspace, first, second):
+    for name, (values, options) in {"a.dcm": first, "b.dcm": second}.items():
+        scan(tmp_path / name, values, **options)
+    domain = drop_or_refuse_unreadable(read_domain(tmp_path), workspace, skip=False)
+    a, b = (np.asarray(open_image(one.path, scale=one.scale)) for one in domain.samples)
+    assert np.array_equal(a, b) and np.ptp(a) > 200
+
+
+def test_twelve_bits_of_lossy_jpeg_are_decoded(tmp_path, read):
+    options = packed(
+        (DEEP[..., 0].copy(), {}),
+        uid.JPEGExtended12Bit,
+        imagecodecs.jpeg8_encode,
+        level=100,
+        bitspersample=12,
+    )
+    scan(tmp_path / "a.dcm", options[0], **options[1])
+    assert np.abs(read() - GREY).max() <= 1
+
+
+SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pydicoms_own_samples_decode_as_it_decodes_them():
+    compared = 0
+    for file in sorted(SAMPLES.glob("*.dcm")):
+        try:
+            data = pydicom.dcmread(file)
+            is_coded = dicom.is_available(data.file_meta.TransferSyntaxUID)
+            # Its small MR image comes in every syntax, also in those that it cannot decode itself.
+            twin = SAMPLES / "MR_small.dcm" if is_coded and "MR_small" in file.name else data
+            expected = pixels.pixel_array(
+                twin, index=0, decoding_plugin="pillow" * (is_coded and twin is data)
+            )
+        except Exception:  # it holds no image, or is damaged on purpose
+            continue
+        assert np.array_equal(dicom._frame(data, 0), expected), file.name
+        compared += 1
+    assert compared > 40
+
+
+PALETTE = np.arange(768).reshape(256, 3).T.astype("u2") % 251 * 257
+
+
+@pytest.mark.parametrize(
+    "how", [{"bigtiff": True, "byteorder": ">"}, {"compression": "lzma"}], ids=str
+)
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        (RGB, {"photometric": "rgb"}, RGB),
+        (GREY[..., 0], {"photometric": "miniswhite"}, 255 - GREY),
+        (GREY[..., 0] > 99, {"photometric": "minisblack"}, 255 * (GREY > 99)),
+        (GREY[..., 0], {"colormap": PALETTE}, PALETTE.T[GREY[..., 0]] >> 8),
+        (np.dstack([255 - RGB, 0 * GREY]), {"photometric": "separated"}, RGB),
+    ],
+    ids=["rgb", "white is zero", "bilevel", "palette", "cmyk"],
+)
+def test_any_kind_of_tiff_is_read_in_any_container(tmp_path, read, values, options, expected, how):
+    tifffile.imwrite(tmp_path / "a.tif", values, **options, **how)
+    assert not (read() - expected).any()
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "jpeg2000", "webp", "jpegxl", "png", "zstd"])
+def test_a_tiff_is_read_in_any_compression(tmp_path, read, compression):
+    values = np.full((32, 32, 3), (200, 100, 20), "u1")
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", compression=compression)
+    assert np.abs(read() - values).max() <= 3
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}], ids=str
+)
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options):
+    Image.fromarray(np.tile(RGB, (2, 3, 1))).save(file := io.BytesIO(), "JPEG", **options)
+    whole = file.getvalue()
+    for sound in (whole[:-2], whole[:-1], whole + b"more \xff\xda of a camera's"):
+        assert open_image(io.BytesIO(sound)) == open_image(io.BytesIO(whole))
+    restart = [whole.rindex(b"\xff\xd0")] if "restart_marker_blocks" in options else []
+    for length in (len(whole) - 8, len(whole) - 100, len(whole) * 2 // 3, *restart):
+        with pytest.raises(DataError, match="damaged"):
+            open_image(io.BytesIO(whole[:length]))
+
+
+def focus_stack(sharp, count=7):
+    """With more noise than detail in its blurred slices."""
+    board = Image.fromarray(np.kron(GREY[:6, :6, 0], np.ones((8, 8), "u1")))
+    slices = [board.filter(ImageFilter.GaussianBlur(2 * abs(z - sharp))) for z in range(count)]
+    noise = np.random.default_rng(0).normal(0, 6, (count, 48, 48))
+    return (np.stack(slices) + noise).clip(0, 255).astype("u1")
+
+
+@pytest.mark.parametrize("sharp", [0, 2, 6])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda file, z: tifffile.imwrite(file, z, imagej=True, metadata={"axes": "ZYX"}),
+        lambda file, z: tifffile.imwrite(
+            file, np.stack([z] * 3), ome=True, photometric="minisblack", metadata={"axes": "CZYX"}
+        ),
+        lambda file, z: tifffile.imwrite(file, z, volumetric=True, tile=(16, 16, 16)),
+        lambda file, z: Image.fromarray(z[0]).save(
+            file, save_all=True, append_images=map(Image.fromarray, z[1:])
+        ),
+        lambda file, z: scan(file, z, bits=8),
+    ],
+    ids=["imagej", "ome", "volume", "pages", "dicom"],
+)
+def test_a_stack_gives_its_sharpest_slice(tmp_path, read, write, sharp):
+    write(tmp_path / "a.tif", stack := focus_stack(sharp))
+    assert np.array_equal(read()[..., 0], stack[sharp])
+    assert images.image_facts(tmp_path / "a.tif").slices == 7
+
+
+def test_a_thumbnail_is_no_slice(tmp_path, read):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(focus_stack(0)[6], metadata=None)
+        file.write(GREY[..., 0], subfiletype=1, metadata=None)
+    assert read().shape == (48, 48, 3) and images.image_facts(tmp_path / "a.tif").slices == 1
+
+
+def test_the_largest_phone_photo_is_decoded_at_an_eighth():
+    Image.new("L", (16320, 12240), 90).save(file := io.BytesIO(), "JPEG")
+    assert open_image(file, 224).size == (2040, 1530)
+    assert images.pixels_held(file, 224) == 2040 * 1530

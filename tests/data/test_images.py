@@ -63,7 +63,7 @@ def test_exif_rotation_is_applied(format):
 def test_a_large_jpeg_decodes_at_reduced_size_but_a_callers_image_is_left_alone(tmp_path):
     Image.new("RGB", (256, 256), ORANGE).save(tmp_path / "a.jpg")
     assert open_image(tmp_path / "a.jpg", at_least=32).size == (64, 64)
-    assert image_facts(tmp_path / "a.jpg") == (256, 256, None)
+    assert image_facts(tmp_path / "a.jpg") == (256, 256, None, 1)
     with Image.open(tmp_path / "a.jpg") as mine:
         open_image(mine, at_least=32)
         assert mine.size == (256, 256)

@@ -5,8 +5,8 @@ import pytest
 from scipy.io import savemat
 from scipy.sparse import coo_array
 
-from ida.data import archives
 from ida.data.inputs import describe, from_arrays, read_domain, read_images
+from ida.data.layouts import archives
 from ida.errors import DataError
 from ida.files import file_digest
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from ida.data import inputs, tables
+from ida.data import inputs
 from ida.data.inputs import match_domains, read_domain, read_images
+from ida.data.layouts import tables
 from ida.errors import DataError
 
 ABC = ["a.jpg", "b.jpg", "c.jpg"]

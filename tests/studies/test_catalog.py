@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ida.data.archives import unpack
 from ida.data.checks import validate
 from ida.data.domain import pool
+from ida.data.layouts.archives import unpack
 from ida.errors import DataError
 from ida.files import digest_of, file_digest
 from ida.studies.datasets import catalog

@@ -134,6 +134,8 @@ def test_bad_and_huge_requests_are_refused_with_their_cause(live, photos):
         (requests.post(url, files={"images": (None, __file__)}), 400, "images"),
         (requests.post(url, b"\xff" * 99, headers=multipart), 400, ""),
         (server.predict(*[good] * 257), 413, "at most 256"),
+        (server.predict(*[b""] * 1001), 413, "at most 256"),
+        (server.predict(many_pixels(11_000)[:200]), 413, "120,000,000 pixels"),
         # Cut short, so that decoding it would fail in another way.
         (server.predict(many_pixels()[:200]), 413, "100,000,000 pixels"),
         (server.predict(*[many_pixels(5000)] * 41), 413, "1,025,000,000 pixels"),
@@ -144,6 +146,14 @@ def test_bad_and_huge_requests_are_refused_with_their_cause(live, photos):
     ]:
         assert (response.status_code, cause in response.json()["detail"]) == (status, True), cause
     assert server.predict(good).ok
+
+
+@pytest.mark.parametrize("size", [(8064, 6048), (16320, 12240)], ids=str)
+def test_a_phones_photo_gets_the_answer_of_predict(live, photos, size):
+    photo = Image.open(io.BytesIO(photos[0])).convert("L").resize(size, Image.Resampling.NEAREST)
+    photo.save(file := io.BytesIO(), "JPEG")
+    (answer,) = live.server.predict(file.getvalue(), defer="false").json()["predictions"]
+    assert answer["confidence"] == pytest.approx(live.model.predict_proba([file]).max(), abs=1e-3)
 
 
 def test_slow_clients_hold_up_nobody_and_are_dropped(live, photos):

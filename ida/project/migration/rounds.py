@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ida.data.domain import Domain, short_id
+from ida.data.layouts.tables import written_labels
 from ida.data.reading import read_places
-from ida.data.tables import written_labels
 from ida.encoders.backbones import find_backbones
 from ida.errors import DataError, IdaError
 from ida.evidence.draw import Order

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from ida.console import log, progress_bar
-from ida.data.archives import unpack
 from ida.data.domain import Domain
 from ida.data.folders import files_under, is_image_name, samples_of, visible
+from ida.data.layouts.archives import unpack
 from ida.data.wording import indented, quoted
 from ida.errors import DataError, unknown_name
 from ida.files import atomic

@@ -9,11 +9,13 @@ from hashlib import sha256
 from importlib import metadata
 from typing import Annotated, Any
 
-from fastapi import FastAPI, File, Query, UploadFile
+from fastapi import FastAPI, File, Query, Request, UploadFile
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, PackageLoader
 from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
 
 from ida.actions.feedback import take_feedback
 from ida.console import log
@@ -71,7 +73,7 @@ _REFUSALS = {
     408: f"The request took over {limits.SECONDS_TO_SEND:g} seconds to arrive.",
     409: "The service has no project.",
     413: f"The request has over {limits.MOST_BYTES // 2**20} MiB, {uploads.MOST_IMAGES} images or "
-    f"{uploads.MOST_PIXELS_IN_ALL:,} pixels, or an image has over {uploads.MOST_PIXELS:,} pixels.",
+    f"{uploads.MOST_PIXELS_IN_ALL:,} pixels, or an image is too large to decode.",
     429: f"The queue is full, at {limits.MOST_WAITING} images or "
     f"{limits.MOST_WAITING_BYTES // 2**20} MiB. Try again.",
     503: "The model failed, as for lack of memory. Try again.",
@@ -103,7 +105,7 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
     }
     app = FastAPI(**about, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(WholeBodies)
-    for kind in (Refusal, IdaError, RequestValidationError):
+    for kind in (Refusal, IdaError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refused)
 
     @app.post("/predict", responses=_refusing(400, 408, 413, 429, 503))
@@ -220,11 +222,18 @@ def _all_good(results: Sequence[Any], names: Sequence[str]) -> list[Any]:
     return list(results)
 
 
-async def _refused(_: object, error: Exception) -> Response:
+async def _refused(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
         error = Refusal(400, f"{where}: {fault['msg']}. /docs says what to send.")
+    if isinstance(error, HTTPException):
+        # Starlette stops reading a form of over a thousand parts, and calls that a bad request.
+        if not error.detail.startswith("Too many"):
+            return await http_exception_handler(request, error)
+        error = Refusal(
+            413, f"The request has too many parts. Send at most {uploads.MOST_IMAGES} images."
+        )
     if not isinstance(error, Refusal):
         error = Refusal(413 if isinstance(error, uploads.TooLarge) else 400, str(error))
     return error.response()

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ida.console import log
 from ida.data.classes import is_number, pair_off
-from ida.data.columns import ID_COLUMNS, PATH_COLUMNS, column, label_column
 from ida.data.folders import IMAGE_SUFFIXES
-from ida.data.splits import SPLITS
+from ida.data.layouts.columns import ID_COLUMNS, PATH_COLUMNS, column, label_column
+from ida.data.layouts.splits import SPLITS
 from ida.data.spreadsheet import cell
 from ida.data.wording import counted, quoted
 from ida.errors import DataError

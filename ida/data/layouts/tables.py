@@ -9,7 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from ida.console import log
 from ida.data.classes import class_name, is_number, pair_off
-from ida.data.columns import (
+from ida.data.domain import Domain, Doubt, Sample
+from ida.data.folders import Entry, is_image_name
+from ida.data.layouts.columns import (
     ID_COLUMNS,
     LABEL_COLUMNS,
     PATH_COLUMNS,
@@ -18,9 +20,8 @@ from ida.data.columns import (
     label_column,
     words_for_no_label,
 )
-from ida.data.domain import Domain, Doubt, Sample
-from ida.data.folders import Entry, is_image_name
-from ida.data.lists import lines_of, list_labels, names_images
+from ida.data.layouts.folder_columns import with_folders
+from ida.data.layouts.lists import lines_of, list_labels, names_images
 from ida.data.spreadsheet import Row, Sheet, cell, read_sheet, text_of
 from ida.data.wording import counted, printable, quoted
 from ida.errors import DataError
@@ -35,7 +36,7 @@ _SEVERAL = re.compile(r"""\[.*(?:['"0-9], ?['"0-9]).*\]|\{".*\}""")
 class Table:
     """A list or a table. Its labels are read only on request: a prediction needs none."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, root: Path | None = None) -> None:
         text, suffix = text_of(file), file.suffix.lower()
         self.file = file
         self._sheet = Sheet(file, [], [])
@@ -47,7 +48,8 @@ class Table:
         else:
             self._sheet = _json_sheet(file, text) if suffix == ".jsonl" else _csv_sheet(file, text)
             position = _path_column(self._sheet) if self._sheet.body else 0
-            self.paths = [path.replace("\\", "/") for path in self._sheet.cells(position)]
+            names = [path.replace("\\", "/") for path in self._sheet.cells(position)]
+            self.paths = with_folders(self._sheet, names, root)
             self._cells = partial(label_cells, self._sheet, position)
         _require_short(file, self.paths, "a path", _LONGEST_PATH)
 

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from ida.console import log
 from ida.data.folders import files_under, is_image_name, visible
+from ida.data.layouts import label_studio
 from ida.data.wording import quoted
 from ida.errors import DataError
 
@@ -25,9 +26,13 @@ Listing = Callable[[str], Mapping[str, list[str]]]
 def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
     """The place of each path, or id without an extension, that `file` names."""
     listing: Listing = cache(images_by_id)
+    paths = list(map(label_studio.local_path, paths))
     located = _as_written(paths, file, root, listing)
     if paths and not any(map(os.path.isfile, located.values())):
-        located = _in_folders_nearby(paths, file, root, listing)
+        if label_studio.are_uploads(paths):
+            located = label_studio.originals(paths, file, _images_near(root or file.parent))
+        else:
+            located = _in_folders_nearby(paths, file, root, listing)
     if paths and not located:
         where = f"under '{root}'" if root else "on this machine"
         raise DataError(
@@ -154,6 +159,11 @@ def _images_below(base: Path, levels: int) -> Iterator[tuple[str, ...]]:
         with suppress(DataError):
             files = files_under(Path(entry), (base.resolve(),), levels - 1)
             yield from ((entry.name, *parts) for parts in files if is_image_name(parts[-1]))
+
+
+def _images_near(base: Path) -> Iterator[Path]:
+    yield from (Path(entry) for entry in visible(base) if is_image_name(entry.name))
+    yield from (base.joinpath(*parts) for parts in _images_below(base, _SEARCHED_LEVELS))
 
 
 def _one_of(held: Mapping[Path, set[str]], file: Path) -> Path:

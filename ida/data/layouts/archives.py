@@ -7,13 +7,16 @@ import stat
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from filelock import FileLock
 
 from ida.console import log
+from ida.data.domain import Domain
 from ida.data.folders import MOST_LEVELS, visible
+from ida.data.layouts import Layout, Reading, paths_at, required_layout
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 from ida.files import atomic, cached_digest
@@ -159,3 +162,21 @@ def _untar(archive: Path, folder: Path) -> list[str]:
         if is_cut or any(stream.read(_MOST_HEADER_BYTES)[: tarfile.BLOCKSIZE]):
             raise tarfile.ReadError("no mark of the end")
     return left_out
+
+
+def _read(archive: Path, how: Reading) -> Domain:
+    folder = unpacked(archive, how.workspace or Workspace())
+    return required_layout(folder).read(folder, how)
+
+
+def _paths(archive: Path, how: Reading) -> Iterator[str]:
+    return paths_at(unpacked(archive, how.workspace or Workspace()), how)
+
+
+LAYOUT = Layout(
+    "an archive (.zip, .tar.gz)",
+    holds=lambda place: archive_stem(place) is not None and not place.is_dir(),
+    read=_read,
+    paths=_paths,
+    is_general=True,
+)

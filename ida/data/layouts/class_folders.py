@@ -11,12 +11,13 @@ from pathlib import Path
 
 from ida.console import log
 from ida.data.classes import class_key, is_number, means_unlabelled, pair_off
+from ida.data.decoders.dicom import is_dicom
 from ida.data.domain import Domain, Doubt
 from ida.data.folders import Parts, files_under, is_image_name, samples_of
-from ida.data.formats import is_dicom
-from ida.data.locating import Listing, images_by_id, locate
-from ida.data.splits import class_level
-from ida.data.tables import TABLE_SUFFIXES, Table
+from ida.data.layouts import Layout, Reading
+from ida.data.layouts.locating import Listing, images_by_id, locate
+from ida.data.layouts.splits import class_level
+from ida.data.layouts.tables import TABLE_SUFFIXES, Table
 from ida.data.wording import counted, name_as_text, quoted
 from ida.errors import DataError
 
@@ -186,3 +187,16 @@ def _by_tables(
     named = {name for name in set(own.values()) if class_key(name or "") in classes}
     chosen = (labels.get(path, name if name in named else None) for path, name in own.items())
     return replace(by_folders.with_labels(chosen), declared=(), doubts=tuple(doubts))
+
+
+def paths_in(folder: Path, _: Reading) -> Iterator[str]:
+    return (os.path.join(folder, *parts) for parts in images_in(folder))
+
+
+LAYOUT = Layout(
+    "a folder of images",
+    Path.is_dir,
+    lambda folder, _: read_folder(folder),
+    paths_in,
+    is_general=True,
+)
