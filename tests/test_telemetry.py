@@ -54,7 +54,7 @@ predict models:/bars@champion street --out said.csv
 monitor p street --out drift
 refresh p week
 export p --bundle --out bundle
-distil p street --out small --backbone small-cnn
+distil p street --out small {backbone} --set steps=2
 explain p street/flat/0.png --out maps
 study quickstart --set steps=2 --set tasks=printed->handwritten --set methods=source
 methods
