@@ -130,7 +130,9 @@ class Person:
     def certify(self) -> None:
         if not self._findings().checked:
             return
-        proof, attempt = self._learner.prover(self._learner.latest()).judge(self._max_error)
+        prover = self._learner.prover(self._learner.latest())
+        # The share that it answers of new images takes five more fits, and is not compared here.
+        proof, attempt = prover.judge(self._max_error, is_a_look=True)
         if proof.charged:
             self.project.log.add([attempt])
 

@@ -183,7 +183,7 @@ class Model:
         order = np.argsort(-p, axis=1, kind="stable")[:, :GUESSES]
         best, unfamiliarity, sureness = map(torch.tensor, (order[:, 0], *scores[1:]))
         classes = decided(best, unfamiliarity, sureness, self.policy, len(self.classes)).numpy()
-        guesses = [tuple(self.classes[number] for number in row) for row in order.tolist()]
+        guesses = list(map(tuple, np.array(self.classes, object)[order].tolist()))
         return Decisions(classes, [names[n] for n in classes.tolist()], p.max(1), guesses)
 
     def encode(self, domain: Domain, workspace: Workspace | None = None) -> Tensor:
