@@ -26,6 +26,10 @@ from ida.evidence.tally import Mistakes, Tally, thresholds_for
 BUDGET, USERS_A_HALF = 330, 30
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
+    "teach 60 at most": {"_ENOUGH_TAUGHT": 60, "_MOST_TAUGHT": 60},
+    "teach 90 at most": {"_MOST_TAUGHT": 90},
+    "teach 120": {"_ENOUGH_TAUGHT": 120, "_MOST_TAUGHT": 120},
+    "teach 150": {"_ENOUGH_TAUGHT": 150, "_MOST_TAUGHT": 150},
 }
 _CHECKABLE = 1000
 _FOUR = ["blood", "fruit", "solar", "steel"]

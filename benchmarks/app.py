@@ -29,7 +29,7 @@ from ida.console import as_command, log
 from ida.data.inputs import read_domain
 from ida.fitting.fitted import Fitted
 from ida.project.project import Project
-from ida.web.app import screens
+from ida.web.app import asking
 from ida.web.app.session import Session
 from ida.web.demo import create_demo
 from ida.workspace import Workspace
@@ -154,16 +154,17 @@ def teach_against_label(source: str, target: str, seed: int, folder: Path) -> tu
     review(at_once, {image: truth[image] for image in chosen}, "teach")
 
     session, upcoming = Session(taught.folder, Workspace()), list[str]()
+    person = asking.Person("teacher")
     while session.stage != "ready":
         assert not session.error, session.error
         time.sleep(0.1)
     for _ in range(_LABELS):
         # As in the browser, an image shows before the model has learned from the last answer.
         with session.current():
-            queue = [item["id"] for item in screens.questions(session, "train")["upcoming"]]
+            queue = [item["id"] for item in asking.questions(session, person, "train")["upcoming"]]
         showing = (upcoming or queue)[0]
         upcoming = [digest for digest in queue if digest != showing]
-        session.answer({showing: truth[showing]}, [], "teach")
+        asking.answer(session, person, "teach", {showing: truth[showing]})
     session.stop()
     asked = at_once.history().given.keys() | taught.history().given.keys()
 

@@ -9,10 +9,14 @@ from ida.project.history import History
 from ida.project.project import Project
 
 
+def require_usable(project: Project, events: Sequence[Event]) -> None:
+    project.inputs_with(History([*project.log.events(), *events]))
+
+
 def amend(project: Project, events: Sequence[Event]) -> None:
     """Store the events, unless the images could not be used after them."""
     before = project.state().teaching_digest
-    project.inputs_with(History([*project.log.events(), *events]))
+    require_usable(project, events)
     project.log.add(events)
     learner = Learner(project)
     if project.saved_model and project.state().teaching_digest != before:

@@ -15,6 +15,7 @@ from ida.errors import DataError, SettingsError, unknown_name
 from ida.files import editable
 from ida.project.destination import writable
 from ida.project.events import Answered, Withdrawn
+from ida.project.history import History
 from ida.project.intake import take_in
 from ida.project.people import labeller_key
 from ida.project.project import Project
@@ -93,20 +94,24 @@ def _table_file(file: Path) -> Path:
     return file
 
 
-def _withdraw(project: Project, name: str, can_fit: bool) -> None:
-    writable(project.folder)
-    counts = project.history().labellers
-    known = {labeller_key(labeller): labeller for labeller in counts}
+def withdrawal(history: History, name: str) -> Withdrawn:
+    known = {labeller_key(labeller): labeller for labeller in history.labellers}
     # A table's name stands for its labeller.
     whose = known.get(labeller_key(name)) or known.get(labeller_key(Path(name).stem))
     if not whose:
-        raise SettingsError(unknown_name("labeller", name, counts))
+        raise SettingsError(unknown_name("labeller", name, history.labellers))
+    return Withdrawn(whose=whose)
+
+
+def _withdraw(project: Project, name: str, can_fit: bool) -> None:
+    writable(project.folder)
+    event = withdrawal(history := project.history(), name)
     if can_fit:
-        amend(project, [Withdrawn(whose=whose)])
+        amend(project, [event])
     else:
-        project.log.add([Withdrawn(whose=whose)])
-    count = counted(counts[whose], "answer")
-    log.info("Withdrew %s of %s. The log keeps them.", count, quoted([whose]))
+        project.log.add([event])
+    count = counted(history.labellers[event.whose], "answer")
+    log.info("Withdrew %s of %s. The log keeps them.", count, quoted([event.whose]))
 
 
 def standing_answers(project: Project, state: State | None, conflicts: bool) -> list[Answer]:

@@ -42,18 +42,27 @@ def classes(
     """
     project = Project(folder, Workspace())
     take_in(project)
-    edit = _Edit(project.state())
+    events, done = class_changes(project.state(), add, rename, drop)
+    if events:
+        writable(project.folder)
+        amend(project, events)
+    for line in done:
+        log.info("%s", line)
+    project.tell_state()
+    return class_rows(project.state())
+
+
+def class_changes(
+    state: State, add: Names, rename: Renames, drop: Names
+) -> tuple[list[Event], list[str]]:
+    """The events to store, and what they do."""
+    edit = _Edit(state)
     edit.add(_listed(add))
     edit.rename(_pairs(rename))
     edit.drop(_listed(drop))
     if edit.events:
-        writable(project.folder)
         edit.require_two()
-        amend(project, edit.events)
-    for line in edit.done:
-        log.info("%s", line)
-    project.tell_state()
-    return class_rows(project.state())
+    return edit.events, edit.done
 
 
 def class_rows(state: State) -> list[ClassRow]:
@@ -125,7 +134,9 @@ class _Edit:
     def drop(self, names: list[str]) -> None:
         for name in names:
             self.events += [ClassDropped(class_id=class_id) for class_id in self._ids_of(name)]
-            self.done.append(f"{quoted([name])} is dropped. Its answers are kept, for --add.")
+            self.done.append(
+                f"{quoted([name])} is dropped. Its answers are kept. To restore it, --add it."
+            )
 
     def require_two(self) -> None:
         classes = self._classes

@@ -15,13 +15,13 @@ from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted
 from ida.errors import DataError, SettingsError
 from ida.evidence.advice import ROUND
-from ida.files import set_aside
+from ida.files import digest_of, set_aside
 from ida.fitting.fitted import Fitted
 from ida.project.destination import locked, writable
 from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.project.state import State
-from ida.report.label_page import Item, write_label_page
+from ida.report.label_page import Item, Origin, write_label_page
 from ida.workspace import Workspace
 
 _GUESSES = 3
@@ -68,7 +68,11 @@ def label(
         _require_some(project, len(asked), count, check)
         state = project.state()
         items = _items(state, fitted, asked)
-        write_label_page(page, table.name, items, _examples(state), check)
+        history = state.history
+        origin = Origin(
+            digest_of(history.events[0].id)[:16], state.class_places, history.first_answered
+        )
+        write_label_page(page, table.name, items, _examples(state), check, origin)
         if _holds_work(table):
             log.info("Your answers are stored. Their table is kept as '%s'.", set_aside(table))
         write_csv(table, _COLUMNS, ((item.path, "", item.digest) for item in items))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
 from statistics import mode
@@ -20,10 +21,12 @@ from ida.data.target_labels import UNKNOWN
 from ida.evidence.accuracy import Evaluation
 from ida.report.confusion import confusion_matrix
 from ida.report.glossary import explained
-from ida.report.page import Thumbnail, thumbnail, write_page
+from ida.report.page import Thumbnail, enlarged, thumbnail, write_page
 
 _MOST_GROUPED, _MOST_GROUPS, _MOST_IN_A_GROUP, _MOST_SUSPECTS = 2000, 12, 8, 20
 _MOST_THUMBNAILS, _MOST_AT_EACH_END, _MOST_CHANGED, _MOST_CLASSES = 600, 4, 16, 1000
+_LARGE, _MOST_LARGE = 1000, 24
+"""The side to which a mistake can be enlarged. With more mistakes, it is half."""
 _ALIKE = 0.4
 """The cosine from which two unfamiliar images join a group."""
 
@@ -51,6 +54,7 @@ class Report:
             path,
             "adaptation.html",
             page=self,
+            date=f"{datetime.now(UTC):%Y-%m-%d at %H:%M} UTC",
             run=self.fitted.run,
             fitted=self.fitted,
             notes=[*filter(None, [self.fitted.reason]), *notices, *findings.warnings],
@@ -83,9 +87,12 @@ class Report:
     def _mistakes(self, measure: Evaluation) -> Iterator[dict[str, Any]]:
         """By confusion, the commonest first. In each, the surest come first, as they harm most."""
         surest = sorted(measure.mistakes, key=lambda mistake: -mistake.confidence)
+        side = _LARGE if len(surest) <= _MOST_LARGE else _LARGE // 2
         for true, said, count in measure.confusions[: 2 * _MOST_GROUPS]:
             own = [m for m in surest if (m.true, m.said) == (true, said)][:_MOST_IN_A_GROUP]
-            tiles = [self._tile(m.sample, m.confidence) for m in own]
+            tiles = [
+                (self._tile(m.sample, m.confidence), enlarged(m.sample.path, side)) for m in own
+            ]
             yield {"true": true, "said": said, "count": count, "tiles": tiles}
 
     @cached_property
@@ -125,12 +132,18 @@ class Report:
     @property
     def changes(self) -> dict[str, Any] | None:
         """Against the source alone, where that takes no training of its own."""
-        run, after = self.fitted.run, self.best
+        run, after = (
+            self.fitted.run,
+            self.model.with_rule(defer=False).decide(self.findings.scores).classes,
+        )
         is_adapted = self.fitted.method != "source" or run.labels
         if not (is_adapted and run.settings.frozen and run.source and not run.earlier):
             return None
-        before, names = self.fitted.source_only_classes[self.findings.rows], self.model.classes
-        numbers = {class_key(name): number for number, name in enumerate(names)}
+        before, names = (
+            self.fitted.source_only_classes[self.findings.rows],
+            (*self.model.classes, UNKNOWN),
+        )
+        numbers = {class_key(name): n for n, name in reversed(list(enumerate(names)))}
         judged = self.findings.untrained.samples if self.findings.measure else ()
         known = {s.digest: numbers.get(class_key(s.label), -1) for s in judged if s.label}
         labels = np.array([known.get(sample.digest, -1) for sample in self.samples])

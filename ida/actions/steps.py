@@ -6,7 +6,16 @@ from ida.actions.learning import Learned, Learner
 from ida.actions.teaching import hidden
 from ida.data.wording import quoted
 from ida.evidence.accuracy import checks_due
-from ida.evidence.advice import ROUND, USUAL_ERROR, Advice, Kind, Position, advise
+from ida.evidence.advice import (
+    ROUND,
+    USUAL_ERROR,
+    Advice,
+    Kind,
+    Position,
+    advise,
+    answers_to_go,
+    teaching_yield,
+)
 from ida.evidence.scoring import NothingToScore
 from ida.models.model import Model
 from ida.project.project import Project
@@ -20,6 +29,8 @@ class Step(NamedTuple):
     command: str
     answers: int = 0
     max_error: float = 0.0
+    to_go: int = 0
+    """About how many answers the goal still takes."""
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.command}"
@@ -29,10 +40,13 @@ def next_step(learner: Learner, learned: Learned, model: Model, is_refuted: bool
     project, state = learner.project, learner.project.state()
     certificate = model.policy.certificate
     if due := state.draw.due:
-        return _step(project, Advice("check", checks_due(due), sum(due.values())))
+        step = _step(project, Advice("check", checks_due(due), sum(due.values())))
+        return step._replace(to_go=step.answers if certificate else 0)
     if learned.stamp.teaching != state.teaching_digest and not learned.stamp.is_kept:
         reason = "The model has yet to learn the latest answers"
         return Step("learn", reason, project.command("adapt"))
+    if certificate and certificate["max_error"] > (state.history.goal or 100):
+        certificate = None
     if certificate and set(state.draw.covered) <= set(certificate["covers"]):
         register = project.command("adapt", "--register", "--name", project.name)
         return Step("ship", "Its error is proven, so it can be shipped", register)
@@ -44,7 +58,7 @@ def next_step(learner: Learner, learned: Learned, model: Model, is_refuted: bool
     if certificate:
         new = quoted([name for name in state.draw.covered if name not in certificate["covers"]])
         advice = advice._replace(reason=f"The proof does not cover {new} yet. {advice.reason}")
-    return _step(project, advice)
+    return _step(project, advice)._replace(to_go=answers_to_go(position, advice))
 
 
 def _position(learner: Learner, learned: Learned) -> Position:
@@ -53,7 +67,10 @@ def _position(learner: Learner, learned: Learned) -> Position:
     fresh = state.inputs.rows.keys() - history.questions.keys() - history.given.keys()
     teachable = len(fresh - hidden(state, learner.group, fresh))
     max_error = history.wanted_error or USUAL_ERROR
-    position = Position(len(state.training), teachable, state.draw.left, None, max_error)
+    teaching = teaching_yield(history.guessed_rightly)
+    position = Position(
+        len(state.training), teachable, state.draw.left, None, max_error, 0, teaching
+    )
     try:
         if state.check_sample.classes:
             tally, attempt = learner.prover(learned).outlook(max_error)

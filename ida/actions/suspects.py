@@ -19,7 +19,8 @@ from ida.project.state import State
 
 _COLUMNS = ("path", "label", EARLIER_ANSWER, "by", "likelier", "chance_wrong", "id")
 _NAMED = 5
-_PROBABLY = 0.5
+PROBABLY = 0.5
+"""The chance of being wrong from which an answer is named unasked."""
 
 
 class Suspect(NamedTuple):
@@ -50,7 +51,7 @@ def suspects_of(fitted: Fitted, state: State) -> list[Suspect]:
 
 
 def suspect_notices(project: Project, suspects: Sequence[Suspect]) -> list[str]:
-    probable = [one for one in suspects if one.chance_wrong > _PROBABLY]
+    probable = [one for one in suspects if one.chance_wrong > PROBABLY]
     if not probable:
         return []
     lines = [

@@ -80,30 +80,31 @@ def review(
     labels: Mapping[str, str | None],
     origin: Origin = "volunteered",
     via: str = "",
-    retracted: Iterable[str] = (),
 ) -> None:
     """Store the user's word on these images, in the place of all earlier answers.
 
     None is a skip, and `unknown` is "none of these". They are on disk when this returns.
     """
-    state = project.state()
-    history, user = state.history, labeller_key(project.log.user)
-    events: list[Event] = []
-    for image, text in labels.items():
-        found = state.find(image)
-        answer = Answered(
-            image=image,
-            label=history.classes.label_of(text) if text else SKIP,
-            name=text or "",
-            origin=origin,
-            via=via,
-            path=project.home.stored(found.samples[0].path if found else project.inbox.hold(image)),
-            pixels=project.pixels_of(image),
-            is_review=True,
-        )
-        events.append(answer)
-    for image in retracted:
-        # Undoing one's own answer brings back what it had overruled.
-        is_own = any(labeller_key(a.labeller) == user for a in history.given.get(image, ()))
-        events.append(Retracted(image=image, of_everyone=not is_own))
+    answers = (answer_of(project, image, text, origin, via) for image, text in labels.items())
+    events: list[Event] = [answer.model_copy(update={"is_review": True}) for answer in answers]
     project.log.add(events)
+
+
+def answer_of(project: Project, image: str, text: str | None, origin: Origin, via: str) -> Answered:
+    state = project.state()
+    path = state.path_of(image) or (found.samples[0].path if (found := state.find(image)) else None)
+    return Answered(
+        image=image,
+        label=state.history.classes.label_of(text) if text else SKIP,
+        name=text or "",
+        origin=origin,
+        via=via,
+        path=project.home.stored(path or project.inbox.hold(image)),
+        pixels=project.pixels_of(image),
+    )
+
+
+def retraction(project: Project, image: str) -> Retracted:
+    """Of the user's own answers, which brings back what they had overruled. Else of everyone's."""
+    given, user = project.history().given.get(image, ()), labeller_key(project.log.user)
+    return Retracted(image=image, of_everyone=all(labeller_key(a.labeller) != user for a in given))

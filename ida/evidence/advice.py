@@ -1,9 +1,10 @@
 """The one next step on the way to a proof. It never asks for more answers than there are images."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ida.data.wording import counted
-from ida.evidence.certificate import ERRORS
+from ida.evidence.certificate import ERRORS, fewest_answers
 from ida.evidence.tally import Tally
 
 ROUND, FIRST_CHECKS = 30, 50
@@ -14,6 +15,9 @@ _WIDE_ENOUGH = 0.9
 _COMFORTABLE = 0.6
 """The part of the limit below which an error is proven with a few hundred checks."""
 _ENOUGH_TAUGHT, _MOST_TAUGHT = 90, 300
+
+_LATEST, _SATED = 20, 18
+"""Teaching has ceased to pay when the model guesses so many of its latest questions rightly."""
 
 Kind = Literal["teach", "check", "prove", "allow", "add"]
 
@@ -27,6 +31,19 @@ class Advice(NamedTuple):
     """To prove."""
 
 
+class Yield(NamedTuple):
+    """How the model did on its latest questions, which are the hardest images that it can find."""
+
+    right: int = 0
+    asked: int = 0
+    pays: bool = True
+
+
+def teaching_yield(guessed_rightly: Sequence[bool]) -> Yield:
+    latest = guessed_rightly[-_LATEST:]
+    return Yield(sum(latest), len(latest), len(latest) < _LATEST or sum(latest) < _SATED)
+
+
 class Position(NamedTuple):
     taught: int
     teachable: int
@@ -36,12 +53,33 @@ class Position(NamedTuple):
     """None before the first check answer."""
     max_error: float = USUAL_ERROR
     attempt: int = 0
+    teaching: Yield = Yield()
+
+
+def answers_to_go(position: Position, advice: Advice) -> int:
+    """About how many the goal still takes, those of the advice among them."""
+    tally, max_error, attempt = position.tally, position.max_error, position.attempt
+    checks = tally.more_needed(max_error, attempt) if tally else None
+    if checks is None:
+        # Once it is taught well enough, a model that makes some mistakes takes about this many.
+        checks = 2 * fewest_answers(max_error, attempt) - (tally.trials if tally else 0)
+    checks = min(max(0, checks), position.checkable)
+    return checks + advice.answers if advice.kind == "teach" else max(checks, advice.answers)
 
 
 def advise(position: Position) -> Advice:
-    taught, teachable, checkable, tally, max_error, attempt = position
+    taught, teachable, checkable, tally, max_error, attempt, teaching = position
     checked = tally.trials if tally else 0
-    if not checked and taught < ROUND and teachable:
+    if (
+        not checked
+        and teachable
+        and teaching.asked == _LATEST
+        and teaching.pays
+        and taught < _ENOUGH_TAUGHT
+    ):
+        reason = f"It guessed only {teaching.right} of its last {_LATEST}, so teaching still pays"
+        return Advice("teach", reason, min(_LATEST // 2, teachable))
+    if not checked and taught < ROUND and teachable and teaching.pays:
         reason = "A few answers for the images that it learns most from gain more than any others"
         return Advice("teach", reason, min(ROUND - taught, teachable))
     if checked < FIRST_CHECKS - ROUND // 2 and checkable:

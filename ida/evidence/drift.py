@@ -65,15 +65,17 @@ def measure_drift(
 
     old = 100 * float(summary.unfamiliar_share)
     new = 100 * float((unfamiliarity > summary.threshold).float().mean())
+    shift = f"Their change measures {max(0, vectors.effect):.2f}"
     reasons = [
-        f"The images {'have' if vectors.changed else 'have not'} moved in a way that no class mix "
-        f"explains: the shift is {max(0, vectors.effect):.2f} of their variance "
-        f"(p = {vectors.p_value:.3f}), and counts from {_LEAST_SHIFT}.",
-        f"{new:.0f} % of the images are unfamiliar, against {old:.0f} % before"
-        + (": that is a clear rise." if strange.changed else "."),
-        "The class mix has changed, which is not drift in itself."
+        f"The new images look different, as they would after a change of camera or light. {shift}, "
+        f"where {_LEAST_SHIFT} or more is drift."
+        if vectors.changed
+        else "As a whole, the new images look like the earlier ones.",
+        f"{new:.0f} % of them look like none of the classes, against {old:.0f} % before"
+        + (". More of them than before are unusual for their class." if strange.changed else "."),
+        "The class mix has changed: some classes are commoner than before. That alone is no drift."
         if mix.changed
-        else "The class mix shows no clear change.",
+        else "Each class is about as common as before.",
     ]
     mixes = ((100 * side / side.sum()).tolist() for side in (summary.counts, counts))
     drift = Drift(

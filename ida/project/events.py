@@ -67,13 +67,17 @@ class Answered(_Event):
     """Its table held the model's label, so it is no blind check."""
     is_proposal: bool = False
     """It counts once a person has accepted its class."""
+    guess: Label | None = None
+    """The model's best, where the app asked in order to teach it."""
 
 
 class Retracted(_Event):
-    """The labeller takes an image's answer back."""
+    """The labeller takes back their answers for an image."""
 
     kind: Literal["retracted"] = "retracted"
     image: str
+    answer: str = ""
+    """The id of the only one that is undone."""
     of_everyone: bool = False
 
 
@@ -176,6 +180,12 @@ class Attempted(_Event):
     """An earlier release made it, on a sample that may have flattered. It is judged again."""
 
 
+class GoalSet(_Event):
+    kind: Literal["goal-set"] = "goal-set"
+    max_error: float = Field(gt=0, lt=100)
+    """The error that the person can accept, in percent."""
+
+
 class EncoderTaught(_Event):
     """A thorough fit has paid. Its encoder can be made again from this."""
 
@@ -198,6 +208,7 @@ Event = Annotated[
     | ClassRenamed
     | ClassDropped
     | Attempted
+    | GoalSet
     | EncoderTaught,
     Field(discriminator="kind"),
 ]

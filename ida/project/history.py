@@ -13,6 +13,7 @@ from ida.project.events import (
     Asked,
     Attempted,
     Event,
+    GoalSet,
     Label,
     Placed,
     Retracted,
@@ -77,6 +78,8 @@ class History:
             elif isinstance(event, Retracted):
                 image = self.id_of(event.image)
                 others = _without(given.get(image, []), event.labeller)
+                if event.answer:
+                    others = [one for one in given.get(image, []) if one.id != event.answer]
                 given[image] = [] if event.of_everyone else others
             elif isinstance(event, Withdrawn):
                 given = {image: _without(own, event.whose) for image, own in given.items()}
@@ -202,9 +205,23 @@ class History:
         return self.of_kind(Attempted)
 
     @cached_property
+    def goal(self) -> float | None:
+        """The error that was last said to be acceptable, in percent."""
+        return next((event.max_error for event in reversed(self.of_kind(GoalSet))), None)
+
+    @cached_property
     def wanted_error(self) -> float | None:
-        """In percent: that of the latest attempt, whose claim names it second."""
-        return float(self.attempts[-1].claim.split()[1]) if self.attempts else None
+        """The goal, or else the error of the latest attempt, whose claim names it second."""
+        return self.goal or (float(self.attempts[-1].claim.split()[1]) if self.attempts else None)
+
+    @cached_property
+    def guessed_rightly(self) -> list[bool]:
+        """For each image that the app taught with, in turn: whether the model had it right."""
+        asked = [(own[0], i) for i, own in self.given.items() if own[0].guess and i in self.settled]
+        return [
+            self._is_same(first.guess or SKIP, self.settled[image].label)
+            for first, image in sorted(asked, key=lambda pair: pair[0].time)
+        ]
 
     @cached_property
     def first_answered(self) -> dict[str, float]:

@@ -39,7 +39,11 @@ class Notices:
     @property
     def warnings(self) -> list[str]:
         """All that this command has met, whether it has said them or not."""
-        notices = (notice for topic in self._standing.values() for notice in topic)
+        return self.under(*self._standing)
+
+    def under(self, *topics: str) -> list[str]:
+        """The warnings that stand under these."""
+        notices = (notice for topic in topics for notice in self._standing.get(topic, ()))
         return [text for level, text in notices if level >= logging.WARNING]
 
     def store(self) -> None:

@@ -4,6 +4,7 @@ import getpass
 import subprocess
 import unicodedata
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from ida.data.wording import quoted
@@ -25,6 +26,7 @@ def current_user(folder: Path) -> str:
     return "user"
 
 
+@lru_cache(1024)
 def labeller_key(name: str) -> str:
     """Equal for names that differ only in case and spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -62,6 +62,13 @@ class State:
         return tuple(name for name in names if name and name not in self.dropped)
 
     @cached_property
+    def class_places(self) -> dict[str, int]:
+        """Each class's place among all that the project has ever had. No change moves it."""
+        names = [self.text_of(Label(class_id=i)) for i in self.history.classes.names]
+        names += [name for name in self.classes if name not in names]
+        return {name: names.index(name) for name in self.classes}
+
+    @cached_property
     def only_in_answers(self) -> list[str]:
         """The classes that neither the source has, nor anyone has added."""
         added = {self.text_of(Label(class_id=i)) for i in self.history.classes.added}

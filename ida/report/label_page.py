@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +22,7 @@ ROOM = 90 * 2**20
 
 _MODULES = ("dom.js", "viewer.js", "picker.js", "labeller.js", "page.js")
 _STYLES = ("theme.css", "labeller.css")
-_BYTES_A_PIXEL = 0.25
+_BYTES_A_PIXEL, _ID_LENGTH = 0.25, 12
 _EXAMPLE_SIDE, _EXAMPLES = 100, 3
 _MOST_CLASSES_SHOWN, _FEW_CLASSES = 400, 9
 
@@ -35,8 +35,24 @@ class Item(NamedTuple):
     guesses: list[tuple[str, float]]
 
 
+class Origin(NamedTuple):
+    """What a page knows of its project."""
+
+    id: str
+    """Another project has another, also in the same folder."""
+    places: Mapping[str, int]
+    """Each class's, from which its key follows."""
+    received: Collection[str]
+    """The images that have ever had an answer."""
+
+
 def write_label_page(
-    page: Path, table: str, items: Sequence[Item], classes: Mapping[str, Sequence[str]], check: bool
+    page: Path,
+    table: str,
+    items: Sequence[Item],
+    classes: Mapping[str, Sequence[str]],
+    check: bool,
+    project: Origin,
 ) -> None:
     """`classes` gives source examples of each, and `table` is the name to save the answers as."""
     guessed = {name for item in items for name, _ in item.guesses if not check}
@@ -46,7 +62,11 @@ def write_label_page(
         prominent = name in guessed or len(classes) <= _FEW_CLASSES
         count = _EXAMPLES if prominent else int(len(classes) <= _MOST_CLASSES_SHOWN)
         pictures = (picture_of(file, _EXAMPLE_SIDE) for file in classes[name][:count])
-        return {"name": name, "examples": list(filter(None, pictures))}
+        return {
+            "name": name,
+            "examples": list(filter(None, pictures)),
+            "place": project.places[name],
+        }
 
     def shown_item(item: Item) -> dict[str, object]:
         shown = {
@@ -64,7 +84,11 @@ def write_label_page(
 
     with ThreadPoolExecutor(4) as threads:
         data = {
-            "scope": _scope(page),
+            "scope": _scope(page, project.id),
+            "project": project.id,
+            "places": 1 + max(project.places.values(), default=-1),
+            "received": sorted(image[:_ID_LENGTH] for image in project.received),
+            "idLength": _ID_LENGTH,
             "page": digest_of([item.digest for item in items])[:16],
             "table": table,
             "check": check,
@@ -83,14 +107,15 @@ def _joined(files: Sequence[str]) -> str:
     return "\n".join((LABELLER / name).read_text(encoding="utf-8") for name in files)
 
 
-def _scope(page: Path) -> str:
-    """Names the browser's store. A page takes over that of the page which it replaces, and so
-    the answers that were not downloaded yet, even after its folder has moved."""
+def _scope(page: Path, project: str) -> str:
+    """Names the browser's store. A page takes over that of its project's page which it replaces,
+    and so the answers that were not handed in yet. A page of release 0.2 names no project."""
     if page.is_file():
         with page.open("rb") as file:
-            if earlier := re.search(rb'data-scope="(\w+)"', file.read(200)):
-                return earlier[1].decode()
-    return digest_of(str(page.absolute().parent))[:16]
+            earlier = re.search(rb'data-scope="(\w+)"(?: data-project="(\w+)")?', file.read(200))
+        if earlier and earlier[2] in (None, project.encode()):
+            return earlier[1].decode()
+    return project
 
 
 def _picture(file: str, room: int) -> dict[str, str]:

@@ -44,6 +44,16 @@ def picture_of(file: str, side: int) -> str | None:
     return inline(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR))
 
 
+def enlarged(file: str, side: int) -> str | None:
+    """The whole frame. None for a row of a feature file, and for a file that has moved."""
+    try:
+        image = open_for_display(file, side // 2)
+    except UnreadableImage:
+        return None
+    image.thumbnail((side, side))
+    return inline(image)
+
+
 def thumbnail(path: str, is_image: bool) -> Thumbnail:
     if not is_image:
         return Thumbnail(path, f"row {path.rpartition('#')[2]}", None)

@@ -131,26 +131,31 @@ def roll_back(name: str, workspace: Workspace, note: str = "") -> Decision:
     find_model(name, workspace)
     with locked(name, workspace) as store:
         model = store.get_registered_model(name)
-        earlier: list[int] = []
-        for decision in decisions_of(model):
-            if decision.outcome == "promoted" and decision.champion_before:
-                earlier.append(decision.champion_before)
-            while decision.outcome == "rolled back" and earlier:
-                if earlier.pop() == decision.version:
-                    break
-        for number in reversed(earlier):
-            held = unless_missing(store.get_model_version, name, str(number))
-            if held and str(number) != str(model.aliases.get(CHAMPION)):
-                verify_bundle(version_folder(held, workspace))
-                decision = Decision(
-                    outcome="rolled back",
-                    version=number,
-                    champion_before=model.aliases.get(CHAMPION),
-                    why=[f"version {number} was the champion before"],
-                    note=shortened(note, 10_000),
-                )
-                return _carry_out(store, model, decision, {})
+        if held := earlier_champion(store, model):
+            verify_bundle(version_folder(held, workspace))
+            decision = Decision(
+                outcome="rolled back",
+                version=held.version,
+                champion_before=model.aliases.get(CHAMPION),
+                why=[f"version {held.version} was the champion before"],
+                note=shortened(note, 10_000),
+            )
+            return _carry_out(store, model, decision, {})
     raise ModelError(f"'{name}' has no earlier champion to roll back to. Nothing was changed.")
+
+
+def earlier_champion(store: Any, model: Any) -> Any:
+    """The version that a rollback would go to, or None."""
+    earlier: list[int] = []
+    for decision in decisions_of(model):
+        if decision.outcome == "promoted" and decision.champion_before:
+            earlier.append(decision.champion_before)
+        while decision.outcome == "rolled back" and earlier:
+            if earlier.pop() == decision.version:
+                break
+    numbers = (str(n) for n in reversed(earlier) if str(n) != str(model.aliases.get(CHAMPION)))
+    versions = (unless_missing(store.get_model_version, model.name, n) for n in numbers)
+    return next(filter(None, versions), None)
 
 
 def decisions(name: str, workspace: Workspace) -> list[Decision]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import typer
-from PIL import Image
+from PIL import Image, ImageChops
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -15,12 +15,15 @@ from ida.console import as_command, log
 from ida.data.spreadsheet import write_csv
 from ida.files import atomic
 from ida.project.project import Project
+from ida.web.app.forms import NewBatch
 from ida.web.app.opening import run_app
 from ida.web.demo_images import IN_THE_STUDIO, SHAPES, draw_part
 from ida.workspace import Workspace
 
 STUDIO_IMAGES, BELT_IMAGES = 100, 500
 _SIDE = 320
+_ARRIVALS = {"week-2": "site=north", "south": "site=south"}
+"""The batches that wait to be added, with their tags."""
 _DRAWINGS, _STEPS = 700, 36
 """Few steps, so that the first model is unsure as well as wrong."""
 
@@ -33,12 +36,26 @@ def draw_example(folder: Path, belt_images: int = BELT_IMAGES, side: int = _SIDE
             own = draft / "studio" / SHAPES[shape := number % IN_THE_STUDIO][0]
             own.mkdir(parents=True, exist_ok=True)
             draw_part(shape, False, random, side).save(own / f"{number:03}.jpg", quality=92)
-        (draft / "belt").mkdir()
-        for number, shape in enumerate(random.integers(len(SHAPES), size=belt_images).tolist()):
-            truth.append((path := f"belt/{number:04}.jpg", SHAPES[shape][0]))
-            draw_part(shape, True, random, side).save(draft / path, quality=92)
-        write_csv(draft / "truth.csv", ("path", "label"), truth)
+        truth += _draw_belt(draft / "belt", belt_images, random, side)
         save_file(pretrained_weights(random), draft / "weights.safetensors")
+        for name in _ARRIVALS:
+            truth += _draw_belt(draft / name, belt_images * 3 // 10, random, side)
+        write_csv(draft / "truth.csv", ("path", "label"), truth)
+
+
+def _draw_belt(
+    folder: Path, count: int, random: np.random.Generator, side: int
+) -> list[tuple[str, str]]:
+    """Return each image's path and class. The south site has a dim, reddish lamp."""
+    folder.mkdir()
+    truth = []
+    for number, shape in enumerate(random.integers(len(SHAPES), size=count).tolist()):
+        image = draw_part(shape, True, random, side)
+        if folder.name == "south":
+            image = ImageChops.multiply(image, Image.new("RGB", image.size, (235, 130, 95)))
+        image.save(folder / f"{number:04}.jpg", quality=92)
+        truth.append((f"{folder.name}/{number:04}.jpg", SHAPES[shape][0]))
+    return truth
 
 
 def pretrained_weights(random: np.random.Generator) -> dict[str, Tensor]:
@@ -80,8 +97,19 @@ def create_demo(folder: Path, **sizes: int) -> Path:
             "weights": images / "weights.safetensors",
             "cut": "fc7",
         }
-        Project.create(project, images / "studio", images / "belt", Workspace(folder), **backbone)
+        made = Project.create(
+            project, images / "studio", images / "belt", Workspace(folder), **backbone
+        )
+        made.extend((), images / "belt", None, {"site": "north"})
+        made.store()
     return project
+
+
+def arrivals(folder: Path) -> list[NewBatch]:
+    places = {folder / "images" / name: tags for name, tags in _ARRIVALS.items()}
+    return [
+        NewBatch(path=str(place), tags=tags) for place, tags in places.items() if place.is_dir()
+    ]
 
 
 def main(
@@ -92,7 +120,8 @@ def main(
     """Open the app on drawn machine parts. The example has its own registry."""
     with as_command():
         folder = folder.expanduser().absolute()
-        run_app(create_demo(folder), Workspace(folder), port, not no_browser)
+        project = create_demo(folder)
+        run_app(project, Workspace(folder), port, not no_browser, arrivals=arrivals(folder))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.workspace import Workspace
 from tests.drawn import saved, scene
+from tests.projects import write_rows
 
 
 @pytest.fixture
@@ -127,6 +128,30 @@ def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
     with opened(path) as page:
         assert f"{changed.sum()} of 120 predictions changed" in page.inner_text("#changes")
         assert f"{right} became right and {wrong} became wrong" in page.inner_text("#changes")
+
+
+def test_an_image_that_became_unknown_counts_as_a_change(report, opened, clusters):
+    source, target = clusters(1, [30] * 4), clusters(2, [30] * 4)
+    path, findings = report(source, target, unknown=True, unknown_threshold=-9)
+    right_before = sum(findings.fitted.source_only_classes == np.arange(120) // 30)
+    with opened(path) as page:
+        assert f"0 became right and {right_before} became wrong" in page.inner_text("#changes")
+
+
+def test_the_report_names_its_model_and_date_and_enlarges_mistakes(
+    report, opened, tiny_siglip, tmp_path
+):
+    source, _ = saved(tmp_path / "lab", [scene(n) for n in range(6)], ["flat", "upright"] * 3)
+    target, _ = saved(tmp_path / "field", [scene(20 + n) for n in range(12)], ["flat"] * 12)
+    for name, domain in (("lab", source), ("field", target)):
+        write_rows(tmp_path / f"{name}.csv", [(s.path, s.label) for s in domain.samples])
+    path, findings = report(tmp_path / "lab.csv", tmp_path / "field.csv", weights=tiny_siglip)
+    with opened(path) as page:
+        about = page.inner_text("#about")
+        assert findings.model.digest[:12] in about and re.search(r"20\d\d-\d\d-\d\d", about)
+        assert page.locator(".large:visible").count() == 0
+        page.click(".enlarge")
+        assert page.locator(".large:visible img").bounding_box()["width"] > 600
 
 
 def test_unknown_and_deferred_images_are_counted_as_they_are_predicted(report, opened, clusters):

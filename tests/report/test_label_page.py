@@ -9,7 +9,7 @@ from PIL import Image
 from ida.data.inputs import read_domain
 from ida.files import file_digest
 from ida.report import label_page
-from ida.report.label_page import Item, write_label_page
+from ida.report.label_page import Item, Origin, write_label_page
 
 GRADES = ["B", "B+", "B-", "</script>", "=1+1, or so", "<img src=x onerror=alert(1)>", "猫 قط"]
 
@@ -23,13 +23,16 @@ def files(draw_domain, tmp_path):
 def open_page(browser, tmp_path):
     """Writes the page, and opens it in a new tab."""
 
-    def write_and_open(files, names=GRADES, check=False, folder=tmp_path):
+    def write_and_open(
+        files, names=GRADES, check=False, folder=tmp_path, project="one", received=()
+    ):
         items = [
             Item(str(file), file_digest(file), True, [(names[place % 3], 0.7), (names[3], 0.2)])
             for place, file in enumerate(files)
         ]
         classes = dict.fromkeys(names, files[:1])
-        write_label_page(folder / "p.html", "to.csv", items, classes, check)
+        origin = Origin(project, {name: place for place, name in enumerate(names)}, received)
+        write_label_page(folder / "p.html", "to.csv", items, classes, check, origin)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append("dialog"), dialog.dismiss()))
@@ -76,7 +79,7 @@ def test_going_back_erases_nothing_and_a_change_is_no_longer_saved(open_page, fi
     press(page, "1", "2", "3", *["ArrowLeft"] * 3, "ArrowRight")
     assert page.inner_text(".badge") == "Your answer: B+"
     assert downloaded(page, tmp_path) == ["B", "B+", "B-", None]
-    assert page.inner_text("#saved").startswith("Downloaded")
+    assert page.inner_text("#saved").startswith("Look for to.csv among your downloads")
     press(page, "4")
     assert page.inner_text("#saved") == "1 answer not downloaded yet."
     assert downloaded(page, tmp_path) == ["B", "</script>", "B-", None]
@@ -106,9 +109,9 @@ def test_a_new_class_takes_a_second_step_that_offers_near_names(open_page, files
 def test_digits_find_classes_that_are_numbers(open_page, files, tmp_path):
     press(few := open_page(files[:2], list("3210")), "0", "3")
     assert downloaded(few, tmp_path) == ["0", "3"]
-    press(many := open_page(files[2:4], [str(n) for n in range(43)]), "12\n", "1\n")
+    press(many := open_page(files[2:4], [str(n) for n in range(43)], project="b"), "12\n", "1\n")
     assert downloaded(many, tmp_path) == ["12", "1"]
-    press(signed := open_page(files[4:6], ["-1", "0", "1", "2"]), "-1\n", "1\n")
+    press(signed := open_page(files[4:6], ["-1", "0", "1", "2"], project="c"), "-1\n", "1\n")
     assert downloaded(signed, tmp_path) == ["-1", "1"]
 
 
@@ -123,6 +126,42 @@ def test_an_older_tab_and_a_later_page_lose_no_answer(open_page, files, tmp_path
     assert later.inner_text("#saved") == "4 answers not downloaded yet, 3 from an earlier page."
     assert downloaded(later, tmp_path) == ["猫 قط", None, "B", "B+", "B-"]
     assert downloaded(later, tmp_path) == ["猫 قط", None, "B", "B+", "B-"]
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_undo_by_key_and_by_button(open_page, files, tmp_path, check):
+    page = open_page(files[:4], check=check)
+    assert page.is_disabled("button:text-is('Undo')")
+    press(page, "1", "2", "3", "Control+z")
+    assert page.get_attribute(".labeller[data-shown]", "data-shown") == file_digest(files[2])
+    press(page, "ArrowLeft", "4")
+    assert downloaded(page, tmp_path) == ["B", "</script>", None, None]
+    page.click("button:text-is('Undo')")
+    assert downloaded(page, tmp_path) == ["B", "B+", None, None]
+
+
+def test_a_new_project_in_the_same_folder_starts_empty(open_page, files, tmp_path):
+    old = open_page(files[:3], ["cat", "dog", "eel", "fox"])
+    press(old, "1", "okapi\n")
+    old.click("text=Add the class >> nth=-1")
+    new = open_page(files[:3], project="two")
+    assert new.inner_text("#progress") == "0 of 3 answered"
+    assert "okapi" not in new.inner_text("body") and downloaded(new, tmp_path) == [None] * 3
+
+
+def test_answers_stay_until_the_project_has_them(open_page, files, tmp_path):
+    """A page cannot know whether its download has succeeded."""
+    press(page := open_page(files[:2]), "1", "2")
+    downloaded(page, tmp_path)
+    later = open_page(files[2:3], received=[file_digest(files[0])])
+    assert downloaded(later, tmp_path) == [None, "B+"]
+
+
+def test_the_download_is_one_tab_or_one_key_away(open_page, files):
+    press(page := open_page(files[:2]), "1", "Tab")
+    assert page.evaluate("document.activeElement.id") == "save"
+    with page.expect_download():
+        page.keyboard.press("Control+s")
 
 
 def test_an_answer_does_not_follow_a_path_to_another_image(open_page, files, tmp_path):

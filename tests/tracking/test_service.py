@@ -2,9 +2,11 @@
 
 import io
 import socket
+import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from hashlib import sha256
@@ -15,11 +17,13 @@ import numpy as np
 import pytest
 import requests
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
 
 import ida
 from benchmarks.serving import many_pixels, soak, started
-from ida.errors import ModelError
+from ida.cli.web import serve
+from ida.errors import ModelError, SettingsError
 from ida.models.saved import write_model
 from ida.project.inbox import Inbox
 from ida.project.project import Project
@@ -180,13 +184,18 @@ def test_the_pages_work_with_no_network(live, bars, photos, browser):
         shown = ["No answer", "Deferred to a person", said[sure]]
         expect(page.locator("article h2")).to_have_text(shown, timeout=120_000)
         assert page.locator(".name").last.inner_text() == "<b>a</b>.png"
+        assert "It is certified" in page.inner_text("#policy")
+        page.locator("select").first.press("ArrowDown")
         page.locator("select").first.select_option(label="None of these")
+        assert sha256(photos[deferred]).hexdigest() not in history(live.project).given
+        page.get_by_role("button", name="Save").first.click()
         page.get_by_text("Saved.").wait_for()
         page.get_by_role("link", name="Routes").click()
         assert page.locator("h2").all_inner_texts() == [
             "POST /predict",
             "POST /feedback",
             "GET /health",
+            "GET /metrics",
         ]
         assert "over 32 MiB, 256 images" in page.inner_text("main")
     assert all(url.startswith(live.server.url) for url in asked)
@@ -255,6 +264,60 @@ def test_a_folders_new_model_is_taken_up_and_no_image_is_kept(
     assert labels(local.predict(photos[0])) == ["unknown"]
     with pytest.raises(ModelError, match="'nowhere' holds no model"):
         current.Current("nowhere", Workspace(tmp_path))
+
+
+def test_metrics_count_requests_labels_and_deferrals(live, photos):
+    def read():
+        families = text_string_to_metric_families(requests.get(f"{live.server.url}/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return Counter({(one.name, *sorted(one.labels.values())): one.value for one in samples})
+
+    before = read()
+    said = Counter(labels(live.server.predict(*photos)))
+    live.server.predict(b"text")
+    requests.get(f"{live.server.url}/no-such-route")
+    after, version = read(), f"models:/{NAME}/2"
+    added = after - before
+    assert added["ida_requests_total", "/predict", "200"] == 1
+    assert added["ida_requests_total", "/predict", "400"] == 1
+    assert added["ida_requests_total", "404", "other"] == 1
+    assert added["ida_request_seconds_count", "/predict"] == 2
+    assert added["ida_deferrals_total", version] == said.pop(None) == 12
+    assert {name: added["ida_predictions_total", *sorted([name, version])] for name in said} == said
+    assert after["ida_model_info", version] == 1
+
+
+@pytest.mark.parametrize("token", ["", "short"])
+def test_beyond_loopback_it_refuses_to_start_without_a_token(token, monkeypatch):
+    monkeypatch.setenv("IDA_TOKEN", token)
+    with pytest.raises(SettingsError, match="Set IDA_TOKEN"):
+        serve("nowhere", host="0.0.0.0")
+
+
+def test_with_a_token_it_needs_it_and_sigterm_lets_a_request_finish(live, photos, monkeypatch):
+    monkeypatch.setenv("IDA_TOKEN", token := "0123456789abcdef")
+    command = [sys.executable, "-m", "ida", "serve", f"models:/{NAME}/1", "--port", "0"]
+    how = {"cwd": live.workspace.root, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **how) as server, ExitStack() as ending:
+        ending.callback(server.kill)
+        url, bearer = server.stdout.readline().split()[-1], {"Authorization": f"Bearer {token}"}
+        for route in ("", "health", "metrics", "docs", "openapi.json"):
+            assert requests.get(f"{url}/{route}").status_code == 401
+            wrong = {"Authorization": f"Bearer {token}0"}
+            assert requests.get(f"{url}/{route}", headers=wrong).status_code == 401
+            assert requests.get(f"{url}/{route}", headers=bearer).ok
+        sent = requests.Request("POST", f"{url}/predict", bearer, {"images": photos[0]}).prepare()
+
+        def body():
+            yield sent.body[:100]
+            requests.get(f"{url}/health", headers=bearer)
+            server.terminate()
+            time.sleep(0.5)
+            yield sent.body[100:]
+
+        headers = bearer | {"Content-Type": sent.headers["Content-Type"]}
+        assert labels(requests.post(sent.url, body(), headers=headers)) == ["flat"]
+        assert server.wait(60) == 0
 
 
 def test_a_rollback_and_a_kill_under_load_lose_nothing(live, photos):

@@ -73,7 +73,7 @@ def decode_frame(frame: bytes, runner: Any) -> bytes:
     from pydicom import uid
 
     # The stream states its own size, which the limits have not seen. One that differs fails here.
-    shape = (runner.rows, runner.columns, runner.samples_per_pixel)
+    shape: tuple[int, ...] = (runner.rows, runner.columns, runner.samples_per_pixel)
     shape = shape if runner.samples_per_pixel > 1 else shape[:2]
     if runner.transfer_syntax in uid.JPEG2000TransferSyntaxes:
         bits = runner.get_option("j2k_precision", runner.bits_stored)

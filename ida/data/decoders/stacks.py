@@ -21,8 +21,8 @@ def sharpest(count: int, size: tuple[int, int], values_of: Callable[[int], NDArr
 
 
 def _detail(values: NDArray[Any]) -> float:
-    """Brenner's focus measure, with each step multiplied mostly by its neighbour along the edge, and
-    hardly by itself. Noise, which differs from pixel to pixel, then adds little."""
+    """Brenner's focus measure, with each step multiplied mostly by its neighbour along the edge,
+    and hardly by itself. Noise, which differs from pixel to pixel, then adds little."""
     grey = np.nan_to_num(values.mean(axis=2, dtype=np.float32), posinf=0, neginf=0)
     detail = 0.0
     for rows in (grey, grey.T):

@@ -26,6 +26,8 @@ export const key = (text) => h("kbd", { "aria-hidden": "true" }, text);
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
 
+export const isUndo = (event) => (event.ctrlKey || event.metaKey) && !event.shiftKey && event.key.toLowerCase() === "z";
+
 /** A probability never rounds up to certainty. */
 export const chance = (share) => `${Math.min(99, Math.round(100 * share))}\u00a0%`;
 

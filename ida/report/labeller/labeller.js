@@ -1,5 +1,5 @@
 // One image at a time, and its answer. The app and the pages that are files both use this.
-import { fill, h, key, named } from "./dom.js";
+import { fill, h, isUndo, key, named } from "./dom.js";
 import { NONE, Picker } from "./picker.js";
 import { Viewer, preload } from "./viewer.js";
 
@@ -22,7 +22,9 @@ export class Labeller {
   #failed = false;
   #storing = false;
   #lastKey = null;
+  #undoable = false;
   #store;
+  #undo;
   #ending;
   #picker;
   #viewer = new Viewer();
@@ -32,30 +34,34 @@ export class Labeller {
   #fault = h("p.notice.bad", { role: "alert" });
   #recent = h("div.recent", { role: "group", "aria-label": "Your last answers" });
   #back = h("button", { onclick: () => this.#goBack() }, key("←"), "Back");
+  #takeBack = h("button", { title: "Ctrl+Z", "aria-keyshortcuts": "Control+Z", onclick: () => this.#undoLast() }, "Undo");
   #none = h("button", { onclick: (event) => this.#answer(NONE, event) });
   #skip = h("button", { onclick: (event) => this.#goOn(event) });
 
-  /** `store(item, label)` resolves once the answer is safe. `ending()` shows when none is left. */
-  constructor({ check, store, ending }) {
-    [this.#store, this.#ending] = [store, ending];
+  /**
+   * `store(item, label)` resolves once the answer is safe, or gives false where the person declines.
+   * `undo()` takes the last answer back, and gives its item. `ending()` shows when none is left.
+   */
+  constructor({ check, store, undo, ending }) {
+    [this.#store, this.#undo, this.#ending] = [store, undo, ending];
     this.#picker = new Picker({ mayAdd: !check, pick: (label, event) => this.#answer(label, event) });
     const hint = (keys, text) => h("span", null, keys.map(key), text);
-    const hints = h("p.hints", { "aria-hidden": "true" }, hint(["↑", "↓"], "choose"), hint(["↵"], "answer"), hint(["+", "−"], "zoom"), hint(["End"], "latest"));
+    const hints = h("p.hints", { "aria-hidden": "true" }, hint(["↑", "↓"], "choose"), hint(["↵"], "answer"), hint(["+", "−"], "zoom"), hint(["Ctrl Z"], "undo"));
     this.element = h(
       "div.labeller",
       null,
       h("div.stage", null, this.#viewer.element, this.#end, this.#badge),
       this.#caption,
-      h("div.panel", null, this.#fault, h("div.moves", null, this.#back, this.#none, this.#skip), this.#picker.element, hints),
+      h("div.panel", null, this.#fault, h("div.moves", null, this.#back, this.#takeBack, this.#none, this.#skip), this.#picker.element, hints),
       this.#recent,
     );
     this.element.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
   }
 
   /** The image on the screen stays there, whatever has changed. */
-  update({ classes, answered, upcoming }) {
+  update({ classes, answered, upcoming, undoable }) {
     this.#picker.classes = classes;
-    [this.#answered, this.#upcoming] = [answered, upcoming];
+    [this.#answered, this.#upcoming, this.#undoable] = [answered, upcoming, undoable];
     const current = this.#current;
     if (!current) return this.#show(this.#next());
     const { answer } = answered.find(({ id }) => id === current.id) ?? current;
@@ -66,9 +72,14 @@ export class Labeller {
 
   /** For the page's keydown events. */
   press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
+    if (event.isComposing || document.querySelector("dialog[open]")) return;
     const search = this.#picker.search;
     const inText = event.target === search && search.value !== "";
+    if (isUndo(event) && !inText) {
+      event.preventDefault();
+      if (!event.repeat) this.#undoLast();
+    }
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
     const move = { ArrowLeft: () => this.#goBack(), ArrowRight: () => this.#goOn(event), End: () => this.#show(this.#next()) }[event.key];
     // A held Enter would click the focused button again and again.
     if (event.repeat && event.key === "Enter") event.preventDefault();
@@ -117,14 +128,32 @@ export class Labeller {
     this.#storing = true;
     this.#lastKey = event.key;
     try {
-      await this.#store(item, label);
+      if ((await this.#store(item, label)) === false) return;
       item.answer = label;
+      this.#undoable = true;
       const place = this.#placeOf(item);
       this.#answered = place < 0 ? [...this.#answered, item] : this.#answered.with(place, item);
       fill(this.#fault);
       this.#show(this.#next());
     } catch (error) {
       fill(this.#fault, `${error.message} Your earlier answers are kept; give this one again.`);
+    } finally {
+      this.#storing = false;
+    }
+  }
+
+  async #undoLast() {
+    if (this.#storing || !this.#undoable) return;
+    this.#storing = true;
+    try {
+      const item = await this.#undo();
+      if (!item) return;
+      const place = this.#placeOf(item);
+      if (place >= 0) this.#answered = item.answer === undefined ? this.#answered.toSpliced(place, 1) : this.#answered.with(place, item);
+      fill(this.#fault);
+      this.#show(item);
+    } catch (error) {
+      fill(this.#fault, error.message);
     } finally {
       this.#storing = false;
     }
@@ -158,6 +187,7 @@ export class Labeller {
     fill(this.#skip, answered ? "Next" : "Skip", key("→"));
     this.#none.disabled = this.#skip.disabled = !item;
     this.#back.disabled = !this.#earlier;
+    this.#takeBack.disabled = !this.#undoable;
     this.#drawRecent();
     const open = this.#upcoming.filter((one) => one.picture && one.id !== item?.id && this.#placeOf(one) < 0);
     for (const one of open.slice(0, PRELOADED)) preload(one.picture);
@@ -173,7 +203,7 @@ export class Labeller {
     const tile = (item) =>
       h(
         "button",
-        { title: this.#picker.word(item.answer), "aria-current": item.id === this.#current?.id, onclick: () => this.#storing || this.#show(item) },
+        { tabIndex: -1, title: this.#picker.word(item.answer), "aria-current": item.id === this.#current?.id, onclick: () => this.#storing || this.#show(item) },
         item.picture ? h("img", { src: item.thumbnail ?? item.picture, alt: "" }) : h("i"),
         named(this.#picker.word(item.answer)),
       );

@@ -10,7 +10,7 @@ const part = (id) => document.getElementById(id);
 const PREFIX = `ida:${data.scope}:${data.check ? "check" : "train"}:`;
 const unstored = new Map();
 
-/** Each is { label, cell, time, saved }, the oldest first. */
+/** Each is { label, cell, time, saved, changed, before }, the oldest first. */
 function entries() {
   const found = new Map();
   try {
@@ -32,11 +32,21 @@ function keep(id, entry) {
   }
 }
 
-/** Answers to the images of an earlier page that were never downloaded. */
+function forget(id) {
+  unstored.delete(id);
+  try {
+    localStorage.removeItem(PREFIX + id);
+  } catch {
+    // It was never stored.
+  }
+}
+
+/** Answers to the images of an earlier page that the project lacks. A download may have failed. */
 function carried(all) {
   const own = new Set(data.items.flatMap(({ id, cell }) => [id, cell]));
-  const isOwed = ({ saved, label }) => label !== null && (!saved || saved === data.page);
-  return [...all].filter(([id, entry]) => !own.has(id) && !own.has(entry.cell) && isOwed(entry));
+  const received = new Set(data.received);
+  const isOwed = (id, { saved, label }) => label !== null && (!saved || saved === data.page || !received.has(id.slice(0, data.idLength)));
+  return [...all].filter(([id, entry]) => !own.has(id) && !own.has(entry.cell) && isOwed(id, entry));
 }
 
 function download() {
@@ -55,7 +65,7 @@ function download() {
 function report() {
   const all = entries();
   const own = data.items.map(({ id }) => all.get(id)).filter(Boolean);
-  const earlier = carried(all).filter(([, entry]) => !entry.saved).length;
+  const earlier = carried(all).filter(([, entry]) => entry.saved !== data.page).length;
   const unsaved = own.filter((entry) => !entry.saved).length + earlier;
   const skipped = own.filter((entry) => entry.label === null).length;
   fill(part("progress"), `${number(own.length - skipped)} of ${number(data.items.length)} answered`, skipped > 0 && `, ${number(skipped)} skipped`);
@@ -64,9 +74,15 @@ function report() {
     part("saved"),
     unsaved > 0 && `${counted(unsaved, "answer")} not downloaded yet${earlier ? `, ${number(earlier)} from an earlier page` : ""}.`,
     !unsaved && !own.length && "Answers stay in this browser until you download them.",
-    !unsaved && own.length > 0 && "Downloaded. Move the table into the project's folder.",
+    !unsaved && own.length > 0 && `Look for ${data.table} among your downloads, and move it into the project's folder. If it is not there, download it again.`,
     unstored.size > 0 && " This browser keeps nothing, so download before you close the page.",
   );
+}
+
+/** Of this page's images, the one whose answer was given last. */
+function lastAnswered(all) {
+  const changed = ({ id }) => all.get(id).changed ?? 0;
+  return data.items.filter(({ id }) => all.has(id)).sort((one, other) => changed(one) - changed(other)).at(-1);
 }
 
 function refresh() {
@@ -75,9 +91,10 @@ function refresh() {
   const added = [...new Set([...all.values()].map(({ label }) => label))].filter((name) => !known.has(name));
   const items = data.items.map((item) => ({ ...item, answer: all.get(item.id)?.label }));
   labeller.update({
-    classes: [...data.classes, ...added.map((name) => ({ name, examples: [], added: true }))],
+    classes: [...data.classes, ...added.map((name, number) => ({ name, examples: [], added: true, place: data.places + number }))],
     answered: items.filter(({ answer }) => answer !== undefined),
     upcoming: items.filter(({ answer }) => answer === undefined),
+    undoable: Boolean(lastAnswered(all)),
   });
   report();
 }
@@ -87,8 +104,16 @@ const labeller = new Labeller({
   store({ id, cell }, label) {
     const before = entries().get(id);
     // A skip erases no label that another tab has given meanwhile.
-    if (label !== null || !before) keep(id, { label, cell, time: before?.time ?? Date.now(), saved: false });
+    if (label !== null || !before) keep(id, { label, cell, time: before?.time ?? Date.now(), changed: Date.now(), saved: false, before });
     refresh();
+  },
+  undo() {
+    const item = lastAnswered(entries());
+    const { before } = entries().get(item.id);
+    if (before) keep(item.id, { ...before, saved: false });
+    else forget(item.id);
+    refresh();
+    return { ...item, answer: before?.label };
   },
   ending: () => [
     h("h2", null, "That was the last image"),
@@ -102,7 +127,11 @@ part("save").onclick = (event) => {
   download();
   if (event.detail) event.currentTarget.blur();
 };
-addEventListener("keydown", (event) => labeller.press(event));
+addEventListener("keydown", (event) => {
+  if (!(event.ctrlKey || event.metaKey) || event.key !== "s") return labeller.press(event);
+  event.preventDefault();
+  if (!event.repeat) download();
+});
 addEventListener("storage", refresh);
 addEventListener("beforeunload", (event) => [...unstored.values()].some((entry) => !entry.saved) && event.preventDefault());
 refresh();

@@ -11,7 +11,7 @@ const MEANS_NONE = /^(unknown|none( of (these|them))?|n\/?a|nothing|null)$/;
 // Punctuation stays: "B-" is not "B".
 const folded = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu, "").replace(/[\s_]+/g, " ").trim();
 
-/** Each class's digit. It depends only on the classes before it, so an added class moves none. */
+/** Each class's digit. It follows from the class's place, so no class that comes or goes moves it. */
 function digitsOf(classes) {
   const given = classes.filter((one) => !one.added).map((one) => one.name);
   // Among classes such as 1 and 12, a digit has to begin a search.
@@ -19,7 +19,11 @@ function digitsOf(classes) {
   if (given.some((name) => isTyped.test(name))) return new Map();
   const digits = new Map(given.filter((name) => /^\d$/.test(name)).map((name) => [name, name]));
   const free = [..."123456789"].filter((digit) => !digits.has(digit));
-  for (const { name } of classes) if (free.length && !digits.has(name)) digits.set(name, free.shift());
+  const numbered = classes.filter(({ name }) => digits.has(name));
+  for (const { name, place } of classes.filter((one) => !numbered.includes(one))) {
+    const digit = free[place - numbered.filter((one) => one.place < place).length];
+    if (digit) digits.set(name, digit);
+  }
   return digits;
 }
 
@@ -42,7 +46,7 @@ export class Picker {
   #highlighted = -1;
   #mayAdd;
   #pick;
-  #list = h("div.choices");
+  #list = h("div.choices", { tabIndex: -1 });
   #status = h("p.hidden-text", { role: "status" });
   search = h("input.search", { type: "text", autocomplete: "off", spellcheck: false, maxLength: 200, "aria-label": "Find a class" });
   element = h("div.picker", null, this.search, this.#list, this.#status);
@@ -54,7 +58,7 @@ export class Picker {
     this.search.oninput = () => this.#draw();
   }
 
-  /** Each is { name, examples, added }. */
+  /** Each is { name, examples, added, place }. */
   set classes(classes) {
     if (JSON.stringify(classes) === JSON.stringify(this.#classes)) return;
     this.#classes = classes;
@@ -175,7 +179,8 @@ export class Picker {
     const digit = this.#digits.get(name);
     return h(
       exampleCount > 1 ? "button.choice.large" : "button.choice",
-      { value: name, "aria-keyshortcuts": digit, onclick: (event) => this.#pick(name, event) },
+      // The arrows and the search reach it, so Tab need not pass through every class.
+      { tabIndex: -1, value: name, "aria-keyshortcuts": digit, onclick: (event) => this.#pick(name, event) },
       key(digit ?? ""),
       h("span.name", null, named(name), h("span.share")),
       h("span.examples", null, examples.slice(0, exampleCount).map((src) => h("img", { loading: "lazy", alt: "", src }))),

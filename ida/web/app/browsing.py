@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from os.path import basename
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from ida.actions.check import fitted_faults
+from ida.actions.slices import slices_of
 from ida.web.app.session import Session
 from ida.web.app.view import Mask, Rows, View, named
 
@@ -23,6 +25,9 @@ class Listing(BaseModel):
     like: str | None = None
     """An image's id."""
     words: Annotated[str, Field(max_length=200)] | None = None
+    tag: str | None = None
+    value: str = ""
+    """That the tag must have."""
     pin: str = ""
     """Requests with the same pin get the same order, while the model goes on learning."""
 
@@ -51,7 +56,12 @@ class Browser:
     def _list(self, listing: Listing) -> tuple[list[str], int]:
         session, view = self._session, self._session.view
         hidden = view.mask(session.hidden(view.rows))
-        samples, rows = view.target.samples, listed(view, listing, self._answers(), hidden)
+        left_out = hidden
+        if listing.tag:
+            tagged = slices_of(session.project.state(), listing.tag).get(listing.value, ())
+            left_out = hidden | ~view.mask(tagged)
+            hidden &= view.mask(tagged)
+        samples, rows = view.target.samples, listed(view, listing, self._answers(), left_out)
         return [samples[row].digest for row in rows.tolist()], int(hidden.sum())
 
     def _answers(self) -> dict[str, str]:
@@ -85,9 +95,15 @@ def listed(view: View, listing: Listing, answers: Mapping[str, str], hidden: Mas
 
     paths = [sample.path for sample in view.target.samples]
     likeness = view.likeness(listing.like) if listing.like in view.rows and listing.like else None
-    if listing.words and (likeness := view.likeness_to_words(listing.words)) is None:
+    if listing.words:
         words = listing.words.casefold().split()
-        wanted &= [all(word in path.casefold() for word in words) for path in paths]
+        if (likeness := view.likeness_to_words(listing.words)) is None:
+            wanted &= [all(word in path.casefold() for word in words) for path in paths]
+        else:
+            # A file that bears the words in its name comes before any that looks like them.
+            likeness += 2 * np.array(
+                [all(w in basename(p).casefold() for w in words) for p in paths]
+            )
     rows = np.flatnonzero(wanted)
     if likeness is not None:
         return rows[np.argsort(-likeness[rows], kind="stable")]

@@ -17,10 +17,11 @@ _LOSSLESS_PIXELS = 300_000
 _JPEG_START = b"\xff\xd8\xff"
 
 
-def picture(sample: Sample, size: Size) -> tuple[bytes, str]:
+def picture(sample: Sample, size: Size, with_metadata: bool = True) -> tuple[bytes, str]:
     """The content and its media type. `original` has every pixel, with no further loss."""
     _require_unchanged(sample)
-    if size == "original" and (stored := Path(sample.path).read_bytes()).startswith(_JPEG_START):
+    stored = Path(sample.path).read_bytes() if size == "original" and with_metadata else b""
+    if stored.startswith(_JPEG_START):
         return stored, "image/jpeg"
     side, content = _SIDES[size], io.BytesIO()
     # Asked for half the side, a JPEG is decoded at no less than the whole.

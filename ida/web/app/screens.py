@@ -1,91 +1,135 @@
 """What the screens show, as JSON values."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
 from ida.actions.findings import Findings, note_shown
-from ida.actions.teaching import ask_checks
 from ida.data.domain import Sample
+from ida.data.target_labels import UNKNOWN
 from ida.evidence.accuracy import Evaluation
+from ida.evidence.advice import USUAL_ERROR
 from ida.evidence.certificate import fewest_answers
 from ida.files import digest_of
 from ida.project.project import Project
-from ida.project.state import Role, State
-from ida.web.app.session import AHEAD, Session
+from ida.project.state import State
+from ida.web.app.asking import Json, Person
+from ida.web.app.session import Session
 from ida.web.app.view import named
+from ida.web.app.wording import in_app
 
-Json = dict[str, Any]
-
-_ENOUGH = {
-    "taught": 30,
-    "proofs": [{"error": error, "images": fewest_answers(error)} for error in (10, 5, 3, 1)],
-}
 _SOURCE_EXAMPLES, _TARGET_EXAMPLES = 4, 7
-_EARLIER_ANSWERS, _MISTAKES = 300, 300
-_CHECKS_AHEAD = 4
+_MISTAKES = 300
 
 
-def state(session: Session) -> Json:
-    done, total = session.progress or (0, 0)
-    found = {
-        "name": session.folder.absolute().name,
+def state(session: Session, person: Person) -> Json:
+    """A guest's tells nothing of paths, of the model's folder, or of other people."""
+    found = _shared_state(session, person)
+    return found if person.is_guest else found | _owners_state(session, found["stage"])
+
+
+def _shared_state(session: Session, person: Person) -> Json:
+    found: Json = {
+        "name": "" if person.is_guest else session.folder.absolute().name,
+        "guest": person.name if person.is_guest else None,
         "stage": session.stage,
-        "error": session.error,
-        "asked": session.asked.model_dump(),
-        "exists": Project.exists(session.folder),
-        "progress": {"done": done, "total": total},
+        "progress": session.progress,
         "behind": session.stage != "set-up",
-        "enough": _ENOUGH,
     }
     if found["stage"] in ("set-up", "reading"):
         return found
-    project = session.project
     # Read first, so that what is learned meanwhile cannot make older counts pass for current.
-    is_behind, now = session.is_behind, project.state()
-    source, target = now.inputs.source, now.inputs.target
-    taught = len(now.answers("train"))
-    has_added = not set(now.classes) <= set(source.classes)
-    found |= {
+    is_behind, now = session.is_behind, session.project.state()
+    source = now.inputs.source
+    taught_classes = not set(now.classes) <= set(source.classes) and not person.is_guest
+    return found | {
         "revision": len(now.history.events),
-        "findings": now.inputs.warnings,
-        "pictures": target.vectors is None,
-        "classes": digest_of([now.classes, len(source), taught * has_added]),
+        "queue": session.queues,
+        "pictures": now.inputs.target.vectors is None,
+        "classes": digest_of(
+            [
+                now.class_places,
+                now.inputs.source_digest,
+                taught_classes and len(now.history.settled),
+            ]
+        ),
+        "behind": found["stage"] == "fitting" or (is_behind and not session.error),
+    }
+
+
+def _owners_state(session: Session, stage: str) -> Json:
+    found: Json = {
+        "error": session.error,
+        "failures": session.failures,
+        "asked": session.asked.model_dump(),
+        "exists": Project.exists(session.folder),
+    }
+    if stage in ("set-up", "reading"):
+        return found
+    project = session.project
+    now = project.state()
+    goal = now.history.wanted_error or USUAL_ERROR
+    found |= {
+        "findings": data_findings(session, now.inputs.warnings),
+        "goal": {"error": goal, "fewest": _fewest(goal), "is_set": now.history.goal is not None},
+        "batches": [batch.name for batch in now.settings.live],
         "counts": {
-            "images": len(target),
+            "images": len(now.inputs.target),
             "classes": len(now.classes),
-            "taught": taught,
+            "taught": len(now.answers("train")),
             "checked": len(now.answers("check")),
+            "due": sum(now.draw.due.values()),
+            "conflicts": len(now.history.conflicts),
             "waiting": session.waiting_count,
         },
     }
-    if found["stage"] == "fitting":
+    if stage == "fitting":
         return found
-    view = session.view
-    changed = None if view.changed is None else int(view.changed.sum())
+    view, certificate = session.view, project.certificate
     return found | {
         "model": view.number,
-        "behind": is_behind and not session.error,
         "untrained": session.is_untrained,
         "saved": session.folder_model,
-        "changed": changed,
-        "certified": project.certificate is not None,
+        "changed": None if view.changed is None else int(view.changed.sum()),
+        "certified": certificate is not None,
+        "proof": certificate["max_error"] if certificate and session.is_protected else None,
         "reads_words": view.fitted.run.encoder.reads_names,
     }
 
 
-def classes(session: Session) -> list[Json]:
-    """A class without source images shows those that were taught as it."""
+_fewest = lru_cache(8)(fewest_answers)
+
+
+def data_findings(session: Session, warnings: Sequence[str]) -> list[str]:
+    """With what was said while the images were read, such as the files that were skipped."""
+    read = session.project.notices.under("reading", "checks")
+    return list(dict.fromkeys(filter(None, map(in_app, [session.table_fault, *read, *warnings]))))
+
+
+def classes(session: Session, person: Person) -> list[Json]:
+    """A class without source images shows those that were taught as it, but not to a guest."""
     now = session.project.state()
-    source, target = now.inputs.source, now.inputs.target
-    examples = _examples(source.samples if source.vectors is None else ())
-    taught = [Sample("", i, now.text_of(a.label)) for i, a in now.answers("train").items()]
-    examples = _examples(tuple(taught) if target.vectors is None else ()) | examples
+    source, examples = now.inputs.source, source_examples(now)
+    if now.inputs.target.vectors is None and not person.is_guest:
+        taught = [Sample("", i, now.text_of(a.label)) for i, a in now.answers("train").items()]
+        examples = _examples(tuple(taught)) | examples
     return [
-        {"name": name, "examples": examples.get(name, [])[:3], "added": name not in source.classes}
-        for name in now.classes
+        {
+            "name": name,
+            "examples": examples.get(name, [])[:3],
+            "added": name not in source.classes,
+            "place": place,
+        }
+        for name, place in sorted(now.class_places.items(), key=lambda pair: pair[1])
     ]
+
+
+def source_examples(now: State) -> dict[str | None, list[str]]:
+    source = now.inputs.source
+    return _examples(source.samples if source.vectors is None else ())
 
 
 def _examples(samples: tuple[Sample, ...]) -> dict[str | None, list[str]]:
@@ -96,35 +140,10 @@ def _examples(samples: tuple[Sample, ...]) -> dict[str | None, list[str]]:
     return found
 
 
-def questions(session: Session, role: Role) -> Json:
-    project = session.project
-    if role == "check":
-        asked = ask_checks(project, session.learner.group, _CHECKS_AHEAD, for_a_table=False)
-        upcoming = [_blind(session, digest) for digest in asked]
-    else:
-        view, note = session.view, {"note": "The served model passed this one on"}
-        upcoming = [item | note for item in session.waiting]
-        upcoming += [view.item(view.rows[d]) for d in session.queue if d in view.rows]
-        done = project.history().given.keys() | session.hidden(item["id"] for item in upcoming)
-        upcoming = [item for item in upcoming if item["id"] not in done][:AHEAD]
-    now = project.state()
-    earlier = [image for image in now.history.given if now.role(image) == role]
-    answered = [_answered(session, now, image) for image in earlier[-_EARLIER_ANSWERS:]]
-    return {"revision": len(now.history.events), "answered": answered, "upcoming": upcoming}
-
-
 def _blind(session: Session, digest: str) -> Json:
     """A path often names the class. A row of features has nothing else to be known by."""
     sample = session.project.state().inputs.target.vectors is not None and session.sample(digest)
     return {"id": digest, "name": named(sample)["name"] if sample else ""}
-
-
-def _answered(session: Session, now: State, image: str) -> Json:
-    settled = now.history.settled.get(image)
-    answer = {"answer": now.text_of(settled.label) if settled else None}
-    if now.role(image) == "check":
-        return _blind(session, image) | answer
-    return named(session.sample(image) or Sample("", image)) | answer
 
 
 def measured(found: Evaluation | None) -> Json | None:
@@ -146,12 +165,13 @@ def overview(session: Session) -> Json:
             "measure": measured(findings.measure),
             "own_labels": findings.labelled is not now.check_sample,
             "verdict": findings.fitted.verdict.model_dump(),
-            "notes": [*now.notices(session.project.where), *findings.warnings],
+            "notes": data_findings(
+                session, [*now.notices(session.project.where), *findings.warnings]
+            ),
             "certificate": certified(findings),
             "step": findings.step._asdict(),
         }
-    source, counts = view.fitted.run.source, Counter(view.labels[view.distinct])
-    examples = _examples(source.samples if source.vectors is None else ())
+    counts, examples = Counter(view.labels[view.distinct]), source_examples(now)
     # A random few, as the surest would flatter it.
     shown = np.random.default_rng(0).permutation(np.flatnonzero(view.distinct & ~hidden))
     given: dict[str, list[str]] = {}
@@ -162,7 +182,9 @@ def overview(session: Session) -> Json:
         {"name": n, "count": counts[n], "source": examples.get(n, []), "target": given.get(n, [])}
         for n in dict.fromkeys([*now.classes, *counts])
     ]
-    return found | {"classes": rows}
+    is_class = [row["name"] != UNKNOWN or UNKNOWN in now.classes for row in rows]
+    none = next((row for row, own in zip(rows, is_class, strict=True) if not own), None)
+    return found | {"classes": list(compress(rows, is_class)), "none": none}
 
 
 def result(session: Session) -> Json:

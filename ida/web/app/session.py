@@ -2,28 +2,32 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
+from ida.actions.amending import require_usable
 from ida.actions.learning import Learned, Learner
 from ida.actions.outputs import OUTPUTS, is_fresh, save
-from ida.actions.teaching import hidden, most_useful, review
+from ida.actions.teaching import hidden, most_useful
 from ida.console import log
 from ida.data.domain import Domain, Sample
 from ida.data.spreadsheet import write_csv
-from ida.errors import DataError, IdaError, SettingsError, is_disk_full
+from ida.errors import DataError, IdaError, SettingsError
 from ida.files import editable
+from ida.project.answer_tables import own_tables
 from ida.project.destination import claim
-from ida.project.events import Origin
+from ida.project.events import Event
 from ida.project.history import History
 from ida.project.intake import take_in
+from ida.project.invitations import Invitations
 from ida.project.project import Project
 from ida.project.state import State
-from ida.web.app.view import View, guesses_of, named
+from ida.web.app.desk import DESK, Desk
+from ida.web.app.forms import NewBatch, SetUp
+from ida.web.app.view import View, guesses_of
+from ida.web.app.wording import explained
 from ida.workspace import Workspace
 
 Stage = Literal["set-up", "reading", "fitting", "ready"]
@@ -31,35 +35,33 @@ Stage = Literal["set-up", "reading", "fitting", "ready"]
 AHEAD = 12
 """Questions at hand, so that nobody waits for a refit."""
 _POLL_SECONDS, _IDLE_SECONDS, _PARTING_SECONDS = 0.5, 4.0, 10.0
-_ORIGINS: dict[str, Origin] = {"teach": "teach", "browse": "volunteered", "check": "check"}
-
-
-class SetUp(BaseModel):
-    source: str = ""
-    names: list[str] = []
-    target: str = ""
-    skip_unreadable: bool = False
-
-
-def explained(error: Exception) -> str:
-    if isinstance(error, IdaError):
-        return str(error)
-    if is_disk_full(error):
-        return "The disk is full. Free some room, and try again."
-    if isinstance(error, OSError) and error.filename is not None:
-        return f"Cannot use '{error.filename}': {error.strerror}. Mend that, and try again."
-    log.error("This is a fault in ida.", exc_info=error)
-    return f"Something failed in ida ({type(error).__name__}). Its terminal has the details."
+_AHEAD_FOR_EACH = 6
+"""What each further person adds to that."""
 
 
 class Session:
-    def __init__(self, folder: Path, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        workspace: Workspace,
+        invitations: Invitations | None = None,
+        arrivals: Sequence[NewBatch] = (),
+    ) -> None:
         self.folder, self.workspace = folder, workspace
+        self.invitations, self.arrivals = invitations, arrivals
+        self.desk = Desk(folder / DESK if invitations else None)
         self.stage: Stage = "reading" if Project.exists(folder) else "set-up"
         self.asked, self.error = SetUp(), ""
+        self.failures = 0
+        """Two in a row may have the same message."""
+        self.table_fault = ""
+        """Why a table that lies in the folder cannot be taken in."""
         self.progress: tuple[int, int] | None = None
         self.queue: list[str] = []
-        self.waiting: list[dict[str, Any]] = []
+        self.queues = 0
+        """How often the questions have been chosen."""
+        self.waiting: dict[str, list[tuple[str, float]]] = {}
+        """The first images that a served model has deferred, each with its guesses."""
         self.waiting_count = 0
         self._learner: Learner | None = None
         self._view: View | None = None
@@ -69,7 +71,8 @@ class Session:
         self._samples: dict[str, Sample] = {}
         self._unsaved_since: float | None = None
         self._is_new = self._is_closed = self._lacks_report = False
-        self._must_train = False
+        self._must_train = self._wants_questions = False
+        self._tables: object = None
         self._may_replace = False
         """Whether the person has done something here that replaces a certified or a kept model."""
         self._lock, self._wake = threading.RLock(), threading.Event()
@@ -124,9 +127,13 @@ class Session:
         return hidden(self.project.state(), self.learner.group, images)
 
     def sample(self, digest: str) -> Sample | None:
-        given = self.project.history().given
-        if (sample := self._samples.get(digest)) or digest not in given:
+        if sample := self._samples.get(digest):
             return sample
+        now = self.project.state()
+        if digest in now.inputs.rows:
+            return now.inputs.target.samples[now.inputs.rows[digest]]
+        if digest not in (given := now.history.given):
+            return None
         return Sample(self.project.home.located(given[digest][-1].path), digest)
 
     def set_up(self, asked: SetUp) -> None:
@@ -147,28 +154,32 @@ class Session:
         self.error, self._must_train = "", self.stage == "ready"
         self._wake.set()
 
-    def answer(self, labels: Mapping[str, str | None], retracted: list[str], screen: str) -> int:
-        """They are on disk when this returns the revision."""
-        project, digests = self.project, [*labels, *retracted]
-        if not Project.exists(self.folder):
-            raise DataError(f"'{self.folder}' has gone. Run `ida open` on its new place.")
-        if not all(map(self.sample, digests)):
-            raise DataError("That image is no longer part of this project. Reload the page.")
-        # An answer that was given in sight of the model's guess must not measure it.
-        aside = self.hidden(digests)
-        misplaced = {digest for digest in digests if (digest in aside) != (screen == "check")}
-        if any(labels.get(digest, "retracted") is not None for digest in misplaced):
-            use = "taught the model" if screen == "check" else "been set aside for Check"
-            raise DataError(f"That image, or a copy of it, has {use} meanwhile. Skip it.")
-        placed = {digest: label for digest, label in labels.items() if digest not in misplaced}
-        self._may_replace |= screen != "check"
-        review(project, placed, _ORIGINS[screen], f"app: {screen}", retracted)
+    def record(self, events: Sequence[Event], replaces: bool) -> int:
+        """They are on disk when this returns the revision. `replaces` says that the person means
+        the next model to take the place of a certified or a kept one."""
+        self._may_replace |= replaces
+        self.project.log.add(events)
         self._wake.set()
         return self.revision
 
-    def note_answers(self) -> None:
-        self._may_replace, self._met = True, None
+    def amend(self, events: Sequence[Event]) -> None:
+        """Record them, unless the images could not be used after them."""
+        with self._lock:
+            require_usable(self.project, events)
+            self.record(events, replaces=True)
+
+    def note_change(self, replaces: bool) -> None:
+        """Of the project's files, by another `Project`."""
+        self._may_replace |= replaces
+        self._met, self.error = None, ""
         self._wake.set()
+
+    def note_proof(self) -> None:
+        """An earlier word that a model may be replaced does not hold for this one."""
+        self._may_replace = False
+
+    def want_questions(self) -> None:
+        self._wants_questions = True
 
     @contextmanager
     def current(self) -> Iterator[Learned]:
@@ -209,7 +220,7 @@ class Session:
             with self.current():
                 if self._unsaved_since is not None or self._lacks_report:
                     log.info("Saving the model and its report.")
-                    self._store(report=True)
+                    self.store(report=True)
 
     def _work(self) -> None:
         while not self._is_closed:
@@ -218,13 +229,14 @@ class Session:
                     if self.stage == "reading":
                         self._open()
                     if self.stage != "set-up" and not self.error:
+                        self._take_in_tables()
                         self._catch_up()
                         self._read_inbox()
                         since = self._unsaved_since
                         if since is not None and time.monotonic() - since > _IDLE_SECONDS:
-                            self._store(report=False)
+                            self.store(report=False)
             except Exception as error:  # the thread must outlive it, and the person must hear
-                self.error = explained(error)
+                self.error, self.failures = explained(error), self.failures + 1
                 self.stage = "ready" if self._view else "set-up"
             self._wake.wait(_POLL_SECONDS)
             self._wake.clear()
@@ -255,12 +267,18 @@ class Session:
         project, earlier = self.project, self._view
         project.reload()
         if (state := project.state()) is self._met:
+            if self._wants_questions and earlier:
+                self._choose_questions(earlier)
             return
         learned = self._fit()
         self._must_train = False
         is_same = earlier and earlier.fitted is learned.applied
         view = earlier if earlier and is_same else View(learned.applied, earlier)
-        if not earlier or earlier.target is not view.target:
+        if (
+            not earlier
+            or earlier.fitted.run.source is not view.fitted.run.source
+            or earlier.target is not view.target
+        ):
             samples = (*view.fitted.run.source.samples, *view.target.samples)
             self._samples |= {sample.digest: sample for sample in samples}
         if view is not earlier or self._lacks_questions(state.history):
@@ -270,33 +288,46 @@ class Session:
             self._unsaved_since = time.monotonic()
             # After a kill, the folder is brought up to date before anything is shown.
             if not earlier and project.saved_model:
-                self._store(report=False)
+                self.store(report=False)
         self._met, self.stage, self.progress = state, "ready", None
+
+    def _take_in_tables(self) -> None:
+        """Those that a person has moved into the folder, or has saved there."""
+        tables = [(file, file.stat().st_mtime_ns) for file in own_tables(self.folder)]
+        if tables != self._tables:
+            self._tables, self.table_fault = tables, ""
+            try:
+                take_in(self.project)
+            except DataError as error:
+                self.table_fault = explained(error)
 
     def _lacks_questions(self, history: History) -> bool:
         return sum(image not in history.given for image in self.queue) < AHEAD
 
     def _choose_questions(self, view: View) -> None:
-        state = self.project.state()
-        given = state.history.given
-        # The person is already looking at the first open question.
-        showing = [image for image in self.queue if image not in given and image in view.rows][:1]
-        done, count = {*showing, *given}, AHEAD - len(showing)
-        self.queue = showing + most_useful(view.fitted, state, self.learner.group, done, count)
+        state, hands = self.project.state(), list(self.desk.hands("train").values())
+        given, self._wants_questions = state.history.given, False
+        held = [image for hand in hands for image in hand if image not in given]
+        # One who works alone is looking at their first open question, and gets the rest anew.
+        done = {*given, *(held if len(hands) > 1 else held[:1])}
+        count = AHEAD + _AHEAD_FOR_EACH * max(0, len(hands) - 1)
+        queue = most_useful(view.fitted, state, self.learner.group, done, count)
+        self.queue, self.queues = queue, self.queues + (queue != self.queue)
 
     @property
-    def _is_protected(self) -> bool:
-        """Answers from elsewhere, such as a service's, end no certificate and undo no refresh."""
+    def is_protected(self) -> bool:
+        """Answers from elsewhere, such as a guest's, end no certificate and undo no refresh."""
         project = self.project
         return not self._may_replace and bool(project.certificate or project.stamp.is_kept)
 
     def _is_stale_on_disk(self, learned: Learned) -> bool:
         project = self.project
-        is_behind = project.stamp.teaching != learned.stamp.teaching and not self._is_protected
+        is_behind = project.stamp.teaching != learned.stamp.teaching and not self.is_protected
         return is_behind or not is_fresh(project) or not (self.folder / "model").is_dir()
 
-    def _store(self, report: bool) -> None:
-        if not self._is_protected:
+    def store(self, report: bool) -> None:
+        """Bring the folder up to date. A model that is protected stays."""
+        if not self.is_protected:
             self.save(report)
             return
         save(self.learner, self.learner.in_use, report)
@@ -316,13 +347,13 @@ class Session:
         )
         first = waiting.take(range(min(AHEAD, len(waiting))))
         if not first:
-            self.waiting = []
-        elif [sample.digest for sample in first.samples] != [item["id"] for item in self.waiting]:
+            self.waiting = {}
+        elif [sample.digest for sample in first.samples] != list(self.waiting):
             model, workspace = self.view.fitted.model, self.project.caches
             shares = model.scores(model.encode(first, workspace)).probabilities
             self._samples |= {sample.digest: sample for sample in first.samples}
-            self.waiting = [
-                named(sample) | {"name": "", "guesses": guesses_of(p, model.classes)}
+            self.waiting = {
+                sample.digest: guesses_of(p, model.classes)
                 for sample, p in zip(first.samples, shares, strict=True)
-            ]
+            }
         self.waiting_count = len(waiting)

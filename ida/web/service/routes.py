@@ -14,6 +14,7 @@ from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, PackageLoader
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
@@ -30,6 +31,7 @@ from ida.web.service import limits
 from ida.web.service.batching import Batcher
 from ida.web.service.current import Current
 from ida.web.service.limits import Refusal, WholeBodies
+from ida.web.service.metrics import Metrics, Timed
 
 
 class Prediction(BaseModel):
@@ -58,6 +60,8 @@ class Correction(Feedback):
 class Health(BaseModel):
     model_version: str = Field(description="The version that answers now.")
     classes: list[str] = Field(description="Its classes.")
+    max_error: float | None = Field(description="The error that is proven, in percent, or null.")
+    unknown: bool = Field(description="Whether it labels unfamiliar images 'unknown'.")
     feedback: bool = Field(description="Whether the service has a project, and takes /feedback.")
     waiting: int = Field(description="Images in the queue.")
     images: int = Field(description="Images scored since the start.")
@@ -84,12 +88,15 @@ _REFUSALS = {
 def _refusing(*statuses: int) -> dict[int | str, dict[str, Any]]:
     # With "4XX", FastAPI does not list its own 422, which this service never gives.
     listed: dict[int | str, str] = {status: _REFUSALS[status] for status in statuses}
-    listed["4XX"] = "Any other refusal, such as 403 for a request from another web page."
+    listed["4XX"] = (
+        "Any other refusal, such as 401 without the token, or 403 from another web page."
+    )
     return {status: {"model": Problem, "description": text} for status, text in listed.items()}
 
 
 def create_service(current: Current, project: Project | None = None) -> FastAPI:
     batcher, keeper = Batcher(), _Keeper(project.inbox if project else None)
+    metrics = Metrics(lambda: batcher.waiting)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -105,6 +112,7 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
     }
     app = FastAPI(**about, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(WholeBodies)
+    app.add_middleware(Timed, metrics=metrics)
     for kind in (Refusal, IdaError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refused)
 
@@ -136,6 +144,7 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
         checked = _all_good(await asyncio.to_thread(uploads.checked_uploads, contents), names)
         scores = Scores.joined(_all_good(await batcher.score(loaded, checked), names))
         decided = ruled.decide(scores)
+        metrics.count(loaded.version, decided.labels)
         ids = await keeper.keep(contents, [label is None for label in decided.labels])
         rows = zip(ids, decided.labels, decided.confidence.tolist(), decided.guesses, strict=True)
         return Predictions(
@@ -172,10 +181,19 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
         """Answers once the model does."""
         model, version = current.loaded
         counts = {name: getattr(batcher, name) for name in ("waiting", "images", "batches")}
-        takes_feedback = project is not None
+        takes_feedback, certificate = project is not None, model.policy.certificate
+        counts |= {
+            "max_error": certificate and certificate["max_error"],
+            "unknown": model.policy.unknown,
+        }
         return Health(
             model_version=version, classes=model.classes, feedback=takes_feedback, **counts
         )
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus() -> Response:
+        """Requests, their times, the labels, the deferrals and the version, for Prometheus."""
+        return Response(metrics.text(current.loaded.version), media_type=CONTENT_TYPE_LATEST)
 
     pages = Environment(loader=PackageLoader("ida.web.service", "pages"), autoescape=True)
 

@@ -1,17 +1,21 @@
 import csv
 import shutil
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
 import uvicorn
 
 from ida.files import file_digest
+from ida.web.access import LocalOnly, SecretOnly
 from ida.web.app.server import create_app
 from ida.web.app.session import Session
 from ida.web.demo import create_demo
-from ida.web.local import LocalOnly, address, listen
+from ida.web.listening import address, listen
 from ida.workspace import Workspace
 from tests.projects import history
 
@@ -62,12 +66,15 @@ class Tab:
 @pytest.fixture
 def open_tab(browser):
     """No page may fail, run a name as code, or ask another host for anything."""
-    with browser.new_context() as context:
-        faults = []
-        context.set_default_timeout(60_000)
+    with ExitStack() as browsers:
+        faults, contexts = [], {}
 
-        def open_(url, width=1440):
-            page, own = context.new_page(), (url.partition("/#")[0], "data:")
+        def open_(url, width=1440, person=None):
+            """Each person has a browser of their own."""
+            if person not in contexts:
+                contexts[person] = browsers.enter_context(browser.new_context())
+            (context := contexts[person]).set_default_timeout(30_000)
+            page, own = context.new_page(), (f"http://{urlsplit(url).netloc}", "data:")
             page.set_viewport_size({"width": width, "height": 850})
             page.on("pageerror", lambda error: faults.append(error.stack))
             page.on("dialog", lambda dialog: (faults.append("dialog"), dialog.dismiss()))
@@ -82,12 +89,17 @@ def open_tab(browser):
 class Served:
     """The real server on a folder, in a thread, so that each test can have its own."""
 
-    def __init__(self, folder, stack):
-        self.folder, self.session = folder, Session(folder, Workspace(folder.parent))
+    def __init__(self, folder, stack, invitations=None, arrivals=()):
+        self.folder = folder
+        self.session = Session(folder, Workspace(folder.parent), invitations, arrivals)
         listening = listen(0, 0)
         self.url = address(listening)
         self.api = stack.enter_context(httpx.Client(base_url=f"{self.url}/api", timeout=300))
-        config = uvicorn.Config(LocalOnly(create_app(self.session)), log_config=None, ws="none")
+        self.app = create_app(self.session)
+        guarded = SecretOnly(self.app, invitations.holder) if invitations else LocalOnly(self.app)
+        if invitations:
+            self.api.headers["Authorization"] = f"Bearer {invitations.own_secret()}"
+        config = uvicorn.Config(guarded, log_config=None, ws="none")
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=[[listening]])
         self._thread.start()
@@ -126,7 +138,22 @@ class Served:
 @pytest.fixture
 def serve():
     with ExitStack() as stack:
-        yield lambda folder: Served(folder, stack)
+        yield lambda folder, **options: Served(folder, stack, **options)
+
+
+@pytest.fixture
+def start():
+    """`ida open` as a process. Gives it, and the addresses that it prints."""
+
+    def start_(folder, *options, links=1):
+        command = [sys.executable, "-m", "ida", "open", folder, "--no-browser", *options]
+        server = subprocess.Popen(command, cwd=folder.parent, stdout=subprocess.PIPE, text=True)
+        servers.enter_context(server)
+        servers.callback(server.kill)
+        return server, *(server.stdout.readline().split()[-1] for _ in range(links))
+
+    with ExitStack() as servers:
+        yield start_
 
 
 @pytest.fixture(scope="session")

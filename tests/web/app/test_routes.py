@@ -33,7 +33,7 @@ def test_the_demo_learns_from_answers_and_the_command_line_finds_that_model(app,
     corrected = {image for image, label in app.stored().items() if label != before[image]}
     assert {item["id"] for item in listed(app, show="wrong")} == corrected != set()
 
-    app.answer_truly(truth, "train", rounds=1)
+    app.answer_truly(truth, "train", rounds=3)
     app.settled()
     right = [np.mean([s[image] == truth[image] for image in s]) for s in (before, labels())]
     assert 0.55 < right[0] < 0.85 and right[1] > 0.9

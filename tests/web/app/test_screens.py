@@ -2,16 +2,13 @@
 
 import csv
 import json
-import subprocess
-import sys
 import zipfile
-from contextlib import ExitStack
 
 import numpy as np
 
 import ida
 from ida.files import file_digest
-from tests.projects import animals, fill_in, history
+from tests.projects import animals, fill_in, history, predicted, read_rows
 
 AWKWARD = ["<img src=x onerror=alert(1)>", '猫 & "قط"', "=1+1", "B", "B-", "very" * 30 + " long"]
 
@@ -108,7 +105,7 @@ def test_browse_labels_many_at_once(app, open_tab):
     keys.press("5")
     page.wait_for_selector("#tile-4 .answered")
     assert app.stored() == given | dict.fromkeys(images[3:5], "wing nut")
-    page.click("text=Undo")
+    page.click(".toast >> text=Undo")
     page.wait_for_selector("text=Undone")
     assert app.stored() == given
 
@@ -132,7 +129,7 @@ def test_browse_labels_many_at_once(app, open_tab):
 
 
 def test_ship_proves_registers_promotes_rolls_back_and_downloads(app, open_tab, truth, monkeypatch):
-    app.answer_truly(truth, "train", rounds=2)
+    app.answer_truly(truth, "train", rounds=7)
     app.answer_truly(truth, "check", rounds=12)
     given = app.stored(), app.stored("check")
     page = open_tab(f"{app.url}/#ship").page
@@ -144,26 +141,32 @@ def test_ship_proves_registers_promotes_rolls_back_and_downloads(app, open_tab, 
         page.wait_for_selector(f".versions div:has-text('ChampionVersion {version}')")
 
     ship(1)
-    page.wait_for_selector("text=will probably take")
+    page.wait_for_selector("text=More checks alone will not prove 5")
     page.fill("input[type=number]", "25")
     page.keyboard.press("Enter")
     page.wait_for_selector(".notice:has-text('at most 25')")
     assert json.loads((app.folder / "certificate.json").read_text())["max_error"] == 25
     ship(2)
-    page.click("button:text-is('Roll back')")
+    page.click("button:text-is('Roll back to version 1')")
     page.click("dialog button:text-is('Roll back')")
     page.wait_for_selector(".versions div:has-text('ChampionVersion 1')")
     assert page.locator(".history summary").count() == 3
+    assert page.is_disabled("form button:text-is('Roll back')")
 
     def download(title):
         with page.expect_download() as started:
             page.click(f".download:has(span:text-matches('^{title}'))")
+        assert title == "Answers" or page.inner_text("p:has-text('These are of') code") in (
+            started.value.suggested_filename
+        )
         return started.value.path()
 
     with open(download("Answers"), newline="") as file:
         roles = [row["role"] for row in csv.DictReader(file)]
     assert (roles.count("train"), roles.count("check")) == tuple(map(len, given))
-    assert download("Predictions").read_bytes() == (app.folder / "predictions.csv").read_bytes()
+    answered = {row["path"]: row["label"] for row in read_rows(download("Answers"))}
+    labels = {row["path"]: row["label"] for row in read_rows(download("Predictions"))}
+    assert labels == predicted(app.folder) | answered and len(answered) == sum(map(len, given))
     zipfile.ZipFile(download("Model")).extractall(app.folder.parent / "shipped")
     assert ida.load(app.folder.parent / "shipped" / "model").policy.certificate["max_error"] == 25
 
@@ -185,6 +188,7 @@ def test_a_proof_gives_way_only_on_the_persons_word(serve, open_tab, tmp_path, m
     assert app.settled()["certified"]
     page = open_tab(f"{app.url}/#ship").page
     page.click("button:text-is('Use this one')")
+    page.wait_for_selector(".banner:empty", state="attached")
     page.click("button:text-is('Register')")
     page.wait_for_selector("text=Registered version 2.")
     assert not (app.folder / "certificate.json").exists()
@@ -229,40 +233,32 @@ def test_set_up_and_200_classes_with_awkward_names(serve, open_tab, tmp_path):
     assert tab.tiles() == [next(iter(given))] and tab.fits()
 
 
-def test_two_tabs_and_a_killed_server_lose_nothing(project, open_tab):
-    def start(port):
-        command = [sys.executable, "-m", "ida", "open", project, "--no-browser", "--port", port]
-        server = subprocess.Popen(command, cwd=project.parent, stdout=subprocess.PIPE, text=True)
-        servers.enter_context(server)
-        servers.callback(server.kill)
-        return server, server.stdout.readline().split()[-1]
-
+def test_two_tabs_and_a_killed_server_lose_nothing(project, open_tab, start):
     def stored():
         return {image: answer.name for image, answer in history(project).settled.items()}
 
-    with ExitStack() as servers:
-        server, url = start("0")
-        older, newer = (open_tab(f"{url}/#teach") for _ in range(2))
-        assert older.shown() == newer.shown()
-        given = {newer.press("1"): "gear", newer.press("2"): "nut"}
-        older.page.wait_for_selector(".badge:has-text('Your answer: gear')")
-        older.page.wait_for_selector(".recent button >> nth=1")
-        older.press("End")
-        given[older.press("3")] = "screw"
-        server.kill()
-        server.wait()
-        assert stored() == given
+    server, url = start(project, "--port", "0")
+    older, newer = (open_tab(f"{url}/#teach") for _ in range(2))
+    assert older.shown() == newer.shown()
+    given = {newer.press("1"): "gear", newer.press("2"): "nut"}
+    older.page.wait_for_selector(".badge:has-text('Your answer: gear')")
+    older.page.wait_for_selector(".recent button >> nth=1")
+    older.press("End")
+    given[older.press("3")] = "screw"
+    server.kill()
+    server.wait()
+    assert stored() == given
 
-        waiting = older.shown()
-        older.page.keyboard.press("4")
-        older.page.wait_for_selector(".notice.bad:has-text('earlier answers are kept')")
-        older.page.wait_for_selector(".banner:has-text('does not answer')")
-        assert older.shown() == waiting
-        start(url.rpartition(":")[2])
-        older.page.wait_for_selector(".activity:text('Up to date')")
-        older.page.wait_for_selector(".banner:empty", state="attached")
-        given[older.press("4")] = "washer"
-        assert stored() == given
+    waiting = older.shown()
+    older.page.keyboard.press("4")
+    older.page.wait_for_selector(".notice.bad:has-text('earlier answers are kept')")
+    older.page.wait_for_selector(".banner:has-text('does not answer')")
+    assert older.shown() == waiting
+    start(project, "--port", url.rpartition(":")[2])
+    older.page.wait_for_selector(".activity:text('Up to date')")
+    older.page.wait_for_selector(".banner:empty", state="attached")
+    given[older.press("4")] = "washer"
+    assert stored() == given
 
 
 def test_a_colleagues_table_is_taken_in(app, open_tab, tmp_path):

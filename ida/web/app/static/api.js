@@ -6,15 +6,16 @@ const listeners = new Set();
 let timer;
 let asked = 0;
 
-/** As /api/state last gave it, and whether the server is `offline`. */
+/** As /api/state last gave it, and whether the server is `offline` or the link has `ended`. */
 export const state = {};
 
 async function request(path, options) {
   const response = await fetch(`/api/${path}`, options).catch(() => {
-    throw new Error("The app's server does not answer. Start it again with “ida open”.");
+    throw new Error("The app's server does not answer. Start the app again, or ask whoever runs it.");
   });
   const content = await response.json().catch(() => ({}));
   if (response.ok) return content;
+  if (response.status === 401) throw Object.assign(new Error("Your link no longer works."), { ended: true });
   throw new Error(typeof content.detail === "string" ? content.detail : "The app's server failed. Its terminal says why.");
 }
 
@@ -36,11 +37,11 @@ export function watch(listener) {
 export async function poll() {
   clearTimeout(timer);
   const own = ++asked;
-  const next = await get("state").then((fresh) => ({ ...fresh, offline: false }), () => ({ offline: true }));
+  const next = await get("state").then((fresh) => ({ ...fresh, offline: false, ended: false }), ({ ended }) => ({ offline: true, ended }));
   if (own !== asked) return;
   const changed = new Set(Object.keys(next).filter((name) => JSON.stringify(next[name]) !== JSON.stringify(state[name])));
   Object.assign(state, next);
-  timer = setTimeout(poll, state.behind && !state.offline && !document.hidden ? BUSY_MS : IDLE_MS);
+  timer = setTimeout(poll, state.behind && !state.guest && !state.offline && !document.hidden ? BUSY_MS : IDLE_MS);
   if (changed.size) for (const listener of listeners) listener(changed);
 }
 

@@ -2,7 +2,7 @@
 import { counted, fill, h, key, named, number } from "/labeller/dom.js";
 import { classes, get, post, state } from "./api.js";
 import { Grid } from "./grid.js";
-import { action, askClass, complain, empty, give, icon, sureness, thumbnail } from "./parts.js";
+import { action, askClass, complain, empty, give, icon, mayEndProof, sureness, thumbnail, undo, undoKey, word } from "./parts.js";
 
 // Each filter's name, and what to say where it finds nothing.
 const FILTERS = {
@@ -16,7 +16,6 @@ const FILTERS = {
 };
 const ORDERS = { doubt: "Least sure first", sure: "Surest first", class: "By class", name: "By file name" };
 
-const word = (label) => (label === "unknown" ? "none of these" : label);
 const labelOf = (item) => item.answer ?? item.label;
 
 function tile(item) {
@@ -42,8 +41,9 @@ export function browse(address) {
   const like = h("span");
   const again = h("button", { hidden: true, onclick: () => change({}) }, "Sort again");
   const label = h("select", { "aria-label": "Class", onchange: () => change({ label: label.value }) });
+  const tag = h("select", { "aria-label": "Tag", hidden: true, onchange: () => change(JSON.parse(tag.value)) });
   const order = h("select", { "aria-label": "Order", onchange: () => change({ order: order.value, like: "", words: "" }) }, Object.entries(ORDERS).map(([value, text]) => h("option", { value }, text)), h("option", { value: "", hidden: true }, "Best match first"));
-  const words = h("input", { type: "search", "aria-label": "Search", maxLength: 200, placeholder: state.reads_words ? "Describe what to find, then Enter" : "Search file names" });
+  const words = h("input", { type: "search", "aria-label": "Search", maxLength: 200, placeholder: state.reads_words ? "Describe it, or a file's name" : "Search file names" });
   words.onchange = () => change({ words: words.value.trim(), like: "" });
   const filters = Object.entries(FILTERS).map(([value, [text]]) => h("label.chip", null, h("input", { type: "radio", name: "show", value, onchange: () => change({ show: value }) }), text));
 
@@ -65,6 +65,7 @@ export function browse(address) {
   /** The list keeps its order while the model learns, until the person asks for another. */
   function change(changes) {
     Object.assign(query, changes);
+    history.replaceState(null, "", `#browse?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`);
     [pin, pinnedModel, again.hidden] = [Math.random().toString(36).slice(2), state.model, true];
     for (const chip of filters) chip.control.checked = chip.control.value === query.show;
     words.value = query.words ?? "";
@@ -75,9 +76,16 @@ export function browse(address) {
     grid.restart();
   }
 
+  function drawTags(tags) {
+    const option = (name, value, text) => h("option", { value: JSON.stringify({ tag: name, value }), selected: (query.tag ?? "") === name && (query.value ?? "") === value }, text);
+    const groups = Object.entries(tags).map(([name, values]) => h("optgroup", { label: name }, values.map((value) => option(name, value, value))));
+    const isListed = !query.tag || tags[query.tag]?.includes(query.value);
+    fill(tag, option("", "", "All batches"), groups, !isListed && option(query.tag, query.value, query.value)).hidden = !groups.length && !query.tag;
+  }
+
   function open(item) {
     if (item.likelier) return askClass({ title: item.name, item, note: ["Labelled ", named(item.label), ", but it looks like ", named(item.likelier), ". To mend it, move ", named(item.path), " in the source."] });
-    const retract = action(() => post("answers", { origin: "browse", retract: [item.id] }));
+    const retract = action(async () => (await mayEndProof("Without this answer, there is a new model.")) && post("answers", { origin: "browse", retract: [item.id] }));
     const buttons = [
       h("button.leaves", { onclick: () => change({ like: item.id, words: "", label: (label.value = ""), show: "all" }) }, "Find its like"),
       item.answer !== undefined && h("button.leaves", { onclick: retract }, "Take my answer back"),
@@ -86,7 +94,8 @@ export function browse(address) {
   }
 
   async function answerSelected(labelFor) {
-    await give([...grid.selected.values()].map((item) => ({ ...item, label: labelFor(item) })), "browse");
+    await grid.selecting;
+    if ((await give([...grid.selected.values()].map((item) => ({ ...item, label: labelFor(item) })), "browse")) === false) return false;
     grid.clear();
     grid.reload();
   }
@@ -105,8 +114,8 @@ export function browse(address) {
     "div.browse",
     null,
     h("h1.hidden-text", null, "Browse"),
-    h("div.filters", null, h("div.chips", { role: "radiogroup", "aria-label": "Show" }, filters), like, words, label, order),
-    h("div.buttons.counts", null, count, again, h("button", { onclick: () => grid.selectInView() }, "Select those in view")),
+    h("div.filters", null, h("div.chips", { role: "radiogroup", "aria-label": "Show" }, filters), like, words, label, tag, order),
+    h("div.buttons.counts", null, count, again, h("button", { title: "Ctrl+Z", onclick: action(() => undo("browse")) }, "Undo"), h("button", { onclick: () => grid.selectInView() }, "Select those in view")),
     nothing,
     grid.element,
     bar,
@@ -115,7 +124,10 @@ export function browse(address) {
   return {
     element,
     press(event) {
-      if (bar.hidden || event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search], select") || event.target.closest("dialog")) return;
+      if (event.defaultPrevented || undoKey(event, "browse") || event.target.closest("input[type=search], select, dialog")) return;
+      // The keys are the grid's wherever no other control has a use for them.
+      if (!event.target.matches("button, a, input")) grid.press(event);
+      if (bar.hidden || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
       const act = { c: () => confirm.click(), l: () => relabel.click(), escape: () => grid.clear() }[event.key.toLowerCase()];
       if (act) event.preventDefault();
       act?.();
@@ -123,9 +135,10 @@ export function browse(address) {
     update(changed) {
       if (changed.has("model") || changed.has("revision")) grid.reload();
       again.hidden = state.model === pinnedModel;
+      if (changed.has("batches")) get("tags").then(drawTags, complain);
       if (!changed.has("classes")) return;
       classes().then((list) => {
-        fill(label, h("option", { value: "" }, "All classes"), list.map(({ name }) => h("option", { value: name }, name))).value = query.label ?? "";
+        fill(label, h("option", { value: "" }, "All classes"), list.map(({ name }) => h("option", { value: name }, name)), h("option", { value: "unknown" }, "None of these")).value = query.label ?? "";
       }, complain);
     },
   };

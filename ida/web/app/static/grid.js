@@ -9,9 +9,11 @@ const SPARE_ROWS = 2;
 export class Grid {
   /** By id. */
   selected = new Map();
+  /** Resolves once a long range has been fetched and selected. */
+  selecting = Promise.resolve();
   #total = 0;
   #items = new Map();
-  #pages = new Set();
+  #pages = new Map();
   #tiles = new Map();
   #epoch = 0;
   #cursor = 0;
@@ -25,13 +27,13 @@ export class Grid {
   constructor(options) {
     this.#options = options;
     this.element.onscroll = () => this.#draw();
-    this.#sheet.onkeydown = (event) => this.#press(event);
+    this.#sheet.onkeydown = (event) => this.press(event);
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
 
   /** Start over, for another list. */
   restart() {
-    this.#items.clear();
+    this.#items = new Map();
     this.#total = this.#cursor = this.#anchor = this.element.scrollTop = 0;
     this.reload();
     this.clear();
@@ -64,8 +66,18 @@ export class Grid {
     this.#changed();
   }
 
+  /** The tiles between the two ends may never have been in view. */
+  async #selectRange(from, to) {
+    const items = this.#items;
+    this.#select(from, to);
+    for (let page = Math.floor(Math.min(from, to) / PAGE); page * PAGE <= Math.max(from, to); page++) {
+      while (items === this.#items && !items.has(page * PAGE) && (await this.#page(page)) !== null);
+    }
+    if (items === this.#items && this.selected.size) this.#select(from, to);
+  }
+
   #toggle(place, range) {
-    if (range) return this.#select(this.#anchor, place);
+    if (range) return void (this.selecting = this.#selectRange(this.#anchor, place));
     this.#anchor = place;
     if (this.selected.delete(this.#items.get(place)?.id)) this.#changed();
     else this.#select(place, place);
@@ -77,7 +89,7 @@ export class Grid {
     this.#options.changed();
   }
 
-  #press(event) {
+  press(event) {
     const { columns, height } = this.#shape;
     const screen = columns * Math.max(1, Math.floor(this.element.clientHeight / height));
     const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, PageUp: -screen, PageDown: screen, Home: -Infinity, End: Infinity };
@@ -93,19 +105,27 @@ export class Grid {
     else if (event.key === "a" && (event.ctrlKey || event.metaKey)) this.selectInView();
     else return;
     event.preventDefault();
+    if (!document.querySelector("dialog[open]")) this.#sheet.focus({ preventScroll: true });
   }
 
+  #page(page) {
+    if (!this.#pages.has(page)) this.#pages.set(page, this.#fetch(page));
+    return this.#pages.get(page);
+  }
+
+  /** Gives null where there is nothing to be had, and else undefined. */
   async #fetch(page) {
     const epoch = this.#epoch;
-    this.#pages.add(page);
     const loaded = await this.#options.load(page * PAGE, PAGE);
-    if (!loaded || epoch !== this.#epoch) return;
+    if (!loaded) return null;
+    if (epoch !== this.#epoch) return;
     this.#total = loaded.total;
     loaded.items.forEach((item, place) => {
       // A selected tile keeps the label that was seen when it was selected, which Confirm stores.
       this.#items.set(page * PAGE + place, this.selected.get(item.id) ?? item);
     });
     this.#draw();
+    return loaded.items.length ? undefined : null;
   }
 
   #draw() {
@@ -120,7 +140,7 @@ export class Grid {
     const first = Math.max(0, Math.floor(scrollTop / height) - SPARE_ROWS) * columns;
     const end = Math.min(this.#total, (Math.ceil((scrollTop + clientHeight) / height) + SPARE_ROWS) * columns);
     for (let page = Math.floor(first / PAGE); page <= Math.floor(Math.max(first, end - 1) / PAGE); page++) {
-      if (!this.#pages.has(page)) this.#fetch(page);
+      this.#page(page);
     }
     for (const [place, tile] of this.#tiles) {
       if (place >= first && place < end && tile.state === JSON.stringify(this.#items.get(place))) continue;

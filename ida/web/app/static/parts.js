@@ -1,5 +1,5 @@
 // What several screens show.
-import { chance, counted, dialog, fill, h, named, number } from "/labeller/dom.js";
+import { chance, counted, dialog, fill, h, isUndo, named, number } from "/labeller/dom.js";
 import { Picker } from "/labeller/picker.js";
 import { Viewer } from "/labeller/viewer.js";
 import { classes, picture, post, state, withPictures } from "./api.js";
@@ -10,6 +10,7 @@ const ICONS = {
   teach: "M2 9l10-5 10 5-10 5zM6 11.5V16c3 3 9 3 12 0v-4.5",
   browse: "M4 4h6v6H4zM14 4h6v6h-6zM4 14h6v6H4zM14 14h6v6h-6z",
   check: "M12 3a9 9 0 100 18 9 9 0 000-18zM8 12.5l3 3 5-6",
+  review: "M2 12s3.5-7 10-7 10 7 10 7-3.5 7-10 7S2 12 2 12zM12 9a3 3 0 100 6 3 3 0 000-6z",
   ship: "M12 3l8 4.5v9L12 21l-8-4.5v-9zM4 7.5l8 4.5 8-4.5M12 12v9",
   theme: "M20 14.5A8.5 8.5 0 019.5 4 8.5 8.5 0 1020 14.5z",
   upload: "M12 16V4M7 9l5-5 5 5M4 16v4h16v-4",
@@ -33,6 +34,9 @@ export function percent(value, digits = 0) {
 export const card = (title, ...children) => h("section.card.stack", null, h("h2", null, title), children);
 export const empty = (title, ...children) => h("div.empty", null, h("h2", null, title), children);
 export const thumbnail = (id) => (state.pictures ? h("img", { loading: "lazy", alt: "", src: picture(id, "thumbnail") }) : h("i.blank"));
+
+export const field = (title, help, control) => h("label.field", null, h("b", null, title), h("span.soft", null, help), control);
+export const word = (label) => (label === "unknown" ? "none of these" : label);
 
 export const toasts = h("div.toasts", { role: "status" });
 
@@ -122,16 +126,64 @@ export function accuracy({ measure, verdict, own_labels }) {
   ];
 }
 
-/** Store answers, each { id, label } with the `answer` that it had before, and offer to undo them. */
+const uncovered = ({ covers, unproven }) => unproven.length > 0 && [" ", h("b", null, `The proof covers only ${covers.join(", ")}, and not ${unproven.join(", ")}.`)];
+
+export const proof = ({ certificate, refutation }) =>
+  refutation ? h("p.notice.bad", null, refutation) : certificate &&
+  h("p.notice.good", null, h("b", null, "Proven. "), `With ${certificate.confidence}\u00a0% confidence, at most ${certificate.max_error}\u00a0% of its own answers are wrong. It answers about ${percent(certificate.answered)} of new images, and passes the rest on to a person.`, uncovered(certificate));
+
+/** A dialog with a form. It closes once `submit` has succeeded, unless that gives false. */
+export function formDialog(title, fields, button, submit) {
+  const fault = h("div", { role: "alert" });
+  const onsubmit = action(async () => {
+    fill(fault);
+    if ((await submit()) !== false) box.close();
+  }, fault);
+  const buttons = h("div.buttons.end", null, h("button", { type: "button", onclick: () => box.close() }, "Cancel"), h("button.primary", null, button));
+  const heading = h("h2", null, title);
+  const box = dialog("dialog.small", heading.textContent, h("form.stack", { onsubmit }, heading, fields, fault, buttons));
+  return box;
+}
+
+/** Whether the person agrees. Cancel has the focus, so a stray Enter agrees to nothing. */
+export function confirmed(title, text, button) {
+  return new Promise((resolve) => formDialog(title, h("p.soft", null, text), button, () => resolve(true)).addEventListener("close", () => resolve(false)));
+}
+
+export const proofNote = () => (state.proof ? ` The proof of ${state.proof}\u00a0% may end, and would have to be made again.` : "");
+
+/** Every step that leads to a new model asks this first. */
+export async function mayEndProof(cause) {
+  if (!state.proof) return true;
+  return confirmed(`End the proof of ${state.proof}\u00a0%?`, `${cause} Its error then has to be proven again. A registered champion keeps its proof.`, "End the proof");
+}
+
+export async function mayWeakenProof() {
+  if (!state.proof) return true;
+  return confirmed("Change a check answer?", `The proof of ${state.proof}\u00a0% is judged again, and ends if it no longer follows.`, "Change it");
+}
+
+const agrees = (origin) => (origin === "browse" ? mayEndProof("An answer here makes a new model.") : !state.proof || confirmed("Change this answer?", proofNote(), "Change it"));
+
+/** Take back the answers that were last given together on that screen. */
+export async function undo(origin) {
+  if (!(await agrees(origin))) return;
+  const { count } = await post("undo", { origin });
+  toast(`Undone: ${counted(count, "answer")}.`);
+}
+
+export function undoKey(event, origin) {
+  if (!isUndo(event) || event.target.closest("input[type=search], dialog")) return false;
+  event.preventDefault();
+  if (!event.repeat) undo(origin).catch((error) => toast(error.message, { bad: true }));
+  return true;
+}
+
+/** Store answers, each { id, label }, and offer to undo them. Gives false where the person declines. */
 export async function give(answers, origin) {
-  const send = (list, retract) => post("answers", { origin, answers: list.map(({ id, label }) => ({ id, label })), retract });
-  await send(answers, []);
-  const had = ({ answer }) => typeof answer === "string";
-  const undo = async () => {
-    await send(answers.filter(had).map(({ id, answer }) => ({ id, label: answer })), answers.filter((one) => !had(one)).map(({ id }) => id));
-    toast("Undone.");
-  };
-  toast(`${counted(answers.length, "answer")} saved.`, { action: h("button", { onclick: action(undo) }, "Undo") });
+  if (!(await agrees(origin))) return false;
+  await post("answers", { origin, answers: answers.map(({ id, label }) => ({ id, label })) });
+  toast(`${counted(answers.length, "answer")} saved.`, { action: h("button", { onclick: action(() => undo(origin)) }, "Undo") });
 }
 
 /** A dialog that asks for a class, beside the `item` if there is one. `pick(label)` stores it. */
@@ -143,7 +195,7 @@ export async function askClass({ title, item, note, mayAdd = true, buttons = [],
     // The second half of the double click that opened the dialog is no answer.
     if (storing || event.detail > 1) return;
     storing = true;
-    await pick(label).then(() => box.close(), (error) => fill(fault, error.message));
+    await pick(label).then((done) => done === false || box.close(), (error) => fill(fault, error.message));
     storing = false;
   };
   const picker = pick && new Picker({ mayAdd, pick: choose });
@@ -179,4 +231,5 @@ export async function askClass({ title, item, note, mayAdd = true, buttons = [],
   viewer?.show(withPictures(item));
 }
 
-export const sureness = (item) => (item.guesses?.length ? chance(item.guesses[0][1]) : "");
+/** Of the label that is shown. "None of these" has no probability. */
+export const sureness = ({ guesses, label }) => (guesses?.[0]?.[0] === label ? chance(guesses[0][1]) : "");

@@ -1,13 +1,12 @@
 // After a check: the accuracy, and the images that the model got wrong.
 import { fill, h, named, number } from "/labeller/dom.js";
 import { get, latest } from "./api.js";
-import { accuracy, askClass, card, complain, drawer, empty, give, thumbnail } from "./parts.js";
+import { accuracy, askClass, card, complain, drawer, empty, give, thumbnail, undoKey, word } from "./parts.js";
 
 const CAUTION = "Change your answer only if you slipped. Siding with the model wherever you are in doubt would flatter it.";
-const word = (label) => (label === "unknown" ? "none of these" : label);
 
 function mistake(item) {
-  const open = () => askClass({ title: `The model said ${word(item.said)}`, item, note: CAUTION, mayAdd: false, pick: (label) => give([{ ...item, label }], "check") });
+  const open = () => askClass({ title: `The model said ${word(item.said)}`, item, note: CAUTION, mayAdd: false, pick: (label) => give([{ ...item, label }], "review") });
   return h(
     "button.mistake",
     { onclick: open },
@@ -35,5 +34,5 @@ export function result() {
   const element = fill(h("div.page"), h("p.soft", null, "Loading…"));
   const show = drawer(element, draw);
   const load = latest(() => get("result").then(show, complain));
-  return { element, update: (changed) => (changed.has("model") || changed.has("revision")) && load() };
+  return { element, press: (event) => undoKey(event, "review"), update: (changed) => (changed.has("model") || changed.has("revision")) && load() };
 }

@@ -3,7 +3,8 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from ida.errors import SettingsError
-from ida.web.local import LocalOnly, address, listen
+from ida.web.access import LocalOnly
+from ida.web.listening import address, listen
 
 
 @pytest.mark.parametrize(
