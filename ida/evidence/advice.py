@@ -70,14 +70,9 @@ def answers_to_go(position: Position, advice: Advice) -> int:
 def advise(position: Position) -> Advice:
     taught, teachable, checkable, tally, max_error, attempt, teaching = position
     checked = tally.trials if tally else 0
-    if (
-        not checked
-        and teachable
-        and teaching.asked == _LATEST
-        and teaching.pays
-        and taught < _ENOUGH_TAUGHT
-    ):
-        reason = f"It guessed only {teaching.right} of its last {_LATEST}, so teaching still pays"
+    still_misses_many = teaching.asked == _LATEST and teaching.pays
+    if not checked and teachable and still_misses_many and taught < _ENOUGH_TAUGHT:
+        reason = f"It guessed only {teaching.right} of its last {_LATEST} questions rightly"
         return Advice("teach", reason, min(_LATEST // 2, teachable))
     if not checked and taught < ROUND and teachable and teaching.pays:
         reason = "A few answers for the images that it learns most from gain more than any others"
@@ -104,11 +99,13 @@ def advise(position: Position) -> Advice:
         reason = f"The {counted(checked, 'check')} should be enough to prove {max_error:g} %"
         return Advice("prove", reason, max_error=max_error)
     if more and is_in_reach:
-        return Advice("check", f"Proving {max_error:g} % should take about that many more", more)
+        reason = f"Proving {max_error:g} % should take about {counted(more, 'more check')}"
+        return Advice("check", reason, more)
     beyond = f"The images that are left will probably not prove {max_error:g} %"
     for error in (error for error in ERRORS if error > max_error):
         if (more := tally.more_needed(error, attempt)) == 0:
             return Advice("allow", f"{beyond}, and the checks should prove {error} %", 0, error)
         if more and more <= checkable:
-            return Advice("check", f"{beyond}, but that many more may prove {error} %", more)
+            reason = f"{beyond}, but {counted(more, 'more check')} may prove {error} %"
+            return Advice("check", reason, more)
     return Advice("add", f"{beyond}, nor any other useful error")

@@ -21,7 +21,7 @@ export function fill(element, ...children) {
 }
 
 /** A name in its own writing direction, which does not reorder the words around it. */
-export const named = (text) => h("bdi", null, text);
+export const named = (text) => h("bdi", null, String(text).split(/(?<=_)/).flatMap((part, place) => (place ? [h("wbr"), part] : part)));
 export const key = (text) => h("kbd", { "aria-hidden": "true" }, text);
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;

@@ -83,11 +83,12 @@ def _checks(
     """In the order of the draw, so that the sample has as few gaps as can be."""
     size = _CHECKS_AHEAD if _is_alone(session, person, "check") else _HANDS["check"]
     project, given = session.project, session.project.history().given
-    due = ask_checks(
-        project, session.learner.group, size + sum(i not in given for i in taken), False
-    )
-    kept = [image for image in held if image not in given and image in project.state().inputs.rows]
-    return list(dict.fromkeys([*kept, *(i for i in due if i not in taken)]))[: max(size, len(kept))]
+    open_elsewhere = sum(image not in given for image in taken)
+    drawn = ask_checks(project, session.learner.group, size + open_elsewhere, for_a_table=False)
+    # What the person holds gives way to the checks of a new batch, which come first.
+    kept = [image for image in held if image in drawn]
+    others = [image for image in drawn if image not in taken and image not in kept]
+    return [*kept, *others][:size]
 
 
 def _teaching(
@@ -226,9 +227,7 @@ def undo(session: Session, person: Person, screen: Screen) -> Json:
     image, role = now.history.id_of(undone[0].image), now.role(undone[0].image)
     if screen in ("teach", "check"):
         # It is open again, and must not go to a colleague first.
-        session.desk.deal(
-            person.name, role, lambda held, _: [image, *(i for i in held if i != image)]
-        )
+        session.desk.put_first(person.name, role, image)
     revision = session.record(events, replaces=teaches and not person.is_guest)
     item = _item(session, person, image, role) | _guesses(session, image, role)
     if before := own_answers(session.project.history(), person).get(image):

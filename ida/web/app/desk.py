@@ -52,6 +52,9 @@ class Desk:
     def was_offered(self, person: str, image: str) -> bool:
         return any(image in h.offered for h in list(self._hands.values()) if h.person == person)
 
+    def put_first(self, person: str, role: Role, image: str) -> None:
+        self.deal(person, role, lambda held, _: list(dict.fromkeys([image, *held])))
+
     def deal(
         self, person: str, role: Role, choose: Callable[[Sequence[str], Collection[str]], list[str]]
     ) -> list[str]:

@@ -20,6 +20,8 @@ from ida.web.app.session import Session
 from ida.web.app.view import named
 
 _MOST_SHOWN = 120
+_WORTH_A_LOOK = 0.1
+"""The least chance of being wrong. The model contradicts many of its own hard questions."""
 
 
 class ClassChange(BaseModel):
@@ -31,7 +33,8 @@ class ClassChange(BaseModel):
 def review(session: Session) -> Json:
     with session.current() as learned:
         now = session.project.state()
-        suspects = suspects_of(learned.fitted, now)
+        contradicted = suspects_of(learned.fitted, now)
+    suspects = [one for one in contradicted if one.chance_wrong >= _WORTH_A_LOOK]
 
     def item(image: str) -> Json:
         # A path often names the class, and a check is blind.

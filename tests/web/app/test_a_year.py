@@ -76,6 +76,7 @@ def test_the_goal_leads_through_a_second_week_and_a_site(serve, project, demo, o
     page.click("text=Prove it")
     page.wait_for_selector(".notice:has-text('Proven.')")
 
+    app.get("questions", role="check")
     tab.go("Overview")
     page.click(".arrival:has-text('week-2') button")
     page.wait_for_selector(".slice[data-name=week-2]:has-text('20 checks due')")

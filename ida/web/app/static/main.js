@@ -73,7 +73,7 @@ function notice() {
   if (state.offline) return h("p", null, "The app's server does not answer. Every answer so far is kept, and this page goes on by itself once the app runs again.");
   if (state.stage !== "ready" || state.guest) return null;
   if (state.error) return [h("p", null, `The model is not up to date, but every answer is kept. ${state.error}`), retry("Try again")];
-  if (state.saved === "older" && !state.behind && !state.untrained) return [h("p", null, `The project keeps its ${state.proof ? "proven" : "better"} model, which lacks the latest answers. These screens show one that has learned them.${state.proof ? " To use it ends the proof." : ""}`), retry("Use this one")];
+  if (state.saved === "older" && !state.behind && !state.untrained) return [h("p", null, `These screens show a newer model than the ${state.proof ? "proven" : "better"} one that is in use.${state.proof ? " Using it ends the proof." : ""}`), retry("Use this one")];
   return state.untrained && [h("p", null, "This project's method takes a while to train, so it has not yet learned from the latest answers."), retry("Train now")];
 }
 

@@ -11,7 +11,7 @@ function mistake(item) {
     "button.mistake",
     { onclick: open },
     thumbnail(item.id),
-    h("span", null, h("span.soft", null, "You: "), named(word(item.answer))),
+    h("span", null, h("span.soft", null, "Answer: "), named(word(item.answer))),
     h("span.wrong", null, h("span.soft", null, "Model: "), named(word(item.said))),
   );
 }

@@ -5,10 +5,11 @@ import { action, askClass, card, complain, confirmed, drawer, field, formDialog,
 
 function doubted(item) {
   const said = item.said.map(([by, label]) => h("span", null, h("span.soft", null, named(by), ": "), named(word(label))));
-  const likelier = item.likelier && h("span.wrong", null, h("span.soft", null, "Model: "), named(word(item.likelier)), ` (${chance(item.chance)})`);
+  const likelier = item.likelier && h("span.wrong", null, h("span.soft", null, "Model: "), named(word(item.likelier)));
+  const risk = item.likelier && h("span.soft", null, `${chance(item.chance)} likely to be wrong`);
   const note = item.said.map(([by, label], place) => [place > 0 && ", ", named(by), " says ", named(word(label))]);
   const open = () => askClass({ title: item.name || "A check image", item, note: [note, ". Your answer settles it."], pick: (label) => give([{ id: item.id, label }], "review") });
-  return h("button.mistake", { onclick: open, "data-id": item.id }, state.pictures ? thumbnail(item.id) : h("i.blank", null, named(item.name)), said, likelier);
+  return h("button.mistake", { onclick: open, "data-id": item.id }, state.pictures ? thumbnail(item.id) : h("i.blank", null, named(item.name)), said, likelier, risk);
 }
 
 function gallery(title, { items, total }, help, nothing) {
@@ -105,7 +106,7 @@ export function review() {
   const show = drawer(element, (data) => [
     h("h1.hidden-text", null, "Review"),
     gallery("Conflicts", data.conflicts, "People differ on these, so they neither teach nor measure until you settle them.", "No two people differ on an image."),
-    gallery("Suspect answers", data.suspects, "The other answers speak against these, so they count less until you have looked. Each has its chance of being wrong.", "The model contradicts no answer."),
+    gallery("Suspect answers", data.suspects, "The other answers speak against these, so they count less until you have looked.", "No answer looks wrong."),
     h("div.columns", null, labellers(data, load), classes(data)),
   ]);
   return { element, press: (event) => undoKey(event, "review"), update: (changed) => ["model", "revision"].some((name) => changed.has(name)) && load() };
