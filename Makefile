@@ -23,7 +23,7 @@ $(INSTALLED):
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11, 4) <= sys.version_info < (3, 15) and "ida needs Python 3.11.4 to 3.14: make PYTHON=python3.11")'
 	@if [ -f $(VENV)/pyvenv.cfg ] && ! grep -qsF "$(realpath $(VENV))" $(VENV)/bin/pip; then moved=--clear; fi; \
 	$(PYTHON) -m venv $$moved $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[heic,pipelines,dev]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[heic,s3,pipelines,dev]'
 	@rm -f $(VENV)/installed-* && touch $@
 
 lint: install

@@ -9,6 +9,7 @@ from torch import Tensor
 from ida.adapting import Adapter, Fit
 from ida.adapting.parent import Parent
 from ida.adapting.queries import choose
+from ida.data.rows import whole
 from ida.fitting.fitted import embed
 from ida.models.summarising import summarise
 from ida.models.summary import Summary
@@ -103,4 +104,4 @@ def tasks(*groups: str) -> Iterator[Task]:
             data = SET_OF_DOMAIN[name.partition("->")[0]] if group == "shifts" else group
             files = [run.target.samples[row].path for row in run.target_order]
             names, widths = run.name_vectors, run.encoder.groups
-            yield Task(data, name, *x.source, x.target, truth, names, widths, files)
+            yield Task(data, name, *x.source, whole(x.target), truth, names, widths, files)

@@ -21,6 +21,7 @@ from ida.data.decoding import SIDE
 from ida.data.domain import Domain, Sample, pool
 from ida.data.images import open_image
 from ida.data.inputs import read_domain
+from ida.data.rows import whole
 from ida.data.twins import connected, signs_from, twin_groups, twin_pairs
 from ida.encoders.encoder import Encoder
 from ida.files import file_digest
@@ -100,7 +101,7 @@ def main(backbone: str = "resnet18", each: str = "10") -> None:
     if backbone == "scale":
         return scale()
     encoder = Encoder.open(backbone, depths=True)
-    return errors(lambda domain: encoder.embed(domain, Workspace()), int(each))
+    return errors(lambda domain: whole(encoder.embed(domain, Workspace())), int(each))
 
 
 if __name__ == "__main__":

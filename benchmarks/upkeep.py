@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from benchmarks.tasks import Task as Vectors
+from ida.data.rows import whole
 from ida.encoders.encoder import Encoder
 from ida.encoders.text import phrases
 from ida.evidence.drift import FEWEST_IMAGES, measure_drift
@@ -124,7 +125,8 @@ def tasks(workspace: Workspace) -> Iterator[tuple[str, Task]]:
 
         def rows(name: str, classes: tuple[str, ...] = classes) -> Rows:
             domain = catalog_domain(name, workspace)
-            return encoder.embed(domain, workspace), torch.from_numpy(domain.class_numbers(classes))
+            x = whole(encoder.embed(domain, workspace))
+            return x, torch.from_numpy(domain.class_numbers(classes))
 
         for number, name in enumerate(own):
             strangers = rows(f"{name}-unknown")[0] if f"{name}-unknown" in REAL_SHIFTS else None

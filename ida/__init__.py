@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ida.actions.export import export as export
     from ida.actions.label import label as label
     from ida.actions.monitor import monitor as monitor
+    from ida.actions.predict import predict as predict
     from ida.actions.refresh import refresh as refresh
     from ida.actions.ship import promote as promote
     from ida.actions.status import status as status
@@ -48,6 +49,7 @@ _HOMES = {
     "label": "ida.actions.label",
     "load": "ida.project.loading",
     "monitor": "ida.actions.monitor",
+    "predict": "ida.actions.predict",
     "promote": "ida.actions.ship",
     "refresh": "ida.actions.refresh",
     "status": "ida.actions.status",

@@ -1,21 +1,25 @@
 """Atomic writes and digests: a killed process leaves nothing that looks finished."""
 
+import atexit
 import hashlib
 import itertools
 import json
 import os
 import shutil
+import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ida.console import log
 
 T = TypeVar("T")
+
+_VALUES_AT_ONCE = 10_000
 
 
 @contextmanager
@@ -37,6 +41,14 @@ def atomic(path: Path) -> Iterator[Path]:
             shutil.rmtree(draft)
         else:
             draft.unlink(missing_ok=True)
+
+
+@cache
+def scratch_folder() -> Path:
+    """It is this process's own, and is removed when that ends."""
+    folder = tempfile.mkdtemp(prefix="ida-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def link_file(source: Path | str, target: Path | str) -> None:
@@ -95,6 +107,16 @@ def sync_folder(folder: Path) -> None:
 def digest_of(value: object) -> str:
     """SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def digest_of_list(values: Sequence[object]) -> str:
+    """As `digest_of`, without the text of a million values in memory at once."""
+    digest = hashlib.sha256(b"[")
+    for start in range(0, len(values), _VALUES_AT_ONCE):
+        text = json.dumps(values[start : start + _VALUES_AT_ONCE], sort_keys=True)[1:-1]
+        digest.update(f", {text}".encode() if start else text.encode())
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def file_digest(path: Path | str) -> str:

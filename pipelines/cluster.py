@@ -7,26 +7,24 @@ from functools import partial
 from queue import Empty, Queue
 from typing import Any
 
-from ida.console import log
+from ida.data.dask_workers import (
+    LOCAL_CLUSTER,
+    SECONDS_TO_CONNECT,
+    WORTH_WORKERS,
+    DaskWorkers,
+    no_scheduler,
+)
+from ida.data.workers import using
 from ida.encoders.devices import on_gpu
-from ida.errors import SettingsError, TrainingError
+from ida.errors import TrainingError
 from ida.studies.plan import Plan
 from ida.studies.planned_run import PlannedRun
-from ida.studies.stages import IMAGES_AT_ONCE, extract, missing_images
+from ida.studies.stages import count_missing, features
 from ida.studies.workers import Ended, Work, share_cores
 from pipelines.liveness import crash_task_run
 from pipelines.tasks import Request, run_task
 
-_SECONDS_TO_CONNECT = 20
 _SECONDS_BETWEEN_COUNTS = 2
-_LOCAL_CLUSTER = {
-    "processes": True,
-    "threads_per_worker": 1,
-    "memory_limit": 0,  # Dask would count the mapped feature cache, and kill the worker
-    "host": "127.0.0.1",
-    "dashboard_address": "127.0.0.1:0",
-    "worker_dashboard_address": "127.0.0.1:0",
-}
 
 
 def in_the_flow(work: Work, runs: Sequence[PlannedRun]) -> Iterator[Ended]:
@@ -59,16 +57,15 @@ class Cluster:
                 under_way -= 1
 
     def extract(self, plan: Plan) -> list[int]:
-        """Every worker takes the images that no other holds. Return how many each took."""
-        samples = missing_images(plan)
-        if len(samples) <= IMAGES_AT_ONCE or not self._is_up_for(len(samples)):
+        """The study's features, as `ida adapt --scheduler` gets them. Return each worker's part."""
+        if not self._is_up_for(count_missing(plan) // WORTH_WORKERS * self._workers):
             return []
         self._runner.client.wait_for_workers(1 if self._scheduler else self._workers)
-        work = partial(extract, samples, plan.settings, plan.workspace)
-        futures = [self._submit("features", work) for _ in self._runner.client.nthreads()]
-        counts = [_outcome_of(future) for future in futures]
-        log.info("The workers extracted %s images.", " + ".join(map(str, counts)))
-        return counts
+        with ExitStack() as lifetime:
+            workers = DaskWorkers(lifetime, None, self._runner.client.scheduler.address)
+            with using(workers):
+                features(plan)
+        return list(workers.done.values())
 
     def _submit(self, name: str, work: Callable[[], object]) -> Any:
         # A cluster's owner has set its workers up.
@@ -86,18 +83,15 @@ class Cluster:
         from prefect_dask.task_runners import DaskTaskRunner
 
         if not (address := self._scheduler):
-            runner = DaskTaskRunner(cluster_kwargs={"n_workers": self._workers, **_LOCAL_CLUSTER})
+            runner = DaskTaskRunner(cluster_kwargs={"n_workers": self._workers, **LOCAL_CLUSTER})
             self._runner = self._lifetime.enter_context(runner)
             return
-        runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _SECONDS_TO_CONNECT})
+        runner = DaskTaskRunner(address=address, client_kwargs={"timeout": SECONDS_TO_CONNECT})
         self._runner = self._lifetime.enter_context(runner)
         try:
             _ = runner.client
         except (OSError, ValueError) as error:
-            raise SettingsError(
-                f"No Dask scheduler answers at '{address}'. Give the address that `dask scheduler` "
-                "prints, such as tcp://10.0.0.1:8786, or leave it out to use local workers."
-            ) from error
+            raise no_scheduler(address) from error
 
 
 def _on_share_of_machine(workers: int, work: Callable[[], object]) -> object:

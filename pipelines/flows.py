@@ -1,4 +1,4 @@
-"""The Prefect flows. Each is served under its own name, from `ida/train` to `ida/refresh`."""
+"""The Prefect flows. Each is served under its own name, from `ida/train` to `ida/predict`."""
 
 import asyncio
 import logging
@@ -168,7 +168,38 @@ def refresh(
     return Failed(message=message) if done.refuted else Completed(message=message)
 
 
-FLOWS: tuple[Flow[Any, Any], ...] = (train, evaluate, analyse, generalize, study, refresh)
+@as_flow
+def predict(
+    model: str,
+    images: Names,
+    out: str,
+    workers: Count = None,
+    scheduler: str | None = None,
+    skip_unreadable: bool = False,
+    details: bool = False,
+    device: Device = None,
+) -> Any:
+    """Classify images, and write a row for each. A run that died goes on where it stopped.
+
+    Args:
+        model: A project, a model's folder, or models:/NAME@ALIAS.
+        images: Folders, lists or tables, on a disk or in a bucket.
+        out: The .csv or .parquet file to write, on a disk or in a bucket.
+        workers: The processes of this machine that read the images.
+        scheduler: The address of a Dask cluster that reads them.
+        skip_unreadable: Go on without the images that cannot be read.
+        details: Add the runner-up, the unfamiliarity and all probabilities.
+        device: auto, cpu, mps, cuda or cuda:N.
+    """
+    from ida.actions import predict as predicting  # imports torch, as `Job` does
+
+    how: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "device": device or "auto"}
+    how |= {"skip_unreadable": skip_unreadable, "details": details}
+    done = predicting.predict(model, images or (), out, **how)
+    return Completed(message=f"Wrote {done.counts.total():,} rows to {out}.")
+
+
+FLOWS: tuple[Flow[Any, Any], ...] = (train, evaluate, analyse, generalize, study, refresh, predict)
 
 
 def serve_all() -> None:

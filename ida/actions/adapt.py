@@ -11,6 +11,7 @@ from ida.actions.outputs import OUTPUTS, save
 from ida.actions.predict import Prediction, predictions_of
 from ida.actions.ship import register_model, registry_name, track_fit
 from ida.console import log
+from ida.data.dask_workers import on_workers
 from ida.data.inputs import describe
 from ida.data.reading import Labels, Places, listed
 from ida.data.wording import command_line, counted
@@ -57,6 +58,8 @@ def adapt(
     name: str | None = None,
     more_targets: Places = (),
     labeller: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     **settings: Any,
 ) -> Adaptation:
     """Learn from `source` for use on `target`: each a folder, list, table or feature file, or a
@@ -65,13 +68,14 @@ def adapt(
 
     With a project alone, as in `adapt("DIR")`, it adapts again with all that the project holds,
     and adds `more_targets` to its target.
-    `labels` are target labels from `labeller`, and `name` is the registered model's. Any other
+    `labels` are target labels from `labeller`, and `name` is the registered model's. The
+    images are read on `workers` processes, or on the Dask cluster at `scheduler`. Any other
     keyword is a setting, such as `about="fruit"`, `unknown=True` or `ida={"margin": 5}`.
     """
     if name is not None and not register:
         raise SettingsError("--name chooses the registered model. Add --register, or leave it out.")
     settings |= {k: v for k, v in {"method": method, "seed": seed}.items() if v is not None}
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, on_workers(workers, scheduler):
         if target is None:
             folder, *more_sources = listed(source) or [None]
             project = Project(_claim_project(folder, out), Workspace())
@@ -134,7 +138,7 @@ def adapt_project(learner: Learner, register: bool = False, name: str | None = N
             step = f"`{promotion}` needs a measure. Label a random sample: {check}"
     return Adaptation(
         model=findings.model,
-        predictions=predictions_of(findings.paths, findings.model.decide(findings.scores)),
+        predictions=predictions_of(findings.paths, findings.decisions),
         metrics=findings.metrics,
         method=fitted.method,
         warnings=findings.warnings,

@@ -20,6 +20,7 @@ from ida.project.intake import take_in
 from ida.project.people import labeller_key
 from ida.project.project import Project
 from ida.project.state import Role, State
+from ida.storage import with_staged_out
 from ida.workspace import Workspace
 
 _COLUMNS = ("path", "label", "role", "time", "labeller", "id")
@@ -43,6 +44,7 @@ class Answer(NamedTuple):
         return self.digest
 
 
+@with_staged_out
 def answers(
     folder: str | Path,
     out: str | Path | None = None,

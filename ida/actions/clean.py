@@ -16,8 +16,12 @@ from ida.workspace import Workspace
 
 # A file is removed only if it has the name that ida gives it, in the place where ida puts it.
 _FEATURE_FOLDER = r"v\d+-[0-9a-f]{24}"
-_FEATURES = r"[0-9a-f]{24}\.npy"
-_CHECKS = r"([a-z]+-v\d+|suspects)/(pair-)?[0-9a-f]{32}\.(json|npy)"
+_STORE = r"\.commit|data/\w+\.lance|_versions/(\d+\.manifest|\w+\.json)|_transactions/[\w-]+\.txn"
+_FEATURES = rf"[0-9a-f]{{24}}\.npy|{_STORE}"
+_CHECKS = (
+    r"([a-z]+-v\d+|suspects)/(pair-)?[0-9a-f]{32}\.(json|npy|npz)"
+    rf"|[a-z]+-v\d+\.lance/({_STORE})"
+)
 _COLOURED = r"[^/]+-P[\d.]+-seed\d+-[0-9a-f]{8}/(manifest\.csv|contact-sheet\.png)"
 _DRAFT = r"(.+/)?\.[^/]+\.[0-9a-f]{8}\.tmp"
 _REGISTERED = r"downloads|.+/artifacts/registered[^/]*"
@@ -121,6 +125,7 @@ def _in_progress(workspace: Workspace) -> list[Path]:
         *workspace.runs.glob("*/.lock"),
         *workspace.mlruns.glob("receipts/*.lock"),
         *workspace.raw.parent.glob(".raw.lock"),
+        *workspace.checks.glob("*.lance/.*.lock"),
         *(lock for folder in _feature_folders(workspace) for lock in folder.rglob("*.lock")),
     ]
     return sorted([*filter(_is_held, locks), *workspace.runs.glob("*/checkpoint.pt")])
@@ -138,7 +143,9 @@ def _remove(places: list[Path]) -> None:
             shutil.rmtree(place, ignore_errors=True)
         if place.is_file():
             place.unlink(missing_ok=True)
-    for folder in {place.parent for place in places}:
+    inner = {place.parent for place in places}
+    stores = {folder.parent for folder in inner if folder.name == "_versions"}
+    for folder in [*sorted(inner, reverse=True), *stores]:
         with suppress(OSError):  # it holds something else
             folder.rmdir()
 

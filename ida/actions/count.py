@@ -15,6 +15,7 @@ from ida.evidence.counts import class_shares, confusion_rates
 from ida.files import editable
 from ida.project.intake import take_in
 from ida.project.project import Project
+from ida.storage import with_staged_out
 from ida.workspace import Workspace
 
 WHOLE = "all"
@@ -33,6 +34,7 @@ class Count(NamedTuple):
     high: float
 
 
+@with_staged_out
 def count(
     folder: str | Path, out: str | Path | None = None, *, by: str | None = None
 ) -> list[Count]:

@@ -28,6 +28,7 @@ from ida.models.model import Model
 from ida.models.saved import read_card, size_in_bytes, write_model
 from ida.project.destination import DISTILLATION, claim, replacing
 from ida.project.loading import SEEN, load
+from ida.storage import with_staged_out
 from ida.tracking.names import checked_name
 from ida.training.settings import TrainingSettings
 from ida.validation import merged
@@ -65,6 +66,7 @@ class Distilled(BaseModel):
     warnings: list[str]
 
 
+@with_staged_out
 def distil(
     model: Model | str | Path,
     images: Places,

@@ -25,6 +25,7 @@ from ida.project.intake import take_in, take_in_asked
 from ida.project.loading import home_of, load
 from ida.project.migration import is_of_rounds
 from ida.project.project import Project
+from ida.storage import with_staged_out
 from ida.workspace import Workspace
 
 
@@ -48,6 +49,7 @@ def evaluate(
     return evaluate_and_advise(model, labelled, out, device=device, by=by, advises=False, **how)[0]
 
 
+@with_staged_out
 def evaluate_and_advise(
     model: Model | str | Path,
     labelled: Labels | None,

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from ida import storage
 from ida.encoders.int8 import has_int8
 from ida.encoders.names import Precision
 from ida.errors import ModelError, SettingsError
@@ -29,9 +30,18 @@ def export(
 ) -> Exported:
     """Write one ONNX file, or with `bundle` a folder with a runner."""
     path = Path(out or ("bundle" if bundle else "model.onnx")).expanduser()
+    name = storage.address(path)
+    with storage.staged(path) as draft:
+        return Exported(path, _write(model, draft, name, bundle, unknown))
+
+
+def _write(
+    model: Model | str | Path, path: Path, name: str, bundle: bool, unknown: bool | None
+) -> list[str]:
+    """Return what there is to say of it. `name` is where the user will find it."""
     if not bundle and (path.suffix.lower() != ".onnx" or path.is_dir()):
         raise SettingsError(
-            f"--out should name a file that ends in .onnx, not '{path}'. A folder needs --bundle."
+            f"--out should name a file that ends in .onnx, not '{name}'. A folder needs --bundle."
         )
     writable(path if bundle else path.parent)
     own = load(model, "cpu")
@@ -46,7 +56,7 @@ def export(
     shipped = on_engine(own.with_rule(unknown), engine)
     difference = (write_bundle if bundle else export_onnx)(shipped, path)
 
-    notes = [f"Wrote {path}. Its probabilities are within {difference:.1e} of the model's."]
+    notes = [f"Wrote {name}. Its probabilities are within {difference:.1e} of the model's."]
     if other := "+".join(sorted(engines - {engine})):
         fix = f"Adapt with precision={engine} to avoid that"
         if can_int8 and other == "int8":
@@ -61,6 +71,6 @@ def export(
             f"It defers as the model does, but has no certificate: that was earned {cause}."
         )
     if bundle:
-        needs, runner = (shlex.quote(str(path / n)) for n in ("requirements.txt", "predict.py"))
+        needs, runner = (shlex.quote(f"{name}/{n}") for n in ("requirements.txt", "predict.py"))
         notes.append(f"Run it with: pip install -r {needs} && python {runner} PHOTOS")
-    return Exported(path, notes)
+    return notes

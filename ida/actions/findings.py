@@ -1,7 +1,11 @@
 """What a project says of its model, and the one next step, as a command that can be pasted."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ida.actions.learning import Learned, Learner
 from ida.actions.slices import sliced
@@ -15,7 +19,7 @@ from ida.evidence.accuracy import Evaluation
 from ida.evidence.metrics import label_metrics
 from ida.evidence.scoring import score_checks
 from ida.evidence.verdict import Verdict, outranked
-from ida.models.model import Scores
+from ida.models.model import Decisions, Scores
 from ida.project.events import Shown
 from ida.project.project import Project
 
@@ -30,15 +34,25 @@ class Findings:
         self.state = self.project.state()
         own, joined = len(self.state.inputs.target), self.state.joined
         samples = self.fitted.run.target.samples
-        self.rows = [row for row, s in enumerate(samples) if row < own or s.digest in joined]
+        others = [row for row in range(own, len(samples)) if samples[row].digest in joined]
+        self.rows = np.concatenate([np.arange(min(own, len(samples))), np.array(others, int)])
         """Of the target that was fitted, without the images that only earlier answers brought."""
-        self.paths = [samples[row].path for row in self.rows]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        samples = self.fitted.run.target.samples
+        return [samples[row].path for row in self.rows]
 
     @cached_property
     def scores(self) -> Scores:
-        return self._scores(self.rows)
+        is_whole = len(self.rows) == len(self.fitted.run.target)
+        return self.fitted.scores if is_whole else self._scores(self.rows)
 
-    def _scores(self, rows: list[int]) -> Scores:
+    @cached_property
+    def decisions(self) -> Decisions:
+        return self.model.decide(self.scores)
+
+    def _scores(self, rows: list[int] | NDArray[np.int64]) -> Scores:
         return Scores(*(column[rows] for column in self.fitted.scores))
 
     @cached_property
@@ -90,8 +104,7 @@ class Findings:
         run, found = self.fitted.run, list(self.state.inputs.warnings)
         specs = [backbone.spec for backbone in run.encoder.backbones]
         for domain in (run.source, run.target):
-            if known := decode(domain, run.workspace).facts:
-                facts = [known[sample.digest] for sample in domain.samples]
+            if facts := Counter(decode(domain, run.workspace).facts()):
                 these = f"the {len(domain):,} images of '{domain.name}'"
                 found += framing_warnings(these, facts, specs, domain.scale)
         found += suspect_notices(self.project, self.suspects)

@@ -145,10 +145,9 @@ class Learner:
         state = self.project.state()
         whole = self._embed(state, state.inputs.images, state.training)
         if whole is not self._grouped:
-            ids, numbers = whole.seen.digests.astype(str).tolist(), whole.seen.groups.tolist()
-            groups = dict(zip(ids, numbers, strict=True))
+            groups = whole.seen.shared_groups()
             self.group, self._grouped = lambda image: groups.get(short_id(image), image), whole
-        if state.settings.reserve is None:
+        if state.settings.reserve is None and not self.project.is_partial:
             reserve = state.order.reserve_for(self.group)
             self.project.change(lambda s: s.changed(reserve=reserve) if s.reserve is None else s)
             return self._grouped_state()

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ida import storage
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain
 from ida.data.inputs import read_images
 from ida.data.reading import Places, listed
+from ida.data.rows import Rows
 from ida.data.wording import counted
 from ida.errors import DataError
 from ida.evidence.drift import FEWEST_IMAGES, MOST_IMAGES, Drift, measure_drift
@@ -37,7 +39,9 @@ def monitor(
     device: str = "auto",
 ) -> Drift:
     """Test the images for drift. `out` gets `drift.json` and `report.html`."""
-    folder = None if out is None else _claim(Path(out).expanduser())
+    folder = None if out is None else Path(out).expanduser()
+    if folder and not storage.is_remote(folder):
+        _claim(folder)
     opened, places = load(model, device), listed(paths)
     opened.require_summary("look for drift")
     images = read_images(places, root=root)
@@ -53,12 +57,13 @@ def monitor(
         if drift.drift and opened.card.cut == "fc7":
             drift.command = _command(drift.model, places, root, skip_unreadable, folder or Path())
     if folder:
-        _write_report(folder / "report.html", drift, images, moved_first)
-        write_json(folder / "drift.json", drift.model_dump())
+        with storage.staged(folder) as draft:
+            _write_report(draft / "report.html", drift, images, moved_first)
+            write_json(draft / "drift.json", drift.model_dump())
     return drift
 
 
-def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[tuple[int, str]]]:
+def drift_of(model: Model, x: Rows) -> tuple[Drift, list[tuple[int, str]]]:
     """From the vectors of distinct new images: the test, and their rows with their likeliest
     classes, those that moved most first. Of many images, it takes a sample."""
     summary = model.require_summary("look for drift")
@@ -69,8 +74,9 @@ def drift_of(model: Model, x: torch.Tensor) -> tuple[Drift, list[tuple[int, str]
             f"adapted to are too few to judge: each side needs {FEWEST_IMAGES}. {fix} more images."
         )
     rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:MOST_IMAGES]
-    classes = torch.from_numpy(model.scores(x[rows]).probabilities).argmax(1)
-    drift, order = measure_drift(summary, x[rows], classes, model.classes)
+    tested = x[rows]
+    classes = torch.from_numpy(model.scores(tested).probabilities).argmax(1)
+    drift, order = measure_drift(summary, tested, classes, model.classes)
     drift.model = f"the model with the digest {model.digest[:12]}"
     drift.time = datetime.now(UTC).isoformat(timespec="seconds")
     if drift.drift and model.policy.certificate:
@@ -90,7 +96,7 @@ def _write_report(path: Path, drift: Drift, images: Domain, rows: list[tuple[int
 
 
 def _absolute(path: str | Path) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+    return storage.absolute(os.path.expanduser(path))
 
 
 def _command(model: str, places: list[str], root: str | Path | None, skip: bool, out: Path) -> str:
@@ -105,11 +111,11 @@ def _command(model: str, places: list[str], root: str | Path | None, skip: bool,
     if Project.exists(home):
         return shlex.join(["ida", "refresh", home, first, *more, *options])
     targets = [word for place in more for word in ("--target", place)]
-    adapted = _absolute(out / "adapted")
+    adapted = _absolute("adapted" if storage.is_remote(out) else out / "adapted")
     return shlex.join(["ida", "adapt", model, first, *targets, *options, "--out", adapted])
 
 
-def _claim(folder: Path) -> Path:
+def _claim(folder: Path) -> None:
     """Earlier results go first, so that none passes for that of a run which could not judge."""
     earlier = [folder / name for name in _OUTPUTS if (folder / name).is_file()]
     for path in earlier:
@@ -121,4 +127,3 @@ def _claim(folder: Path) -> Path:
     writable(folder)
     for path in earlier:
         path.unlink()
-    return folder

@@ -7,7 +7,7 @@ from pathlib import Path
 from ida.actions.check import write_suspects
 from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learned, Learner
-from ida.actions.predict import write_scored
+from ida.actions.predict import write_predictions
 from ida.actions.reporting import Report
 from ida.console import log
 from ida.files import (
@@ -107,7 +107,7 @@ def _write(findings: Findings, draft: Path, report: bool) -> None:
 def _write_figures(findings: Findings, draft: Path, report: bool) -> None:
     model = findings.model
     findings.fitted.seen.save(draft / SEEN)
-    write_scored(draft / PREDICTIONS, model, [(findings.paths, findings.scores)])
+    write_predictions(draft / PREDICTIONS, model, findings.paths, findings.scores)
     _write_metrics(draft / METRICS, findings)
     if model.policy.certificate:
         write_json(draft / CERTIFICATE, model.policy.certificate)

@@ -3,19 +3,30 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from ida.console import progress_bar
-from ida.data.checks import report_unreadable
-from ida.data.decoding import checked, chunks
+from ida import storage
+from ida.console import log
+from ida.data.checks import drop_or_refuse_unreadable, report_unreadable
+from ida.data.dask_workers import on_workers
 from ida.data.domain import Domain
-from ida.data.images import UnreadableImage, image_facts
-from ida.data.inputs import image_paths, names_features, read_images
+from ida.data.images import UnreadableImages
+from ida.data.inputs import read_images
+from ida.data.reading import Places, listed
 from ida.data.spreadsheet import write_csv
-from ida.errors import DataError
-from ida.files import keep_if_edited, note_written
-from ida.models.model import PREDICTION_BATCH, Decisions, Model, Scores
+from ida.data.wording import name_as_text
+from ida.data.workers import chunks
+from ida.errors import DataError, SettingsError
+from ida.files import atomic, keep_if_edited, note_written
+from ida.models.model import Decisions, Model, Scores
+from ida.project.loading import home_of, load
+from ida.project.project import Project
+from ida.workspace import Workspace
+
+_ROWS_AT_ONCE = 16_384
+_PARQUET = (".parquet", ".pq")
 
 
 class Prediction(NamedTuple):
@@ -25,81 +36,113 @@ class Prediction(NamedTuple):
     confidence: float
 
 
-Scored = tuple[Sequence[str], Scores]
-"""Some paths, and a row of scores for each."""
+class Predicted(NamedTuple):
+    counts: Counter[str | None]
+    """The rows of each label."""
+    defers: bool
 
 
 def predictions_of(paths: Sequence[str], decisions: Decisions) -> list[Prediction]:
     rows = zip(paths, decisions.labels, decisions.confidence.tolist(), strict=True)
-    return [Prediction(path, label, round(confidence, 4)) for path, label, confidence in rows]
+    # Rows share their few thousand different numbers.
+    rounded: dict[float, float] = {}
+    return [
+        Prediction(path, label, rounded.setdefault(value := round(confidence, 4), value))
+        for path, label, confidence in rows
+    ]
 
 
-def predict_to_file(
-    model: Model, paths: Sequence[Path], out: Path, root: Path | None, skip: bool, details: bool
+def predict(
+    model: Model | str | Path,
+    images: Places,
+    out: str | Path,
+    *,
+    root: str | Path | None = None,
+    skip_unreadable: bool = False,
+    device: str = "auto",
+    unknown: bool | None = None,
+    threshold: float | None = None,
+    details: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Predicted:
+    """Write a row for each image to `out`, a CSV or Parquet file. What the model's project has
+    embedded is not read again, and a run that was stopped goes on where it was."""
+    if unknown is False and threshold is not None:
+        raise SettingsError("--threshold has no effect with --no-unknown. Give only one of them.")
+    with storage.staged(Path(out).expanduser()) as file, on_workers(workers, scheduler):
+        require_replaceable(file)
+        ruled = load(model, device).with_rule(unknown, threshold, warn=True)
+        log.info("Device: %s.", ruled.network.classifier.weight.device)
+        caches = _caches_of(model)
+        domain = read_images(listed(images), root=root, workspace=caches)
+        domain, scores = _scored(ruled, domain, caches, skip_unreadable)
+        paths = [sample.path for sample in domain.samples]
+        counts = write_predictions(file, ruled, paths, scores, details)
+    return Predicted(counts, ruled.policy.defer_below is not None)
+
+
+def _caches_of(model: Model | str | Path) -> Workspace:
+    """Those of the model's project, or else of the current folder."""
+    if isinstance(model, Model) or not Project.exists(home := home_of(model)):
+        return Workspace()
+    return Project.caches_of(home, Workspace())
+
+
+def _scored(model: Model, domain: Domain, caches: Workspace, skip: bool) -> tuple[Domain, Scores]:
+    """The images that can be read, and their scores."""
+    if domain.vectors is None:
+        model.require_backbone()
+        # Without `skip`, a damaged file stops the command now, and not after hours.
+        domain = drop_or_refuse_unreadable(domain, caches, skip=skip)
+        model.warn_about([sample.path for sample in domain.samples[:_ROWS_AT_ONCE]])
+    while True:
+        try:
+            return domain, model.scores_of_domain(domain, caches)
+        except UnreadableImages as error:  # they have vanished or changed since they were checked
+            faults = error.faults
+            lines = [f"{path}: {fault.reason}" for path, fault in faults.items()]
+            report_unreadable(domain.name, lines, len(domain), skip)
+            domain = domain.take(n for n, s in enumerate(domain.samples) if s.path not in faults)
+
+
+def write_predictions(
+    out: Path, model: Model, paths: Sequence[str], scores: Scores, details: bool = False
 ) -> Counter[str | None]:
-    """Return the rows of each label. Images pass through a batch at a time, however many."""
-    if model.backbones and not names_features(paths):
-        batches = _scored_files(model, paths, root, skip)
-    else:
-        batches = _scored_vectors(model, read_images(paths, root=root))
-    return write_scored(out, model, batches, details)
-
-
-def write_scored(
-    out: Path, model: Model, batches: Iterable[Scored], details: bool = False
-) -> Counter[str | None]:
+    """Return the rows of each label."""
     counts, defers = Counter[str | None](), model.policy.defer_below is not None
 
-    def rows() -> Iterator[Sequence[object]]:
-        for paths, scores in batches:
-            decisions = model.decide(scores)
-            counts.update(decisions.labels)
-            for number, row in enumerate(predictions_of(paths, decisions)):
-                guesses = ["|".join(decisions.guesses[number])] if defers else []
-                yield [*row, *guesses, *(_details(decisions, scores, number) if details else ())]
-        # Only now, so that an edit made while the images were read is kept too.
-        keep_if_edited(out)
+    def rows_from(start: int) -> Iterator[Sequence[object]]:
+        part = slice(start, start + _ROWS_AT_ONCE)
+        own = Scores(*(column[part] for column in scores))
+        decisions = model.decide(own)
+        counts.update(decisions.labels)
+        for number, row in enumerate(predictions_of(paths[part], decisions)):
+            guesses = ["|".join(decisions.guesses[number])] if defers else []
+            yield [*row, *guesses, *(_details(decisions, own, number) if details else ())]
 
     header = [*Prediction._fields, "guesses"] if defers else [*Prediction._fields]
     if details:
         header += ["runner_up", "unfamiliarity", *(f"p:{name}" for name in model.classes)]
-    write_csv(out, header, rows())
+    write = _write_parquet if out.suffix.lower() in _PARQUET else write_csv
+    keep_if_edited(out)
+    write(out, header, chain.from_iterable(map(rows_from, range(0, len(paths), _ROWS_AT_ONCE))))
     note_written(out)
     return counts
 
 
-def _scored_vectors(model: Model, domain: Domain) -> Iterator[Scored]:
-    for part in map(domain.take, chunks(range(len(domain)), 16 * PREDICTION_BATCH)):
-        yield [sample.path for sample in part.samples], model.scores(model.encode(part))
+def _write_parquet(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
 
-
-def _scored_files(
-    model: Model, places: Sequence[Path], root: Path | None, skip: bool
-) -> Iterator[Scored]:
-    name = places[0].name if len(places) == 1 else "images"
-    total = sum(1 for _ in image_paths(places, root))
-
-    def unreadable(paths: Iterable[str]) -> set[str]:
-        faults = [(path, why) for path, why in checked(paths, image_facts) if isinstance(why, str)]
-        if faults:
-            report_unreadable(name, [f"{path}: {why}" for path, why in faults], total, skip)
-        return {path for path, _ in faults}
-
-    # Without `skip`, a damaged file stops the command now, and not after hours.
-    left_out = unreadable(image_paths(places, root))
-    with progress_bar("Predicting", total, "image") as bar:
-        for number, batch in enumerate(chunks(image_paths(places, root), PREDICTION_BATCH)):
-            if not number:
-                model.warn_about(batch)
-            while good := [path for path in batch if path not in left_out]:
-                try:
-                    yield good, model.scores_of_images(good)
-                    break
-                except UnreadableImage:  # it has vanished or changed since it was checked
-                    if not (changed := unreadable(good)):
-                        raise
-                    left_out |= changed
-            bar.update(len(batch))
+    texts = "path", "label", "guesses", "runner_up"
+    schema = pa.schema([(name, pa.string() if name in texts else pa.float64()) for name in header])
+    with atomic(path) as draft, parquet.ParquetWriter(draft, schema) as writer:
+        for chunk in chunks(rows, _ROWS_AT_ONCE):
+            paths, *others = zip(*chunk, strict=True)
+            writer.write_table(
+                pa.table([[name_as_text(str(p)) for p in paths], *others], schema=schema)
+            )
 
 
 def _details(decisions: Decisions, scores: Scores, row: int) -> list[object]:
@@ -113,9 +156,19 @@ def require_replaceable(path: Path) -> None:
     """Refuse to write over anything but earlier predictions."""
     if path.is_dir():
         raise DataError(f"'{path}' is a folder. Name a file, such as '{path / 'predictions.csv'}'.")
-    if path.is_file():
-        with path.open("rb") as file:
-            header = file.readline(100).strip()
-        # A spreadsheet may have saved it with quotes, another separator and more columns.
-        if header and not re.match(rb"\W*path\W+label\W+confidence\b", header):
-            raise DataError(f"'{path}' holds something else than predictions. Name a new file.")
+    if path.is_file() and path.stat().st_size and not _holds_predictions(path):
+        raise DataError(f"'{path}' holds something else than predictions. Name a new file.")
+
+
+def _holds_predictions(file: Path) -> bool:
+    with file.open("rb") as stream:
+        start = stream.readline(100).strip()
+    if start.startswith(b"PAR1"):
+        from pyarrow import ArrowException, parquet
+
+        try:
+            return tuple(parquet.read_schema(file).names[:3]) == Prediction._fields
+        except (ArrowException, OSError):
+            return False
+    # A spreadsheet may have saved it with quotes, another separator and more columns.
+    return not start or bool(re.match(rb"\W*path\W+label\W+confidence\b", start))

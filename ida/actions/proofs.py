@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.data.domain import Domain, short_id
+from ida.data.rows import Rows
 from ida.data.wording import counted, quoted
 from ida.evidence import certificate, risk
 from ida.evidence.certificate import Margins, Proof
@@ -37,7 +38,7 @@ class Prover:
     """Judges one model by the project's answers as they are now. Failed claims are charged for."""
 
     def __init__(
-        self, project: Project, model: Model, stamp: Stamp, target_x: Tensor, unseen: Margins
+        self, project: Project, model: Model, stamp: Stamp, target_x: Rows, unseen: Margins
     ) -> None:
         """`target_x` has the embedding of each row of the project's target."""
         self._project, self._stamp, self._unseen = project, stamp, unseen

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from ida import storage
 from ida.actions.adapt import Adaptation, adapt, adapt_project
 from ida.actions.findings import Findings
 from ida.actions.learning import Learned, Learner
@@ -14,6 +15,7 @@ from ida.actions.monitor import drift_of, monitor
 from ida.actions.outputs import save
 from ida.actions.ship import behind, promote, register_model
 from ida.data.checks import drop_or_refuse_unreadable
+from ida.data.dask_workers import on_workers
 from ida.data.domain import pool
 from ida.data.reading import Labels, Places, listed, read_labelled, read_places, require_labels
 from ida.data.wording import counted, quoted
@@ -66,6 +68,8 @@ def refresh(
     labeller: str | None = None,
     tag: Mapping[str, Any] | Iterable[str] | None = None,
     retire: str | Iterable[str] = (),
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Refreshed:
     """Add the images and the corrections in `labels` to the project, and fit with all that it has
     learned. Without `images`, it takes the sample that `ida serve --project` has kept.
@@ -77,7 +81,8 @@ def refresh(
         project.extend(skip_unreadable=True)
     retired = [retire] if isinstance(retire, str) else list(retire)
     news = News(listed(images), labels, root, labeller, checked_tags(tag), retired)
-    return refresh_project(Learner(project), news)
+    with on_workers(workers, scheduler):
+        return refresh_project(Learner(project), news)
 
 
 def refresh_project(learner: Learner, news: News) -> Refreshed:
@@ -149,7 +154,7 @@ def _drift(
     batch = pool(read_places(images, root, "target", caches))
     batch = drop_or_refuse_unreadable(batch, caches, skip=bool(skip))
     distinct = {sample.key: row for row, sample in enumerate(batch.samples)}
-    x = model.encode(batch.take(distinct.values()), caches)
+    x = model.encoded(batch.take(distinct.values()), caches)
     try:
         drift = drift_of(model, x)[0]
     except DataError as error:
@@ -162,8 +167,10 @@ def _keep_taught_images(project: Project) -> None:
     state = project.state()
     for image in state.answers("train"):
         path = state.path_of(image)
-        if path and Path(path).is_file():  # a row of features has no file of its own
-            project.inbox.hold(image, Path(path))
+        if project.inbox.answered(image):
+            continue
+        if path and storage.is_file(path):  # a row of features has no file of its own
+            project.inbox.hold(image, storage.local_copy(path))
 
 
 def _compare(learner: Learner, current: Model) -> tuple[bool, str]:

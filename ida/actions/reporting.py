@@ -37,7 +37,7 @@ class Report:
     def __init__(self, findings: Findings) -> None:
         self.findings, self.fitted, self.model = findings, findings.fitted, findings.model
         self.samples = [self.fitted.run.target.samples[row] for row in findings.rows]
-        self.decisions = self.model.decide(findings.scores)
+        self.decisions = findings.decisions
         self.best = findings.scores.probabilities.argmax(1)
         self.faults = fitted_faults(self.fitted)
         aside = hidden(findings.state, findings.group, (sample.digest for sample in self.samples))

@@ -17,6 +17,7 @@ from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.project.settings import Batch
 from ida.project.state import State
+from ida.storage import with_staged_out
 from ida.workspace import Workspace
 
 STATUS_FORMAT = 1
@@ -92,6 +93,7 @@ class Status(BaseModel):
         return [*said, *(f"Notice: {notice}" for notice in self.notices), f"Next: {self.next_step}"]
 
 
+@with_staged_out
 def status(folder: str | Path, out: str | Path | None = None) -> Status:
     """Where a project stands, all that waits for a person, and the next step. `out` gets JSON."""
     file = None if out is None else Path(out).expanduser()

@@ -20,6 +20,7 @@ from ida.adapting.posterior import Posterior, posterior_of
 from ida.adapting.sample import Sample
 from ida.adapting.signs import signs_of, temperature_for
 from ida.adapting.space import Space
+from ida.data.rows import Rows
 
 LABELLING_VERSION = 5
 """Raise it when the same vectors come to give another head: it is part of a run's key."""
@@ -35,7 +36,7 @@ class Adapter:
         self,
         source: Tensor,
         labels: Tensor,
-        target: Tensor,
+        target: Rows,
         class_count: int,
         *,
         names: Tensor | None = None,
@@ -47,7 +48,8 @@ class Adapter:
 
         With a `parent`, the source was drawn from that model's summary.
         """
-        self._target, self._class_count = target.cpu().float(), class_count
+        self._target = target.cpu().float() if isinstance(target, Tensor) else target
+        self._class_count = class_count
         self._parent = parent
         self._seed = seed
         generator, labels = torch.Generator().manual_seed(seed), labels.cpu()

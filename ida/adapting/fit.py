@@ -11,6 +11,7 @@ from ida.adapting.geometry import Regression
 from ida.adapting.posterior import Posterior
 from ida.adapting.sample import Sample
 from ida.adapting.signs import Signs, signs_of
+from ida.data.rows import Rows, mapped
 from ida.models.summarising import Suspicion
 
 _ENOUGH_ANSWERS, _STALLED = 30, 85.0
@@ -22,7 +23,7 @@ class Fit:
     weight: Tensor
     bias: Tensor
     """With `weight`, the calibrated head on the raw vectors."""
-    target: Tensor
+    target: Rows
     """The whole target's raw vectors."""
     sample: Sample
     posterior: Posterior
@@ -30,7 +31,7 @@ class Fit:
 
     @cached_property
     def logits(self) -> Tensor:
-        return self.target @ self.weight.T + self.bias
+        return mapped(self.target, lambda rows: rows @ self.weight.T + self.bias)
 
     @cached_property
     def probabilities(self) -> Tensor:

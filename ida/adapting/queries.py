@@ -5,6 +5,7 @@ with little support doubts everywhere, so its questions spread; a good one's go 
 """
 
 import heapq
+import itertools
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
@@ -17,6 +18,7 @@ from ida.adapting.neighbours import CHUNK
 
 _ANY = 0.2
 """The doubt that every image has, where the mean of the model's own is 1."""
+_ONE_IN = 4
 
 
 def choose(
@@ -29,15 +31,35 @@ def choose(
 ) -> list[int]:
     """Rows that are `allowed` and not `asked`, one at a time, so a short list starts a long one."""
     free, pool = allowed & ~asked, fit.sample.rows[: len(fit.sample.likeness)]
-    others = torch.randperm(len(free), generator=torch.Generator().manual_seed(seed))
-    others = others[free.index_fill(0, pool, False)[others]]
+    others = _by_doubt(fit, free.index_fill(0, pool, False), seed)
     herded = (int(pool[row]) for row in _herd(fit, free[pool], asked[pool]))
     chosen, count = [], min(count, int(free.sum()))
-    for row in islice(chain(herded, map(int, others.numpy())), count):
+    for row in islice(_mixed(herded, others, int(asked.sum())), count):
         chosen.append(row)
         if progress:
             progress(len(chosen), count)
     return chosen
+
+
+def _mixed(herded: Iterator[int], others: Iterator[int], asked: int) -> Iterator[int]:
+    """Every few questions come from beyond the pool, and the rest where either runs out."""
+    for number in itertools.count(asked + 1):
+        first, second = (herded, others) if number % _ONE_IN else (others, herded)
+        if (row := next(chain(first, second), None)) is None:
+            return
+        yield row
+
+
+def _by_doubt(fit: Fit, free: Tensor, seed: int) -> Iterator[int]:
+    """The rows beyond the pool, where a rare kind of image may have all its members. They are
+    drawn by their doubt, since the most doubtful of a million all show the same border."""
+    if not free.any():
+        return
+    best = fit.logits.topk(2).values
+    doubt = (2 * (best[:, 1] - best[:, 0]).sigmoid()).clamp_min(1e-12)
+    chance = torch.rand(len(free), generator=torch.Generator().manual_seed(seed))
+    order = (chance.log() / doubt).argsort(descending=True, stable=True)
+    yield from map(int, order[free[order]].numpy())
 
 
 def _doubt(fit: Fit, rows: slice) -> Tensor:

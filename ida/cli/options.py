@@ -40,6 +40,12 @@ CheckSets = Annotated[
 ModelName = Annotated[str, Argument(help="A model folder, or models:/NAME@ALIAS.")]
 Images = Annotated[list[Path], Argument(help="Images, folders, lists, tables or features.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Read the images on so many processes of this machine.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Read the images on the Dask cluster there.")
+]
 Unknown = Annotated[
     bool | None,
     Option(

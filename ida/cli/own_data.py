@@ -13,9 +13,11 @@ from ida.cli.options import (
     MoreSources,
     MoreTargets,
     Root,
+    Scheduler,
     SkipUnreadable,
     Source,
     Target,
+    Workers,
     settings_of,
 )
 from ida.errors import ModelError, SettingsError
@@ -58,6 +60,8 @@ def adapt(
     thorough: Annotated[
         bool, Option("--thorough", help="Also learn where to look in an image. It takes minutes.")
     ] = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Learn a classifier from SOURCE that works on TARGET.
 
@@ -68,7 +72,7 @@ def adapt(
     from ida.actions import adapt as adaptation
 
     how: dict[str, Any] = {"root": root, "register": register, "name": name, "labels": labels}
-    how["labeller"] = labeller
+    how |= {"labeller": labeller, "workers": workers, "scheduler": scheduler}
     flags = {"backbone": backbone, "about": about, "names": names, "unknown": unknown}
     flags |= {"skip_unreadable": skip_unreadable, "thorough": thorough}
     options = ["source", "target", "out", "method", "seed", *how]
@@ -106,12 +110,15 @@ def refresh(
     retire: Annotated[
         list[str] | None, Option(metavar="BATCH", help="A batch to take out of the target.")
     ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Test new images for drift, learn from them and from corrections; keep the better model."""
     from ida.actions import refresh as refreshing
 
     how: dict[str, Any] = {"labels": labels, "root": root, "skip_unreadable": skip_unreadable}
     how |= {"labeller": labeller, "tag": tag, "retire": retire or ()}
+    how |= {"workers": workers, "scheduler": scheduler}
     print(*refreshing.refresh(folder, images or (), **how).why, sep="\n")
 
 
@@ -131,6 +138,7 @@ def check(
     """Run the data checks alone, look for wrong labels, and say how far apart the domains are."""
     from ida.actions import check as checking
     from ida.data.inputs import describe
+    from ida.data.rows import whole
     from ida.encoders.encoder import Encoder
     from ida.project.project import Project
 
@@ -150,7 +158,7 @@ def check(
 
     def embed(domain: Any) -> Any:
         encoder = settings.encoder(False) if domain.vectors is None else Encoder()
-        return encoder.embed(domain, workspace)
+        return whole(encoder.embed(domain, workspace))
 
     try:
         print(checking.describe_distance(labelled, unlabelled, embed))

@@ -1,19 +1,27 @@
 """The commands that use a finished model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ida.cli.options import Device, Images, ModelName, Root, SkipUnreadable, Unknown
-from ida.console import log
+from ida.cli.options import (
+    Device,
+    Images,
+    ModelName,
+    Root,
+    Scheduler,
+    SkipUnreadable,
+    Unknown,
+    Workers,
+)
 from ida.errors import DataError, SettingsError, unknown_name
 
 
 def predict(
     model: ModelName,
     paths: Images,
-    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
+    out: Annotated[Path, Option(help="The .csv or .parquet file.")] = Path("predictions.csv"),
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
     device: Device = "auto",
@@ -25,21 +33,20 @@ def predict(
         bool,
         Option("--details", help="Add the runner-up, the unfamiliarity and all probabilities."),
     ] = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Classify images with a saved or registered model."""
-    from ida.actions.predict import predict_to_file, require_replaceable
+    from ida.actions import predict as predicting
     from ida.data.wording import counted
-    from ida.project.loading import load
+    from ida.storage import address
 
-    if unknown is False and threshold is not None:
-        raise SettingsError("--threshold has no effect with --no-unknown. Give only one of them.")
-    require_replaceable(out)
-    loaded = load(model, device).with_rule(unknown, threshold, warn=True)
-    log.info("Device: %s.", loaded.network.classifier.weight.device)
-    counts = predict_to_file(loaded, paths, out, root, skip_unreadable, details)
-    print(f"Predictions: {out} ({counted(counts.total(), 'row')})")
-    if loaded.policy.defer_below is not None:
-        print(f"Left for a person, with no label and three guesses: {counts[None]:,}")
+    how: dict[str, Any] = {"root": root, "skip_unreadable": skip_unreadable, "device": device}
+    how |= {"unknown": unknown, "threshold": threshold, "details": details}
+    done = predicting.predict(model, paths, out, workers=workers, scheduler=scheduler, **how)
+    print(f"Predictions: {address(out)} ({counted(done.counts.total(), 'row')})")
+    if done.defers:
+        print(f"Left for a person, with no label and three guesses: {done.counts[None]:,}")
 
 
 def monitor(
@@ -55,12 +62,13 @@ def monitor(
     Exits with 0 for no drift, 1 for drift, and 2 where it cannot judge.
     """
     from ida.actions import monitor as monitoring
+    from ida.storage import address
 
     found = monitoring.monitor(
         model, paths, out, root=root, skip_unreadable=skip_unreadable, device=device
     )
     print("Drift." if found.drift else "No drift.", *found.reasons, sep="\n  ")
-    print(f"Report: {out / 'report.html'}")
+    print(f"Report: {address(out / 'report.html')}")
     if found.command:
         print(f"Next: {found.command}")
     if found.drift:

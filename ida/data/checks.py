@@ -1,15 +1,18 @@
 """The checks that data pass before anything is trained on them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from ida.console import log
 from ida.data.decoding import Decoded, decode
 from ida.data.domain import Domain, Sample
 from ida.data.expectations import Expectation, Table, failed_rows
-from ida.data.images import ImageFacts
+from ida.data.images import TINTS
 from ida.data.pixel_scale import scale_of
+from ida.data.store import keys_of
 from ida.data.wording import counted, indented, quoted
 from ida.errors import DataError
 from ida.workspace import Workspace
@@ -22,25 +25,27 @@ def drop_or_refuse_unreadable(domain: Domain, workspace: Workspace | None, *, sk
 
     Images of more than 8 bits come back with their domain's scale.
     """
-    facts, faults = decode(domain, workspace)
-    if faults:
+    decoded = decode(domain, workspace)
+    domain = _scaled(domain, decoded)
+    if faults := decoded.faults:
         lines = [f"{domain.samples[row].path}: {reason}" for row, reason in faults.items()]
         report_unreadable(domain.name, lines, len(domain), skip)
         domain = domain.take(row for row in range(len(domain)) if row not in faults)
-    return _scaled(domain, facts)
+    return domain
 
 
 def with_pixel_scale(domain: Domain, workspace: Workspace) -> Domain:
-    return _scaled(domain, decode(domain, workspace).facts)
+    return _scaled(domain, decode(domain, workspace))
 
 
-def _scaled(domain: Domain, facts: Mapping[str, ImageFacts]) -> Domain:
-    spans = {digest: own.span for digest, own in facts.items() if own.span}
-    if not spans:
+def _scaled(domain: Domain, decoded: Decoded) -> Domain:
+    if not (spans := decoded.spans):
         return domain
-    scale = scale_of(spans.values())
+    distinct = {domain.samples[row].digest: span for row, span in spans.items()}
+    scale = scale_of(distinct.values())
     scaled = (
-        s._replace(scale=s.scale or scale) if s.digest in spans else s for s in domain.samples
+        sample._replace(scale=sample.scale or scale) if row in spans else sample
+        for row, sample in enumerate(domain.samples)
     )
     return replace(domain, samples=tuple(scaled))
 
@@ -90,22 +95,30 @@ def _manifest(domain: Domain, source: Domain | None, decoded: Decoded) -> Table:
     """A row for each sample. It holds no paths and, of the source, only what a row shares with it,
     so one remembered result serves a domain wherever it lies, whatever it is paired with, and
     whichever of the source's classes a target's images are given."""
-    samples, copies = domain.samples, _copies(domain)
-    labels_of = {key: {s.label for s in group} - {None} for key, group in copies.items()}
-    sides = {digest: min(facts.width, facts.height) for digest, facts in decoded.facts.items()}
-    manifest: dict[str, Sequence[object]] = {
-        "content": [s.key for s in samples],
-        "decodable": [int(row not in decoded.faults) for row in range(len(samples))],
-        "shorter_side": [sides.get(s.digest, MIN_SIDE) for s in samples],
-        "classes_of_content": [max(len(labels_of[s.key]), 1) for s in samples],
+    samples = domain.samples
+    images = keys_of(sample.digest for sample in samples)
+    tints = np.unique([sample.tint or "" for sample in samples], return_inverse=True)[1]
+    # Each content is numbered by its first row, so only copies tell two manifests apart.
+    codes = np.unique(images, return_inverse=True)[1] * (len(TINTS) + 1) + tints
+    _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
+    content, labels = firsts[kinds], domain.class_numbers(domain.classes)
+    labelled = np.unique(np.column_stack([content, labels])[labels >= 0], axis=0)
+    classes_of_content = np.bincount(labelled[:, 0], minlength=len(samples))[content]
+    decodable, shorter_side = np.ones(len(samples), int), np.full(len(samples), MIN_SIDE)
+    decodable[list(decoded.faults)] = 0
+    shorter_side[decoded.rows] = decoded.shorter_sides
+    manifest = {
+        "content": content,
+        "decodable": decodable,
+        "shorter_side": shorter_side,
+        "classes_of_content": np.maximum(classes_of_content, 1),
     }
     if source is None:
-        sizes = Counter(s.label for s in samples)
-        manifest["classes"] = [len(domain.classes)] * len(samples)
-        manifest["class_size"] = [sizes[s.label] for s in samples]
+        manifest["classes"] = np.full(len(samples), len(domain.classes))
+        manifest["class_size"] = np.bincount(labels + 1)[labels + 1]
     else:
-        held = {s.digest for s in source.samples}
-        manifest["in_source"] = [int(s.digest in held) for s in samples]
+        held = {sample.digest for sample in source.samples}
+        manifest["in_source"] = np.array([sample.digest in held for sample in samples], int)
     return manifest
 
 

@@ -1,20 +1,30 @@
 """Decoding every image of a domain once, and remembering what that showed by its content."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from ida.console import progress_bar
+from ida.data.digests import note_faults
 from ida.data.domain import Domain, Sample
-from ida.data.images import READING_VERSION, ImageFacts, UnreadableImage, facts_and_display
+from ida.data.images import (
+    READING_VERSION,
+    ImageFacts,
+    Picture,
+    UnreadableImage,
+    facts_and_display,
+    pixel_digest,
+)
 from ida.data.pixel_scale import Span
-from ida.files import atomic, digest_of, is_writable
+from ida.data.rows import LazyRows, Positions, Rows
+from ida.data.store import Columns, Keys, Store, keys_of, store_at
+from ida.data.workers import EachPicture, run_job
 from ida.workspace import Workspace
 
 SIDE = 28
@@ -22,112 +32,115 @@ SHAPE = (3, SIDE, SIDE)
 """Of a fingerprint: the small copy of an image by which its twins are found."""
 _MARGIN = 1 / 16
 """Is cut off a fingerprint, as a turned copy is blank in its corners."""
+_NO_SPAN = (-1, 0, 0)
 
-_FOLDER = f"images-v{READING_VERSION}"
-_RECORD = np.dtype(
-    [
-        ("digest", "S64"),
-        ("size", "i4", 2),
-        ("span", "f8", 3),
-        ("slices", "i4"),
-        ("print", "u1", SHAPE),
-    ]
-)
-_NO_SPAN = [-1, 0, 0]
-_MOST_THREADS, _AT_ONCE, _RECORDS_A_FILE = 8, 256, 4096
 
-Item = TypeVar("Item")
-Found = TypeVar("Found")
+def image_record(picture: Picture) -> Columns:
+    facts, image = facts_and_display(picture.source, 2 * SIDE, picture.digest)
+    box = np.outer([_MARGIN, 1 - _MARGIN], image.size).ravel().tolist()
+    small = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, tuple(box)))
+    numbers = [facts.width, facts.height, facts.slices, *(facts.span or _NO_SPAN)]
+    return {"facts": np.array(numbers, np.float64), "fingerprint": small.transpose(2, 0, 1)}
+
+
+def pixels_record(picture: Picture) -> Columns:
+    digest = pixel_digest(picture.source, picture.digest)
+    return {"digest": np.frombuffer(digest.encode(), np.uint8)}
+
+
+@dataclass(frozen=True)
+class Records:
+    """One kind of thing that is learned from an image, and kept under its digest."""
+
+    name: str
+    read: Callable[[Picture], Columns]
+
+    def store(self, workspace: Workspace | None) -> Store:
+        name = f"{self.name}-v{READING_VERSION}.lance"
+        return store_at(workspace.checks / name if workspace else None)
+
+    def fill(
+        self, samples: Sequence[Sample], workspace: Workspace | None, label: str
+    ) -> tuple[Keys, dict[int, str]]:
+        """Read what is not remembered. Return each sample's key, and the faults' reasons by row."""
+        store, keys = self.store(workspace), keys_of(sample.file_digest for sample in samples)
+        rows = np.flatnonzero(~store.has(keys)).tolist()
+        if not rows:
+            return keys, {}
+        reasons = {}
+        with store.filling() as add, progress_bar(label, len(rows), "image") as bar:
+            for sample, found in run_job(EachPicture(self.read), (samples[row] for row in rows)):
+                if isinstance(found, UnreadableImage):
+                    reasons[sample.path] = found.reason
+                else:
+                    add(sample.file_digest, found)
+                bar.update()
+        note_faults(reasons, workspace)
+        return keys, {r: reasons[samples[r].path] for r in rows if samples[r].path in reasons}
+
+
+IMAGES, PIXELS = Records("images", image_record), Records("pixels", pixels_record)
 
 
 class Decoded(NamedTuple):
-    facts: dict[str, ImageFacts]
-    """By digest, for the images that decode."""
+    """What the images of a domain are like. A feature file has no images."""
+
+    rows: Positions
+    """Of the images that decode."""
+    numbers: NDArray[np.float64]
+    """For each of those: its width, its height, its slices and its span."""
     faults: dict[int, str]
     """The reason by row, for those that do not."""
 
+    @property
+    def shorter_sides(self) -> NDArray[np.int64]:
+        return self.numbers[:, :2].min(1).astype(np.int64)
+
+    @property
+    def spans(self) -> dict[int, Span]:
+        """By row, for the images of more than 8 bits."""
+        is_deep = self.numbers[:, 3] >= 0
+        spans = map(_span, self.numbers[is_deep, 3:].tolist())
+        return dict(zip(self.rows[is_deep].tolist(), spans, strict=True))
+
+    def facts(self) -> Iterator[ImageFacts]:
+        for width, height, slices, *span in map(np.ndarray.tolist, self.numbers):
+            yield ImageFacts(
+                int(width), int(height), _span(span) if span[0] >= 0 else None, int(slices)
+            )
+
+
+def _span(numbers: Sequence[Any]) -> Span:
+    is_float, low, high = numbers
+    return Span(bool(is_float), low, high)
+
 
 def decode(domain: Domain, workspace: Workspace | None) -> Decoded:
-    """Without a workspace, nothing is remembered."""
-    decoded = Decoded({}, {})
-    for records in _records(domain, workspace, decoded.faults):
-        fields = records[["digest", "size", "span", "slices"]]
-        for digest, (width, height), span, slices in fields.tolist():
-            is_float, low, high = span.tolist()
-            own = None if is_float < 0 else Span(bool(is_float), low, high)
-            decoded.facts[digest.decode()] = ImageFacts(int(width), int(height), own, slices)
-    return decoded
+    """Without a workspace, nothing is remembered once the program ends."""
+    samples = domain.samples if domain.vectors is None else ()
+    if not samples:
+        return Decoded(np.empty(0, np.int64), np.empty((0, 6)), {})
+    keys, faults = IMAGES.fill(samples, workspace, f"Checking {domain.name}")
+    rows = np.delete(np.arange(len(samples)), list(faults))
+    numbers = IMAGES.store(workspace).get(keys[rows], "facts") if len(rows) else np.empty((0, 6))
+    return Decoded(rows, numbers, faults)
 
 
-def fingerprints(domain: Domain, workspace: Workspace | None) -> NDArray[np.uint8]:
+def fingerprints(domain: Domain, workspace: Workspace | None) -> Rows:
     """All 0 for a row of a feature file, and for an image that cannot be read."""
-    known: dict[str, NDArray[np.uint8]] = {}
-    for records in _records(domain, workspace, {}):
-        known.update(zip(records["digest"].astype(str), records["print"], strict=True))
-    prints = np.zeros((len(domain), *SHAPE), np.uint8)
-    for row, sample in enumerate(domain.samples):
-        if sample.digest in known:
-            prints[row] = known[sample.digest]
-    return prints
+    store = IMAGES.store(workspace)
+    if domain.vectors is None:
+        keys, _ = IMAGES.fill(domain.samples, workspace, f"Checking {domain.name}")
+        places = store.rows_of(keys)
+    else:
+        keys, places = keys_of([]), np.full(len(domain), -1)
+    order = np.argsort(places, kind="stable")
 
+    def read(positions: Positions) -> Tensor:
+        rows = order[positions]
+        prints = np.zeros((len(rows), *SHAPE), np.uint8)
+        if (is_held := places[rows] >= 0).any():
+            prints[is_held] = store.get(keys[rows[is_held]], "fingerprint")
+        return torch.from_numpy(prints)
 
-def _records(
-    domain: Domain, workspace: Workspace | None, faults: dict[int, str]
-) -> Iterator[NDArray[Any]]:
-    """The remembered records and then new ones, some at a time. `faults` gains the other rows."""
-    if domain.vectors is not None:
-        return
-    missing = {sample.digest for sample in domain.samples}
-    for file in (workspace.checks / _FOLDER).glob("*.npy") if workspace else ():
-        try:
-            stored = np.load(file, "r")
-        except (ValueError, EOFError):  # damage only means that its images are decoded again
-            continue
-        stored = stored[[digest.decode() in missing for digest in stored["digest"].tolist()]]
-        missing.difference_update(stored["digest"].astype(str))
-        yield stored
-    todo = [row for row, sample in enumerate(domain.samples) if sample.digest in missing]
-    with progress_bar(f"Checking {domain.name}", len(todo), "image") as bar:
-        for rows in chunks(todo, _RECORDS_A_FILE):
-            new = []
-            for row, found in checked(rows, lambda row: _record(domain.samples[row])):
-                if isinstance(found, str):
-                    faults[row] = found
-                else:
-                    new.append(found)
-                bar.update()
-            records = np.array(new, _RECORD)
-            if workspace and new and is_writable(workspace.checks / _FOLDER):
-                file = workspace.checks / _FOLDER / f"{digest_of([r[0] for r in new])[:32]}.npy"
-                with atomic(file) as draft, draft.open("wb") as out:
-                    np.save(out, records)
-            yield records
-
-
-def _record(sample: Sample) -> tuple[Any, ...]:
-    facts, image = facts_and_display(sample.path, 2 * SIDE, sample.file_digest)
-    box = np.outer([_MARGIN, 1 - _MARGIN], image.size).ravel().tolist()
-    small = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, tuple(box)))
-    return sample.digest, facts[:2], facts.span or _NO_SPAN, facts.slices, small.transpose(2, 0, 1)
-
-
-def checked(
-    items: Iterable[Item], read: Callable[[Item], Found]
-) -> Iterator[tuple[Item, Found | str]]:
-    """Each item with what was read, or with the reason why its image cannot be."""
-
-    def attempt(item: Item) -> tuple[Item, Found | str]:
-        try:
-            return item, read(item)
-        except UnreadableImage as error:
-            return item, error.args[1]
-
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        for chunk in chunks(items, _AT_ONCE):
-            yield from pool.map(attempt, chunk)
-
-
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    rest = iter(items)
-    while chunk := list(islice(rest, size)):
-        yield chunk
+    return LazyRows.of(read, np.argsort(order))

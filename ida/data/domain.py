@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from ida.data.classes import class_key, class_order
 from ida.data.images import Picture
 from ida.data.pixel_scale import FULL_RANGE, PixelScale
+from ida.data.rows import LazyRows, Rows, as_rows, stacked, taken
 from ida.errors import DataError
-from ida.files import digest_of
+from ida.files import digest_of, digest_of_list
 
 
 class Sample(NamedTuple):
@@ -42,7 +43,7 @@ class Sample(NamedTuple):
     @property
     def cache_key(self) -> str:
         key = self.resaved or self.key
-        as_stored = self.scale in (None, PixelScale(FULL_RANGE))
+        as_stored = self.scale is None or self.scale == PixelScale(FULL_RANGE)
         return key if as_stored else digest_of([key, self.scale])
 
     @property
@@ -78,7 +79,7 @@ class Coverage(NamedTuple):
 class Domain:
     name: str
     samples: tuple[Sample, ...] = field(repr=False)
-    vectors: NDArray[np.float32] | None = field(default=None, repr=False)
+    vectors: NDArray[np.float32] | LazyRows | None = field(default=None, repr=False)
     """One row for each sample, where the domain holds features and not images."""
     declared: tuple[str, ...] = ()
     """Classes that are known by name, and need no sample."""
@@ -102,13 +103,13 @@ class Domain:
     @cached_property
     def content_digest(self) -> str:
         """Names the content alone, whatever its order, paths and labels."""
-        return digest_of(sorted(s.key for s in self.samples))
+        return digest_of_list(sorted(s.key for s in self.samples))
 
     @cached_property
     def digest(self) -> str:
         """Names the content and its labels, whatever their order and paths."""
         labels = sorted((s.key, s.label or "") for s in self.samples)
-        return digest_of([*labels, *sorted(self.declared), *sorted(self.descriptions.items())])
+        return digest_of_list([*labels, *sorted(self.declared), *sorted(self.descriptions.items())])
 
     @cached_property
     def scale(self) -> PixelScale | None:
@@ -126,8 +127,8 @@ class Domain:
         return replace(self, coverage=coverage)
 
     def take(self, rows: Iterable[int]) -> "Domain":
-        chosen = list(rows)
-        vectors = None if self.vectors is None else self.vectors[chosen]
+        chosen = rows.tolist() if isinstance(rows, np.ndarray) else list(rows)
+        vectors = None if self.vectors is None else as_vectors(taken(as_rows(self.vectors), chosen))
         return replace(self, samples=tuple(self.samples[i] for i in chosen), vectors=vectors)
 
     def where(self, is_kept: Callable[[Sample], object]) -> "Domain":
@@ -135,7 +136,7 @@ class Domain:
 
     def with_labels(self, labels: Iterable[str | None]) -> "Domain":
         pairs = zip(self.samples, labels, strict=True)
-        samples = tuple(s._replace(label=label) for s, label in pairs)
+        samples = tuple(s if s.label == label else s._replace(label=label) for s, label in pairs)
         return replace(self, samples=samples, doubts=())
 
     def unlabelled(self) -> "Domain":
@@ -162,16 +163,20 @@ class Domain:
         return self.with_labels(labels)
 
 
+def as_vectors(rows: Rows) -> NDArray[np.float32] | LazyRows:
+    return rows if isinstance(rows, LazyRows) else rows.numpy()
+
+
 def pool(domains: Sequence[Domain]) -> Domain:
     """Join domains into one, which keeps no trace of where each sample came from."""
     if len(domains) == 1:
         return domains[0]
     require_one_kind(domains)
-    vectors = [d.vectors for d in domains if d.vectors is not None]
+    vectors = [as_rows(d.vectors) for d in domains if d.vectors is not None]
     return Domain(
         "+".join(d.name for d in domains),
         tuple(chain.from_iterable(d.samples for d in domains)),
-        np.concatenate(vectors) if vectors else None,
+        as_vectors(stacked(vectors)) if vectors else None,
         tuple(dict.fromkeys(name for d in domains for name in d.declared)),
         {name: text for d in domains for name, text in d.descriptions.items()},
         tuple(doubt for d in domains for doubt in d.doubts),

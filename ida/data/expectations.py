@@ -1,8 +1,11 @@
 """Running a Great Expectations suite over a table, once for each content."""
 
+import hashlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
+
+from numpy.typing import NDArray
 
 from ida.console import turn_telemetry_off
 from ida.files import digest_of, remembered_json
@@ -10,7 +13,7 @@ from ida.workspace import Workspace
 
 _FOLDER = "suites-v1"
 
-Table = Mapping[str, Sequence[object]]
+Table = Mapping[str, NDArray[Any]]
 Expectation = tuple[str, dict[str, Any]]
 """The name of a class in `great_expectations.expectations`, and its arguments."""
 
@@ -22,7 +25,8 @@ def failed_rows(
 
     The answer is remembered, as importing the library alone takes seconds.
     """
-    record = workspace.checks / _FOLDER / f"{digest_of([table, suite])[:32]}.json"
+    columns = {name: hashlib.sha256(values.tobytes()).hexdigest() for name, values in table.items()}
+    record = workspace.checks / _FOLDER / f"{digest_of([columns, suite])[:32]}.json"
     return remembered_json(record, lambda: _run(table, suite))
 
 

@@ -3,13 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
-from ida.console import progress_bar
+from ida import storage
 from ida.data.domain import Sample
 from ida.errors import DataError
-from ida.files import cached_digest, digest_of
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -40,16 +39,31 @@ def visible(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(_scanned(folder), key=lambda entry: entry.name)
 
 
+def names_in(folder: str) -> list[str]:
+    """Of the files in a folder or a bucket's. Empty where there is no such folder."""
+    if storage.is_remote(folder):
+        return [parts[0] for parts in _objects_under(Path(folder), 0)]
+    return [entry.name for entry in visible(Path(folder))] if os.path.isdir(folder or ".") else []
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in CLUTTER
+
+
 def _scanned(folder: Path) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if not entry.name.startswith(".") and entry.name.lower() not in CLUTTER:
+                if not _is_clutter(entry.name):
                     yield entry
     except OSError as error:
         raise DataError(
             f"Cannot open the folder '{folder}': {error.strerror}. Check its permissions."
         ) from error
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def files_under(
@@ -59,6 +73,8 @@ def files_under(
 
     An empty folder gives a file without a name. Links are followed, but not in circles.
     """
+    if storage.is_remote(folder):
+        return _objects_under(folder, levels)
     visits: Counter[Path] = Counter()
 
     def walk(parts: Parts, above: tuple[Path, ...]) -> Iterator[Parts]:
@@ -78,8 +94,9 @@ def files_under(
                 "Remove the links that repeat it."
             )
         # Names alone, as a folder may hold a million files.
-        for name in sorted(entry.name for entry in _scanned(place)) or [""]:
-            if not name or not os.path.isdir(os.path.join(place, name)):
+        entries = sorted((entry.name, _is_folder(entry)) for entry in _scanned(place))
+        for name, is_folder in entries or [("", False)]:
+            if not is_folder:
                 yield (*parts, name)
             elif levels is None or len(parts) < levels:
                 yield from walk((*parts, name), (*above, real))
@@ -87,15 +104,20 @@ def files_under(
     return walk((), above)
 
 
+def _objects_under(folder: Path, levels: int | None) -> Iterator[Parts]:
+    """As `files_under`. Tools mark an empty folder of a bucket by an object that ends in '/'."""
+    start = len(storage.address(folder)) + 1
+    found = sorted(tuple(name[start:].split("/")) for name in storage.objects_under(folder))
+    for parts, following in pairwise([*found, ("", "")]):
+        is_filled = not parts[-1] and following[: len(parts) - 1] == parts[:-1]
+        is_too_deep = levels is not None and len(parts) > levels + 1
+        if not (is_filled or is_too_deep or any(map(_is_clutter, parts))):
+            yield parts
+
+
 def samples_of(entries: Iterable[Entry]) -> tuple[Sample, ...]:
-    todo = list(entries)
-    with progress_bar("Reading images", len(todo), "image", iterable=todo) as bar:
-        return tuple(Sample(path, _digest(path), label) for path, label in bar)
-
-
-def _digest(path: str) -> str:
-    with suppress(OSError):
-        if os.path.isfile(path):
-            return cached_digest(path)
-    # It stays in the domain, so that the checks list every unreadable file at once.
-    return digest_of(["unreadable", path])
+    """No file is read, so they have no digests yet: `identified` gives them those."""
+    return tuple(
+        Sample(storage.address(path) if storage.is_remote(path) else path, "", label)
+        for path, label in entries
+    )

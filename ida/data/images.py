@@ -1,10 +1,12 @@
 """Turning an image file, as people have them, into upright 8-bit RGB."""
 
+import errno
 import hashlib
+import io
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -12,12 +14,35 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from ida import storage
 from ida.data.decoders import read_header
 from ida.data.decoders.header import Bands, Header, Refused, of_pillow, orientation_of
 from ida.data.pixel_scale import PixelScale, Span, scale_of, span_of, to_bytes
 from ida.errors import DataError
 
-ImageSource = str | Path | IO[bytes] | Image.Image
+
+class Content(NamedTuple):
+    """A file that has been read already, perhaps on another machine."""
+
+    path: str
+    data: bytes | OSError
+    """Or why there is none."""
+
+    @classmethod
+    def of(cls, path: str | Path) -> "Content":
+        name = storage.address(path)
+        try:
+            if not storage.is_remote(name) and os.path.exists(name) and not os.path.isfile(name):
+                raise OSError(errno.EINVAL, "It is no ordinary file")
+            return cls(name, storage.read_bytes(name))
+        except OSError as error:
+            return cls(name, OSError(error.errno, error.strerror))
+
+    def __str__(self) -> str:
+        return self.path
+
+
+ImageSource = str | Path | Content | IO[bytes] | Image.Image
 
 TINTS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0)}
 MAX_PIXELS = 120_000_000
@@ -26,7 +51,7 @@ MAX_JPEG_PIXELS = 256_000_000
 MAX_SIDE = 100_000
 """Resizing takes memory by the length of a side, however few the pixels are."""
 _TOO_LARGE = "it is past the limit of {:,} pixels; scale it down"
-
+CHANGED = "it has changed since this run began; run again once it is complete"
 
 READING_VERSION = 5
 """Raise it when the same file comes to give other pixels or facts: caches are kept under it."""
@@ -58,7 +83,23 @@ class UnreadableImage(DataError):
     """Its arguments are the image's name and the reason."""
 
     def __str__(self) -> str:
-        return "Cannot read {}: {}.".format(*self.args)
+        return "Cannot read {}: {}.".format(*self.args[:2])
+
+    @property
+    def reason(self) -> str:
+        return str(self.args[1])
+
+
+class UnreadableImages(UnreadableImage):
+    """It reads as the first of them."""
+
+    def __init__(self, faults: Mapping[str, UnreadableImage]) -> None:
+        super().__init__(*next(iter(faults.values())).args)
+        self.faults = faults
+        """By path."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.faults,)
 
 
 def open_image(
@@ -118,9 +159,9 @@ def image_facts(source: ImageSource, whole: bool = True) -> ImageFacts:
         return ImageFacts(*header.size, _span(image), header.slices)
 
 
-def pixel_digest(path: str, digest: str) -> str:
+def pixel_digest(source: ImageSource, digest: str | None) -> str:
     """Of the upright picture. Other metadata, or another lossless format, leaves it as it is."""
-    with _opened(path, digest) as header:
+    with _opened(source, digest) as header:
         image = header.decode()
         if isinstance(image, Bands) and _span(image):
             layout: object = image.colours.shape, image.colours.dtype.name, image.orientation
@@ -141,7 +182,9 @@ def tinted(image: Image.Image, tint: str) -> Image.Image:
 @contextmanager
 def _opened(source: ImageSource, digest: str | None = None) -> Iterator[Header]:
     """Word whatever fails, here or in the caller's decoding."""
-    name = f"'{source}'" if isinstance(source, str | Path) else "the image"
+    if isinstance(source, str | Path) and storage.is_remote(source):
+        source = Content.of(source)
+    name = f"'{source}'" if isinstance(source, str | Path | Content) else "the image"
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             if isinstance(source, Image.Image):
@@ -149,6 +192,8 @@ def _opened(source: ImageSource, digest: str | None = None) -> Iterator[Header]:
             elif isinstance(source, str | Path):
                 with _file(source, digest) as file:
                     yield _within_limits(read_header(file))
+            elif isinstance(source, Content):
+                yield _within_limits(read_header(_in_memory(source, digest)))
             else:
                 yield _within_limits(read_header(source))
     except Image.DecompressionBombError:
@@ -161,7 +206,7 @@ def _opened(source: ImageSource, digest: str | None = None) -> Iterator[Header]:
 @contextmanager
 def _file(path: str | Path, digest: str | None) -> Iterator[IO[bytes]]:
     """What is learned from a file is kept under its digest, so it must be of that very content."""
-    changed = Refused("it has changed since this run began; run again once it is complete")
+    changed = Refused(CHANGED)
     with open(path, "rb") as file:
         before = os.fstat(file.fileno()).st_mtime_ns
         if digest and hashlib.file_digest(file, "sha256").hexdigest() != digest:
@@ -169,6 +214,14 @@ def _file(path: str | Path, digest: str | None) -> Iterator[IO[bytes]]:
         yield file
         if digest and not file.closed and os.fstat(file.fileno()).st_mtime_ns != before:
             raise changed
+
+
+def _in_memory(content: Content, digest: str | None) -> IO[bytes]:
+    if isinstance(content.data, OSError):
+        raise content.data
+    if digest and hashlib.sha256(content.data).hexdigest() != digest:
+        raise Refused(CHANGED)
+    return io.BytesIO(content.data)
 
 
 def _within_limits(header: Header) -> Header:

@@ -1,13 +1,18 @@
 """From what a user names (a folder, archive, list, table or feature file) to a domain."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from ida import storage
 from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
+from ida.data.identities import identified
 from ida.data.layouts import Reading, layout_of, paths_at, required_layout
 from ida.data.layouts.archives import archive_stem
 from ida.data.layouts.listed import is_listing, listed_rows
@@ -30,17 +35,27 @@ def read_domain(
     name: str | None = None,
     names: bool = False,
     workspace: Workspace | None = None,
+    at_most: int | None = None,
 ) -> Domain:
     """Read a domain with whatever labels it has. `root` replaces the start of listed paths.
 
-    With `names`, as for a source, a table of names and empty class folders declare classes.
+    With `names`, as for a source, a table of names and empty class folders declare classes. With
+    `at_most`, only so many images are read, and which they are depends on their names alone.
     """
-    place, base = _existing(path), _existing(root) if root else None
-    domain = required_layout(place).read(place, Reading(base, names, workspace))
+    with storage.listing_once():
+        place, base = _existing(path), _existing(root) if root else None
+        domain = required_layout(place).read(place, Reading(base, names, workspace))
+        domain = identified(domain if at_most is None else _some(domain, at_most), workspace)
     declared = domain.declared if names else ()
     if not domain.samples and not declared:
         raise _empty(place)
     return replace(domain, name=name or name_as_text(name_of(place)), declared=declared)
+
+
+def _some(domain: Domain, count: int) -> Domain:
+    paths = (os.fsencode(sample.path) for sample in domain.samples)
+    places = np.array([hashlib.sha256(path).digest()[:8] for path in paths])
+    return domain.take(np.sort(np.argsort(places)[:count]).tolist())
 
 
 def read_images(
@@ -51,20 +66,21 @@ def read_images(
 ) -> Domain:
     """Image files and whole domains, in the order given and without labels."""
     domains = []
-    for place in (Path(os.path.expanduser(path)) for path in paths):
-        name = name_as_text(place.name if _is_one_image(place) else name_of(place))
-        domains.append(replace(_samples_at(place, root, workspace), name=name))
-    if not domains:
-        raise DataError("No images were given. Name image files, folders, lists or tables.")
-    name = domains[0].name if len(domains) == 1 else "images"
-    return replace(pool(domains).unlabelled(), name=name)
+    with storage.listing_once():
+        for place in (Path(os.path.expanduser(path)) for path in paths):
+            name = name_as_text(place.name if _is_one_image(place) else name_of(place))
+            domains.append(replace(_samples_at(place, root, workspace), name=name))
+        if not domains:
+            raise DataError("No images were given. Name image files, folders, lists or tables.")
+        images = identified(pool(domains), workspace, pixels=False)
+    return images.unlabelled().named(domains[0].name if len(domains) == 1 else "images")
 
 
 def _samples_at(place: Path, root: str | Path | None, workspace: Workspace | None) -> Domain:
     if names_features([place]):
         return read_features(_existing(place))
     base = _existing(root) if root else None
-    if is_listing(place) and place.is_file() and (rows := listed_rows(Table(place), base)):
+    if is_listing(place) and storage.is_file(place) and (rows := listed_rows(Table(place), base)):
         return rows
     return Domain("", samples_of((file, None) for file in image_paths([place], root, workspace)))
 
@@ -76,7 +92,7 @@ def image_paths(
     for path in paths:
         files: Iterator[str]
         if _is_one_image(place := Path(os.path.expanduser(path))):
-            files = iter([str(place)])
+            files = iter([storage.address(place)])
         else:
             how = Reading(_existing(root) if root else None, workspace=workspace)
             files = paths_at(_existing(path), how)
@@ -101,7 +117,9 @@ def describe(domain: Domain) -> str:
 
 
 def _empty(place: Path) -> DataError:
-    return DataError(f"'{place}' is empty: it holds no images. Check the path, or add some.")
+    return DataError(
+        f"'{storage.address(place)}' is empty: it holds no images. Check the path, or add some."
+    )
 
 
 def names_features(paths: Iterable[str | Path]) -> bool:
@@ -110,21 +128,22 @@ def names_features(paths: Iterable[str | Path]) -> bool:
 
 def _is_one_image(place: Path) -> bool:
     """A missing image counts, to be listed with the other unreadable ones."""
-    is_other_file = os.path.isfile(place) and not layout_of(place)
-    return not os.path.isdir(place) and (is_image_name(place.name) or is_other_file)
+    if is_image_name(place.name):
+        return not os.path.isdir(place)
+    return storage.is_file(place) and not layout_of(place)
 
 
 def _existing(path: str | Path) -> Path:
     place = os.path.expanduser(path)
-    if not os.path.exists(place):
-        raise DataError(f"'{path}' does not exist. Check the path.")
-    if not os.access(place, os.R_OK):
+    if not storage.exists(place):
+        raise DataError(f"'{storage.address(path)}' does not exist. Check the path.")
+    if not storage.is_remote(place) and not os.access(place, os.R_OK):
         raise DataError(f"'{path}' may not be read. Check its permissions.")
     return Path(place)
 
 
 def name_of(place: Path) -> str:
     full = Path(os.path.abspath(place))
-    if not place.is_dir():
+    if not storage.is_folder(place):
         return archive_stem(full) or full.stem
     return full.parent.name if full.name == "images" else full.name

@@ -7,9 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ida import storage
 from ida.data.classes import class_name
 from ida.data.domain import Domain, pool
 from ida.data.folders import is_image_name, samples_of
+from ida.data.identities import identified
 from ida.data.inputs import read_domain, read_images
 from ida.data.vectors import feature_rows
 from ida.errors import DataError
@@ -29,7 +31,7 @@ def listed(places: Places) -> list[Any]:
 def checked_path(place: Any, role: str) -> str:
     if not isinstance(place, str | os.PathLike):
         raise DataError(f"The {role} holds a {type(place).__name__}, which is no path. Remove it.")
-    return os.fspath(place)
+    return storage.address(place)
 
 
 def is_image_file(path: str) -> bool:
@@ -37,7 +39,11 @@ def is_image_file(path: str) -> bool:
 
 
 def read_places(
-    places: Places, root: str | Path | None, role: str, workspace: Workspace | None = None
+    places: Places,
+    root: str | Path | None,
+    role: str,
+    workspace: Workspace | None = None,
+    at_most: int | None = None,
 ) -> list[Domain]:
     """A domain for each place, and one for all the single image files."""
     domains, files = [], []
@@ -50,8 +56,10 @@ def read_places(
         elif is_image_file(checked_path(place, role)):
             files.append(os.fspath(place))
         else:
-            domains.append(read_domain(os.fspath(place), **how))
-    return domains + ([replace(read_images(files), name=role)] if files else [])
+            domains.append(read_domain(os.fspath(place), **how, at_most=at_most))
+    return domains + (
+        [replace(read_images(files, workspace=workspace), name=role)] if files else []
+    )
 
 
 def label_places(labels: Labels | None) -> list[Any]:
@@ -76,7 +84,7 @@ def read_labelled(
         if isinstance(place, Mapping):
             entries = [(str(path), class_name(label)) for path, label in place.items()]
             rows = feature_rows("labels", entries, [Path()])
-            domains.append(rows or Domain("labels", samples_of(entries)))
+            domains.append(rows or identified(Domain("labels", samples_of(entries)), workspace))
         else:
             domains += read_places(place, root, "labels", workspace)
     return pool([domain.knowing(classes) for domain in domains] or [Domain("labels", ())])

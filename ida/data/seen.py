@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ida.data.domain import Domain
+from ida.data.store import among
 from ida.data.twins import (
     Signs,
+    Vectors,
     connected,
     equal_pairs,
     no_signs,
@@ -56,17 +58,20 @@ class Seen:
     def of(
         cls,
         source: Domain | None,
-        source_x: ArrayLike | None,
+        source_x: Vectors,
         target: Domain,
-        target_x: ArrayLike,
+        target_x: Vectors,
         workspace: Workspace | None,
+        encoder: str = "",
     ) -> "Seen":
+        """`encoder` names what made the vectors."""
         signs, samples = signs_of(target, target_x, workspace), target.samples
         if source and source_x is not None:
             signs = together(signs_of(source, source_x, workspace), signs)
             samples = source.samples + samples
         digests, rows = _short(s.digest for s in samples), np.arange(len(samples))
-        groups = connected(len(rows), equal_pairs(digests), remembered_pairs(signs, workspace))
+        twins = remembered_pairs(signs, digests, encoder, workspace)
+        groups = connected(len(rows), equal_pairs(digests), twins)
         in_target = rows >= len(rows) - len(target)
         return cls(digests, groups, ~in_target, rows < 0, in_target, signs, rows)
 
@@ -84,9 +89,15 @@ class Seen:
     def target_groups(self) -> NDArray[np.intp]:
         return self.groups[self.in_target]
 
+    def shared_groups(self) -> dict[str, int]:
+        """The group of each image that has a twin or a copy, by its short id."""
+        is_shared = np.bincount(self.groups)[self.groups] > 1
+        images = self.digests[is_shared].astype(str).tolist()
+        return dict(zip(images, self.groups[is_shared].tolist(), strict=True))
+
     def marked(self, trained: Iterable[str] = (), chosen: Iterable[str] = ()) -> "Seen":
         """With these, and no others, as the target's images that trained or were chosen."""
-        trains, asked = (np.isin(self.digests, _short(some)) for some in (trained, chosen))
+        trains, asked = (among(self.digests, _short(some)) for some in (trained, chosen))
         return replace(
             self,
             trained=np.where(self.in_target, trains, self.trained),
@@ -99,7 +110,7 @@ class Seen:
             return self
         # Without what this one already says, a line of refits would grow with each.
         new = earlier.trained & ~self.holds(earlier.digests.astype(str))
-        known = np.isin(earlier.digests, self.digests)
+        known = among(earlier.digests, self.digests)
         rows = np.flatnonzero(new | earlier.chosen | ~known)
         signed, count = np.isin(earlier.signed, rows), len(self.digests)
         digests = np.concatenate([self.digests, earlier.digests[rows]])
@@ -119,28 +130,32 @@ class Seen:
 
     def holds(self, digests: Iterable[str]) -> NDArray[np.bool_]:
         """Whether the label of each trained."""
-        return np.isin(_short(digests), self.digests[self.trained])
+        return among(_short(digests), self.digests[self.trained])
 
     def recognise(
-        self, domain: Domain, vectors: ArrayLike, workspace: Workspace | None
+        self, domain: Domain, vectors: Vectors, workspace: Workspace | None
     ) -> Recognised:
         own, count = _short(sample.digest for sample in domain.samples), len(self.digests)
-        pairs = [equal_pairs(self.groups), equal_pairs(np.concatenate([self.digests, own]))]
-        if not np.isin(own, self.digests[self.in_target]).all():
+        same = np.flatnonzero(among(self.digests, own))
+        if among(own, self.digests[same[self.in_target[same]]]).all():
+            order = same[np.argsort(self.digests[same])]
+            known, groups = self.groups, self.groups[order[self.digests[order].searchsorted(own)]]
+        else:
+            pairs = [equal_pairs(self.groups), equal_pairs(np.concatenate([self.digests, own]))]
             new = signs_of(domain, vectors, workspace)
             # A check set may be too small, or too full of twins, to show what is usual.
             usual = self.signs.usual[self.in_target[self.signed]].max(0, initial=0)
             signs = together(self.signs, new._replace(usual=np.maximum(new.usual, usual)))
             places = np.concatenate([self.signed, count + np.arange(len(own))])
             pairs.append(places[twin_pairs(signs, len(self.signed))])
-        known, groups = np.split(connected(count + len(own), *pairs), [count])
+            known, groups = np.split(connected(count + len(own), *pairs), [count])
         # All of the target is no choice among it.
-        is_whole = self.in_target.any() and np.isin(self.digests[self.in_target], own).all()
+        is_whole = self.in_target.any() and self.in_target[same].sum() == self.in_target.sum()
         return Recognised(
             groups,
-            np.isin(own, self.digests[self.trained]),
+            among(own, self.digests[self.trained]),
             np.isin(groups, known[self.trained]),
-            np.isin(own, self.digests[self.chosen]) & ~is_whole,
+            among(own, self.digests[self.chosen]) & ~is_whole,
         )
 
     def save(self, path: Path) -> None:
@@ -150,7 +165,7 @@ class Seen:
         arrays: dict[str, Any] = vars(self) | {"signed": self.signed[kept]}
         arrays |= arrays.pop("signs").take(kept)._asdict()
         # Pixels hardly shrink, but a feature file's are all 0.
-        write = np.savez if self.signs.prints.any() else np.savez_compressed
+        write = np.savez if arrays["prints"].any() else np.savez_compressed
         with atomic(path) as draft, draft.open("wb") as file:
             write(file, format=SEEN_FORMAT, **arrays)
 

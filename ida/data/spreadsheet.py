@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ida import storage
 from ida.data.classes import is_number
 from ida.data.folders import IMAGE_SUFFIXES, is_image_name
 from ida.data.wording import quoted
@@ -40,12 +41,13 @@ def cell(cells: Sequence[str], position: int | None) -> str:
 
 def text_of(file: Path) -> str:
     try:
-        if file.stat().st_size > _MOST_BYTES:
+        copy = storage.local_copy(file)
+        if copy.stat().st_size > _MOST_BYTES:
             raise DataError(
                 f"'{file}' is past the limit of {_MOST_BYTES >> 20} MiB. Keep only its paths and "
                 "labels, or split it: several are pooled."
             )
-        text = file.read_text(encoding="utf-8-sig")
+        text = copy.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DataError(
             f"'{file}' is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8')."

@@ -5,8 +5,12 @@ against what is usual in their domain, since all solar cells look alike, and no 
 """
 
 import hashlib
+import math
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -15,8 +19,10 @@ from torch import Tensor
 
 from ida.data.alignment import details, differences, hashes
 from ida.data.decoding import SHAPE, fingerprints
-from ida.data.domain import Domain
-from ida.files import digest_of, remembered_json
+from ida.data.domain import Domain, as_vectors
+from ida.data.rows import LazyRows, as_rows, mapped, stacked, transformed
+from ida.data.store import Keys, keys_of
+from ida.files import atomic, digest_of, is_writable, remembered_json
 from ida.workspace import Workspace
 
 _FOLDER = "twins-v1"
@@ -26,7 +32,11 @@ _SAMPLE = 256
 _USUAL_SHARE, _USUAL_SHARE_OF_FEATURES, _USUAL_RANK = 0.15, 0.04, 10
 """What is usual is the distance to this neighbour, which lies beyond an image's own twins."""
 _CANDIDATES, _LEAF, _TREES = 3, 2048, 3
-_PAIRS_AT_ONCE = 512
+_PAIRS_AT_ONCE, _ROWS_AT_ONCE = 512, 8192
+_MANY, _SEARCHES_KEPT = 20_000, 4
+"""Among more images, a search builds on an earlier one."""
+
+Vectors = ArrayLike | LazyRows | None
 
 _TWINS = torch.tensor(
     [
@@ -41,51 +51,66 @@ _NEAR_FEATURES = 0.15
 
 
 class Signs(NamedTuple):
-    """A row for each image."""
+    """A row for each image. The fingerprints and the vectors of many stay on the disk."""
 
-    prints: NDArray[np.uint8]
-    vectors: NDArray[np.float32]
+    prints: Any
+    vectors: Any
     widths: NDArray[np.intp]
     """Of the vectors as they were given. Those of another width are another encoder's."""
     usual: NDArray[np.float32]
     """How far apart its domain's pixels usually lie, and its vectors. 0 where there are none."""
 
     def take(self, rows: NDArray[Any]) -> "Signs":
-        return Signs(*(part[rows] for part in self))
+        """In memory."""
+        return Signs(*(np.asarray(part[rows]) for part in self))
 
 
 def twin_groups(
-    domain: Domain, vectors: ArrayLike | None, workspace: Workspace | None
+    domain: Domain, vectors: Vectors, workspace: Workspace | None, encoder: str = ""
 ) -> NDArray[np.intp]:
     """A number for each sample, which twins share. Without vectors, the pixels alone decide."""
-    copies = equal_pairs([sample.digest for sample in domain.samples])
-    twins = remembered_pairs(signs_of(domain, vectors, workspace), workspace)
-    return connected(len(domain), copies, twins)
+    images = keys_of(sample.digest for sample in domain.samples)
+    twins = remembered_pairs(signs_of(domain, vectors, workspace), images, encoder, workspace)
+    return connected(len(domain), equal_pairs(images), twins)
 
 
-def signs_of(domain: Domain, vectors: ArrayLike | None, workspace: Workspace | None) -> Signs:
-    return signs_from(fingerprints(domain, workspace), vectors) if len(domain) else no_signs()
+def signs_of(domain: Domain, vectors: Vectors, workspace: Workspace | None) -> Signs:
+    if not len(domain):
+        return no_signs()
+    some = None
+    if len(domain) > _MANY:
+        some = np.argsort(keys_of(sample.digest for sample in domain.samples))[:_LEAF]
+    return signs_from(fingerprints(domain, workspace), vectors, some)
 
 
-def signs_from(prints: NDArray[np.uint8], vectors: ArrayLike | None) -> Signs:
-    x = torch.zeros(len(prints), 1) if vectors is None else torch.as_tensor(vectors).cpu()
-    width, pixels = x[0].numel(), torch.from_numpy(prints)
+def signs_from(prints: Any, vectors: Vectors, some: NDArray[np.intp] | None = None) -> Signs:
+    """What is usual is judged by `some` of the rows, or by all."""
+    count = len(prints)
+    given = torch.zeros(count, 1) if vectors is None else as_rows(vectors)
+    width = math.prod(given.shape[1:])
     # A random projection keeps distances, and is the same for every domain.
     projection = torch.randn(width, _WIDTH, generator=torch.Generator().manual_seed(0))
-    x = x.flatten(1).float() @ (projection if width > _WIDTH else torch.eye(width, _WIDTH))
+    if width <= _WIDTH:
+        projection = torch.eye(width, _WIDTH)
+    x = transformed([given], lambda rows: rows.cpu().flatten(1).float() @ projection)
+    judged = slice(None) if some is None else some
+    usual = _usual_of(as_rows(prints)[judged], x[judged], count, width)
+    usual_of_each = np.broadcast_to(np.array(usual, np.float32), (count, 2))
+    return Signs(as_vectors(as_rows(prints)), as_vectors(x), np.full(count, width), usual_of_each)
+
+
+def _usual_of(pixels: Tensor, x: Tensor, count: int, width: int) -> list[float]:
     # Without repeats, and whatever the order of the rows.
-    sums = prints.sum((1, 2, 3)) if pixels.any() else x.double().sum(1).numpy()
+    sums = pixels.numpy().sum((1, 2, 3)) if pixels.any() else x.double().sum(1).numpy()
     _, rows = np.unique(sums, return_index=True)
     some = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE), dtype=int)])
     apart = _distances(x[some], x[some])
     if pixels.any():
         fine = details(pixels[some])
-        usual = [_usual(1 - fine @ fine.T, _USUAL_SHARE), _usual(apart, _USUAL_SHARE)]
-    else:
-        # With few values, some of many rows lie near each other by chance.
-        by_chance = min(1.0, (0.01 / len(x)) ** (1 / width) / _NEAR_FEATURES)
-        usual = [0, by_chance * _usual(apart, _USUAL_SHARE_OF_FEATURES)]
-    return Signs(prints, x.numpy(), np.full(len(x), width), np.full((len(x), 2), usual, np.float32))
+        return [_usual(1 - fine @ fine.T, _USUAL_SHARE), _usual(apart, _USUAL_SHARE)]
+    # With few values, some of many rows lie near each other by chance.
+    by_chance = min(1.0, (0.01 / count) ** (1 / width) / _NEAR_FEATURES)
+    return [0, by_chance * _usual(apart, _USUAL_SHARE_OF_FEATURES)]
 
 
 def no_signs() -> Signs:
@@ -94,34 +119,117 @@ def no_signs() -> Signs:
 
 
 def together(*parts: Signs) -> Signs:
-    return Signs(*map(np.concatenate, zip(*parts, strict=True)))
+    columns = zip(*parts, strict=True)
+    prints, vectors = (stacked([as_rows(part) for part in next(columns)]) for _ in range(2))
+    return Signs(as_vectors(prints), as_vectors(vectors), *map(np.concatenate, columns))
 
 
-def remembered_pairs(signs: Signs, workspace: Workspace | None) -> NDArray[np.intp]:
-    """Aligning the candidates takes seconds, and each refit and each method would repeat it."""
+def remembered_pairs(
+    signs: Signs, images: Keys, encoder: str, workspace: Workspace | None
+) -> NDArray[np.intp]:
+    """Aligning the candidates takes seconds, and each refit and each method would repeat it.
+
+    `images` has each row's id, and `encoder` names what made the vectors.
+    """
     if workspace is None:
         return twin_pairs(signs)
-    key = digest_of([hashlib.sha256(np.ascontiguousarray(part).data).hexdigest() for part in signs])
+    if len(images) > _MANY:
+        return _pairs_with_earlier(signs, images, workspace.checks / _FOLDER, encoder)
+    held = signs.take(np.arange(len(images)))
+    key = digest_of([hashlib.sha256(np.ascontiguousarray(part).data).hexdigest() for part in held])
     record = workspace.checks / _FOLDER / f"{key[:32]}.json"
-    pairs = remembered_json(record, lambda: twin_pairs(signs).ravel().tolist())
+    pairs = remembered_json(record, lambda: twin_pairs(held).ravel().tolist())
     return np.array(pairs, np.intp).reshape(-1, 2)
+
+
+def _pairs_with_earlier(signs: Signs, images: Keys, folder: Path, encoder: str) -> NDArray[np.intp]:
+    """Only those images are searched for that the most similar earlier search did not hold."""
+    start = digest_of(encoder)[:16]
+    searches = sorted(folder.glob(f"{start}*.npz"), key=lambda file: -file.stat().st_mtime)
+    groups = np.full(len(images), -1)
+    for file in searches:
+        found = _groups_in(file, images)
+        groups = max(groups, found, key=lambda own: np.count_nonzero(own >= 0))
+        if (groups >= 0).all():
+            return equal_pairs(groups)
+    known = np.flatnonzero(groups >= 0)
+    pairs = np.concatenate([known[equal_pairs(groups[known])], _search(signs, groups < 0)])
+    if is_writable(folder):
+        order = np.argsort(images)
+        file = folder / f"{start}{hashlib.sha256(images[order].data).hexdigest()[:16]}.npz"
+        with atomic(file) as draft, draft.open("wb") as stream:
+            np.savez(stream, images=images[order], groups=connected(len(images), pairs)[order])
+        for old in set(searches[_SEARCHES_KEPT - 1 :]) - {file}:
+            old.unlink(missing_ok=True)
+    return pairs
+
+
+def _groups_in(file: Path, images: Keys) -> NDArray[np.intp]:
+    """-1 for an image that it lacks. Damage only means that they are searched for again."""
+    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(file) as stored:
+        known, groups = stored["images"], stored["groups"]
+        places = np.minimum(known.searchsorted(images), len(known) - 1)
+        return np.where(known[places] == images, groups[places], -1)
+    return np.full(len(images), -1)
 
 
 def twin_pairs(signs: Signs, start: int = 0) -> NDArray[np.intp]:
     """Pairs of rows that join all twins, where those before `start` are joined already."""
-    places = hashes(torch.from_numpy(signs.prints)), torch.from_numpy(signs.vectors)
-    groups, found = np.arange(len(signs.widths)), [np.empty((0, 2), np.intp)]
-    asking, tried = groups >= start, np.empty(0, np.intp)
+    return _search(signs, np.arange(len(signs.widths)) >= start)
+
+
+def _search(signs: Signs, asking: NDArray[np.bool_]) -> NDArray[np.intp]:
+    groups, found = np.arange(len(asking)), [np.empty((0, 2), np.intp)]
+    if not asking.any():
+        return found[0]
+    places, tried = [_placed(signs.vectors)], np.empty(0, np.intp)
+    if signs.usual[:, 0].any():
+        places.insert(0, mapped(as_rows(signs.prints), hashes))
+
+    def are_twins(pairs: NDArray[np.intp]) -> NDArray[np.bool_]:
+        prints = np.asarray(signs.prints[pairs.ravel()]).reshape(-1, 2, *SHAPE)
+        sides = (
+            Signs(
+                prints[:, n],
+                places[-1][rows].float().numpy(),
+                signs.widths[rows],
+                signs.usual[rows],
+            )
+            for n, rows in enumerate(pairs.T)
+        )
+        return _are_twins(*sides)
+
+    def may_be_twins(pairs: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """By their vectors alone, which spares reading the fingerprints of the others."""
+        one, other = pairs.T
+        apart = (places[-1][one].float() - places[-1][other].float()).norm(dim=1).numpy()
+        usual = np.maximum(signs.usual[one], signs.usual[other])
+        most = np.where(usual[:, 0] > 0, float(_TWINS[:, 3].max()), _NEAR_FEATURES) * usual[:, 1]
+        comparable = (signs.widths[one] == signs.widths[other]) & (usual[:, 1] > 0)
+        return np.where(comparable, apart <= most, usual[:, 0] > 0)
+
     # An image's nearest may all be frames of its own clip, so a group that grew looks again.
     while asking.any():
-        ends = np.sort(np.concatenate([_nearest(x, asking, groups) for x in places]))
-        codes = np.setdiff1d(ends @ [len(groups), 1], tried)
-        pairs, tried = np.column_stack(np.divmod(codes, len(groups))), np.append(tried, codes)
-        parts = np.array_split(pairs, 1 + len(pairs) // _PAIRS_AT_ONCE)
-        found.append(np.concatenate([p[_are_twins(*map(signs.take, p.T))] for p in parts]))
+        candidates = (pairs for x in places for pairs in _nearest(x, asking, groups))
+        codes = [np.sort(pairs[may_be_twins(pairs)]) @ [len(groups), 1] for pairs in candidates]
+        new = np.setdiff1d(np.concatenate([tried[:0], *codes]), tried)
+        tried = np.append(tried, new)
+        twins = [found[0]]
+        for part in np.array_split(new, 1 + len(new) // _PAIRS_AT_ONCE) if len(new) else ():
+            pairs = np.column_stack(np.divmod(part, len(groups)))
+            twins.append(pairs[are_twins(pairs)])
+        found.append(np.concatenate(twins))
         groups = connected(len(groups), *found)
         asking = np.isin(groups, groups[found[-1]])
     return np.concatenate(found)
+
+
+def _placed(vectors: Any) -> Tensor:
+    """In memory. Many are held in half the room, about a centre so that little is lost."""
+    if not isinstance(vectors, LazyRows):
+        return torch.from_numpy(vectors)
+    centre = vectors[:_SAMPLE].mean(0)
+    return mapped(vectors, lambda rows: (rows - centre).bfloat16())
 
 
 def _are_twins(one: Signs, other: Signs) -> NDArray[np.bool_]:
@@ -137,18 +245,20 @@ def _are_twins(one: Signs, other: Signs) -> NDArray[np.bool_]:
     return (pixels_agree & (apart.where(comparable, 1)[:, None] <= _TWINS[:, 3])).any(1).numpy()
 
 
-def _nearest(x: Tensor, asking: NDArray[np.bool_], groups: NDArray[np.intp]) -> NDArray[np.intp]:
+def _nearest(
+    x: Tensor, asking: NDArray[np.bool_], groups: NDArray[np.intp]
+) -> Iterator[NDArray[np.intp]]:
     """Each row that asks, paired with its nearest of other groups."""
-    found, generator, present = [], np.random.default_rng(0), np.flatnonzero(x.any(1))
+    generator = np.random.default_rng(0)
+    present = np.flatnonzero(torch.cat([part.any(1) for part in x.split(_ROWS_AT_ONCE)]))
     for _ in range(_TREES if len(present) > _LEAF else 1):
         for rows in _leaves(x, present, generator):
             own = rows[asking[rows]]
-            apart = _distances(x[own], x[rows])
+            apart = _distances(x[own].float(), x[rows].float())
             apart[torch.from_numpy(groups[own][:, None] == groups[rows])] = torch.inf
             gaps, near = apart.topk(min(_CANDIDATES, len(rows)), largest=False)
             pairs = np.stack(np.broadcast_arrays(own[:, None], rows[near.numpy()]), 2)
-            found.append(pairs[gaps.isfinite().numpy()])
-    return np.concatenate(found)
+            yield pairs[gaps.isfinite().numpy()]
 
 
 def _leaves(
@@ -158,8 +268,10 @@ def _leaves(
     if len(rows) <= _LEAF:
         yield rows
         return
-    one, other = x[generator.choice(rows, 2, replace=False)]
-    for half in np.array_split(rows[(x[rows] @ (one - other)).argsort().numpy()], 2):
+    one, other = x[generator.choice(rows, 2, replace=False)].float()
+    parts = torch.from_numpy(rows).split(_ROWS_AT_ONCE)
+    along = torch.cat([x.index_select(0, part).float() @ (one - other) for part in parts])
+    for half in np.array_split(rows[np.argsort(along.numpy())], 2):
         yield from _leaves(x, half, generator)
 
 

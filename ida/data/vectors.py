@@ -11,11 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
+from ida import storage
 from ida.data.classes import class_name
-from ida.data.domain import Domain, Sample, pool
+from ida.data.domain import Domain, Sample, as_vectors, pool
 from ida.data.layouts.archives import require_modest_growth, unpacked_size
+from ida.data.npy import TableOnDisk, table_in_archive, table_in_file
+from ida.data.rows import LazyRows, Positions, Rows, mapped_columns, taken
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 
@@ -30,17 +35,47 @@ _MATLAB_COMPRESSED = 15
 
 def from_arrays(name: str, vectors: ArrayLike, labels: ArrayLike | None = None) -> Domain:
     """A domain with a sample `NAME#ROW` for each row. A label of None or NaN is no label."""
-    table = _table(name, vectors)
+    return _domain(name, torch.from_numpy(_table(name, vectors)), labels)
+
+
+def _domain(
+    name: str, table: Rows, labels: ArrayLike | None, rows: Sequence[int] | None = None
+) -> Domain:
+    """Of all rows, or of the given ones."""
     names = [None] * len(table) if labels is None else _class_names(name, labels, len(table))
+    if rows is None:
+        rows = range(len(table))
+    elif max(rows) >= len(table):
+        raise _NoSuchRow(max(rows), len(table))
+    else:
+        table = taken(table, rows)
+    digests, are_finite = mapped_columns(table, _digests)
+    if len(broken := np.flatnonzero(~are_finite.numpy())):
+        raise DataError(
+            f"'{name}' has NaN, infinite or too large values in {counted(len(broken), 'row')}, "
+            f"first in row {rows[broken[0]]} (counted from 0). Remove those rows or fill the "
+            "values in."
+        )
     samples = (
-        Sample(f"{name}#{row}", hashlib.sha256(vector).hexdigest(), label)
-        for row, (vector, label) in enumerate(zip(table, names, strict=True))
+        Sample(f"{name}#{row}", digest.tobytes().hex(), names[row])
+        for row, digest in zip(rows, digests.numpy(), strict=True)
     )
-    return Domain(name, tuple(samples), table)
+    return Domain(name, tuple(samples), as_vectors(table))
 
 
-def read_features(file: Path) -> Domain:
-    arrays = _load(file)
+class _NoSuchRow(Exception):
+    """Its arguments are the row, and the count of rows."""
+
+
+def _digests(table: Tensor) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    """Each row's SHA-256, and whether all its values are finite."""
+    values = table.numpy()
+    digests = bytearray().join(hashlib.sha256(row).digest() for row in values)
+    return np.frombuffer(digests, np.uint8).reshape(-1, 32), np.isfinite(values).all(1)
+
+
+def read_features(file: Path, rows: Sequence[int] | None = None) -> Domain:
+    name, arrays = storage.address(file), _load(storage.local_copy(file))
     label_key = _first_key(arrays, _LABEL_KEYS)
     tables = [k for k, v in arrays.items() if k != label_key and v.ndim == 2 and v.shape[1] > 1]
     key = _first_key(arrays, _FEATURE_KEYS) or (tables[0] if len(tables) == 1 else None)
@@ -49,7 +84,19 @@ def read_features(file: Path) -> Domain:
             f"Cannot tell which array of '{file}' holds the features: it has "
             f"{quoted(list(arrays)) or 'none'}. Name them 'features' and, if any, 'labels'."
         )
-    return from_arrays(str(file), arrays[key], arrays[label_key] if label_key else None)
+    return _domain(
+        name, _rows_of(name, arrays[key]), arrays[label_key] if label_key else None, rows
+    )
+
+
+def _rows_of(name: str, array: Any) -> Rows:
+    if not isinstance(array, TableOnDisk):
+        return torch.from_numpy(_table(name, array))
+
+    def read(positions: Positions) -> Tensor:
+        return torch.from_numpy(_table(name, array.read(positions)))
+
+    return LazyRows.of(read, np.arange(array.shape[0]))
 
 
 def feature_rows(
@@ -60,16 +107,20 @@ def feature_rows(
     rows = [(match[1], int(match[2])) for match in found if match]
     if not rows or len(rows) < len(entries):
         return None
-    files = {}
-    for file in dict.fromkeys(file for file, _ in rows):
-        place = next((base / file for base in bases if (base / file).is_file()), Path(file))
-        files[file] = read_features(place)
-    for file, row in rows:
-        if row >= len(files[file]):
+    wanted: dict[str, list[int]] = {}
+    for position, (file, _) in enumerate(rows):
+        wanted.setdefault(file, []).append(position)
+    parts = []
+    for file, positions in wanted.items():
+        place = next((base / file for base in bases if storage.is_file(base / file)), Path(file))
+        try:
+            parts.append(read_features(place, [rows[position][1] for position in positions]))
+        except _NoSuchRow as error:
+            row, count = error.args
             raise DataError(
-                f"'{name}' names row {row} of '{file}', which has only {len(files[file])}."
-            )
-    domain = pool([files[file].take([row]) for file, row in rows])
+                f"'{name}' names row {row} of '{file}', which has only {count}."
+            ) from None
+    domain = pool(parts).take(np.argsort(np.concatenate(list(wanted.values()))))
     return replace(domain.with_labels(label for _, label in entries), name=name)
 
 
@@ -85,12 +136,13 @@ def _load(file: Path) -> dict[str, Any]:
             _require_modest_matlab(file)
             return {k: v for k, v in loadmat(file).items() if not k.startswith("__")}
         with file.open("rb") as stream:
-            loaded = np.load(stream, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
+            loaded = table_in_file(file) or np.load(stream, allow_pickle=False)
+            if isinstance(loaded, np.ndarray | TableOnDisk):
                 return {"features": loaded}
             require_modest_growth(file, unpacked_size(loaded.zip))
+            members = {k: table_in_archive(file, loaded.zip, k) or loaded[k] for k in loaded}
             # NumPy gives a member that is no array as bytes.
-            return {k: v for k, v in loaded.items() if isinstance(v, np.ndarray)}
+            return {k: v for k, v in members.items() if not isinstance(v, bytes)}
     except DataError as error:
         raise DataError(
             f"Cannot read the feature file '{file}': {error}. If it is sound, save it without "
@@ -144,12 +196,6 @@ def _table(name: str, vectors: Any) -> NDArray[np.float32]:
         raise DataError(
             f"The features of '{name}' have the shape {table.shape}. "
             "Give a table with one row for each sample and at least one column."
-        )
-    broken = np.flatnonzero(~np.isfinite(table).all(axis=1))
-    if len(broken):
-        raise DataError(
-            f"'{name}' has NaN, infinite or too large values in {counted(len(broken), 'row')}, "
-            f"first in row {broken[0]} (counted from 0). Remove those rows or fill the values in."
         )
     return table
 

@@ -1,126 +1,96 @@
-"""The feature cache: one array for each image's content, in append-only shards.
+"""The feature cache: one array for each image's content, in a columnar store."""
 
-Processes that fill it with the same images cut them into the same shards. Each shard has a lock,
-which the system frees if its process dies, so they share the work and repeat none.
-"""
-
-import hashlib
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
-from ida.console import log, progress_bar
+from ida.console import progress_bar
 from ida.data.domain import Sample
-from ida.files import atomic, until_changed
+from ida.data.images import UnreadableImage, UnreadableImages
+from ida.data.rows import LazyRows, Positions, Rows
+from ida.data.store import Keys, keys_of, store_at
+from ida.files import digest_of
 
-CACHE_FORMAT = 1
-SHARD_IMAGES = 256
+CACHE_FORMAT = 2
+_IMAGES_BETWEEN_LOOKS = 256
 
-Compute = Callable[[Sequence[Sample]], Iterable[Tensor]]
+Compute = Callable[[Iterable[Sample]], Iterable[tuple[Sample, Any]]]
+"""Gives each sample with its row or its `UnreadableImage`, in any order."""
 Progress = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
 
 
 class FeatureCache:
-    """A shard is a `.npy` table of (key, value) rows, read memory-mapped.
-
-    `recipe` is a digest of the weights, the engine and the preprocessing, and names the folder.
-    `compute` gives samples' rows in order, in batches of any size, and `label` words that work.
-    """
+    """`recipe` is a digest of the weights, the engine and the preprocessing, and names the folder.
+    `label` is what a progress bar calls the work of `compute`."""
 
     def __init__(self, root: Path, recipe: str, compute: Compute, label: str) -> None:
-        self.folder = root / f"v{CACHE_FORMAT}-{recipe[:24]}"
+        self._store = store_at(root / f"v{CACHE_FORMAT}-{recipe[:24]}")
         self._compute, self._label = compute, label
-        self._index: dict[str, tuple[Path, int]] = {}
-        self._indexed: set[str] = set()
 
     def missing(self, samples: Sequence[Sample]) -> list[Sample]:
-        """One sample for each content that no shard holds."""
-        files = os.listdir(self.folder) if self.folder.exists() else []
-        for name in sorted(set(files) - self._indexed):
-            if name.endswith(".npy") and (rows := _rows_unless_damaged(self.folder / name)):
-                self._index.update(rows)
-                self._indexed.add(name)
-        return list({s.cache_key: s for s in samples if s.cache_key not in self._index}.values())
+        """One sample for each content that is not held."""
+        return self._missing(samples, _keys(samples))
 
-    def fill(
-        self, samples: Sequence[Sample], at_once: int, progress: Progress | None = None
-    ) -> int:
-        """Compute what is not held yet, and return how many images that was."""
-        todo, done = self.missing(samples), 0
-        shards = [todo[start : start + at_once] for start in range(0, len(todo), at_once)]
+    def _missing(self, samples: Sequence[Sample], keys: Keys) -> list[Sample]:
+        rows = np.flatnonzero(~self._store.has(keys))
+        _, firsts = np.unique(keys[rows], return_index=True)
+        return [samples[row] for row in np.sort(rows[firsts]).tolist()]
 
-        def shown(batch: Tensor) -> Tensor:
-            nonlocal done
-            done += len(batch)
-            bar.update(len(batch))
-            if progress:
-                progress(done, len(todo))
-            return batch
+    def read(self, samples: Sequence[Sample], progress: Progress | None = None) -> Rows:
+        """A row for each sample. What is not held yet is computed first."""
+        keys = _keys(samples)
+        self._fill(self._missing(samples, keys), progress)
+        order = np.argsort(self._store.rows_of(keys), kind="stable")
+        keys = keys[order]
 
-        with progress_bar(self._label, len(todo), "image") as bar:
-            # The first pass skips what others hold. The second waits for it, or takes it over.
-            for waits, wanted in product([False, True], shards):
-                lock = self.folder / f".{_name_of(wanted)}.lock"
-                with suppress(Timeout), FileLock(lock, blocking=waits):
-                    if own := self.missing(wanted):
-                        self._write(own, torch.cat([shown(batch) for batch in self._compute(own)]))
-                    lock.unlink(missing_ok=True)
+        def rows_at(positions: Positions) -> Tensor:
+            return torch.from_numpy(self._store.get(keys[positions], "value"))
+
+        return LazyRows.of(rows_at, np.argsort(order))
+
+    def fill(self, samples: Sequence[Sample], progress: Progress | None = None) -> int:
+        """Compute what is not held yet, and return how many images that was.
+
+        An unreadable image stops no other: all are named at the end.
+        """
+        return self._fill(self.missing(samples), progress)
+
+    def _fill(self, todo: list[Sample], progress: Progress | None) -> int:
+        if not todo:
+            return 0
+        faults, done = {}, 0
+        with self._store.filling() as add, progress_bar(self._label, len(todo), "image") as bar:
+            for done, (sample, row) in enumerate(self._compute(self._still_missing(todo)), 1):
+                if isinstance(row, UnreadableImage):
+                    faults[sample] = row
+                else:
+                    add(_key(sample), {"value": row})
+                bar.update()
+                if progress:
+                    progress(done, len(todo))
+        if faults:
+            raise UnreadableImages({s.path: faults[s] for s in todo if s in faults})
         return done
 
-    def read(
-        self,
-        samples: Sequence[Sample],
-        at_once: int = SHARD_IMAGES,
-        progress: Progress | None = None,
-    ) -> Tensor:
-        """Fills the cache first."""
-        self.fill(samples, at_once, progress)
-        wanted = defaultdict(list)
-        for position, sample in enumerate(samples):
-            shard, row = self._index[sample.cache_key]
-            wanted[shard].append((position, row))
-        like = np.load(next(iter(wanted)), mmap_mode="r")["value"]
-        values = np.empty((len(samples), *like.shape[1:]), like.dtype)
-        for shard, pairs in wanted.items():
-            positions, rows = np.array(pairs).T
-            values[positions] = np.load(shard, mmap_mode="r")["value"][rows]
-        return torch.from_numpy(values)
-
-    def _write(self, samples: Sequence[Sample], rows: Tensor) -> None:
-        keys, values = [sample.cache_key for sample in samples], rows.numpy()
-        table = np.empty(len(keys), [("key", "S80"), ("value", values.dtype, values.shape[1:])])
-        table["key"], table["value"] = keys, values
-        with atomic(self.folder / f"{_name_of(samples)}.npy") as draft, draft.open("wb") as file:
-            np.save(file, table)
+    def _still_missing(self, todo: list[Sample]) -> Iterator[Sample]:
+        """Processes that need the same images share the work: each starts at a place of its own,
+        and leaves out what another has stored meanwhile."""
+        starts = list(range(0, len(todo), _IMAGES_BETWEEN_LOOKS))
+        first = int.from_bytes(os.urandom(4)) % len(starts)
+        for start in starts[first:] + starts[:first]:
+            yield from self.missing(todo[start : start + _IMAGES_BETWEEN_LOOKS])
 
 
-def _name_of(samples: Sequence[Sample]) -> str:
-    return hashlib.sha256("".join(s.cache_key for s in samples).encode()).hexdigest()[:24]
+def _key(sample: Sample) -> str:
+    key = sample.cache_key
+    return key if len(key) == 64 else digest_of(key)
 
 
-def _rows_unless_damaged(shard: Path) -> dict[str, tuple[Path, int]]:
-    try:
-        return _cached_rows(shard)
-    except FileNotFoundError:
-        return {}
-    except (ValueError, EOFError):
-        log.warning("The cache file '%s' is damaged; its images are done again.", shard)
-        shard.unlink(missing_ok=True)
-        return {}
-
-
-def _rows(shard: Path | str) -> dict[str, tuple[Path, int]]:
-    path, keys = Path(shard), np.load(shard, mmap_mode="r")["key"].tolist()
-    return {key.decode(): (path, row) for row, key in enumerate(keys)}
-
-
-_cached_rows = until_changed(_rows, files=1024)  # every run of a study asks again
+def _keys(samples: Sequence[Sample]) -> Keys:
+    return keys_of(map(_key, samples))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ida.data.domain import Domain, Sample
 from ida.data.images import Picture
+from ida.data.rows import Rows, as_rows, transformed, whole
 from ida.encoders.backbones import Backbone, BackboneSpec, find_backbones
 from ida.encoders.cache import Progress
 from ida.encoders.depths import OUTPUT_ALONE, Reading, usual_reading
@@ -25,7 +26,6 @@ from ida.errors import ModelError, SettingsError
 from ida.files import digest_of
 from ida.workspace import Workspace
 
-_PATCH_SHARD = 32
 _QUERIES = "queries"
 
 
@@ -166,15 +166,14 @@ class Encoder:
     def _is_whole(self) -> bool:
         return bool(self.extractors) and self.extractors[0].cut == "fc7"
 
-    def embed(
-        self, domain: Domain, workspace: Workspace, progress: Progress | None = None
-    ) -> Tensor:
+    def embed(self, domain: Domain, workspace: Workspace) -> Rows:
         """A row for each sample, cached in the workspace."""
         if domain.vectors is not None:
-            return torch.from_numpy(domain.vectors)
+            return as_rows(domain.vectors)
         if not domain.samples:
             return torch.empty(0, sum(self.groups))
-        return self._joined([e.embed(domain.samples, workspace, progress) for e in self._readers])
+        parts = [e.embed(domain.samples, workspace) for e in self._readers]
+        return transformed(parts, lambda *rows: self._joined(rows))
 
     def patches(self, domain: Domain, workspace: Workspace, progress: Progress | None) -> Tensor:
         """What the looker pools: (images, depths, patches, width), in half precision."""
@@ -182,11 +181,13 @@ class Encoder:
         if not domain.samples:
             return torch.empty(0)
         reader = replace(self.looker, reading=Reading(self.looker.reading.blocks, unpooled=True))
-        return reader.cache_in(workspace).read(domain.samples, _PATCH_SHARD, progress)
+        return whole(reader.cache_in(workspace).read(domain.samples, progress))
 
-    def cache(self, samples: Sequence[Sample], workspace: Workspace, at_once: int) -> int:
+    def cache(
+        self, samples: Sequence[Sample], workspace: Workspace, progress: Progress | None = None
+    ) -> int:
         """Compute what the cache lacks, and return how many images that was."""
-        return sum(e.cache_in(workspace).fill(samples, at_once) for e in self.extractors)
+        return sum(e.fill(samples, workspace, progress) for e in self.extractors)
 
     def run(self, pictures: Sequence[Picture]) -> Tensor:
         """With no cache and no progress bar."""
@@ -200,6 +201,8 @@ class Encoder:
             outputs.append(own[:, : extractor.width] if blocks else own)
             if blocks and self.depths:
                 further.append(own[:, extractor.width :])
+        if further and len(rows) == 1:
+            return rows[0]
         return torch.cat([join(outputs), *further], 1) if further else join(outputs).contiguous()
 
     @property

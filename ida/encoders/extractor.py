@@ -1,17 +1,25 @@
 """Running a backbone's frozen prefix over images, as fast as the device allows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
 from ida.console import log
+from ida.data.digests import note_faults
 from ida.data.domain import Sample
-from ida.data.images import READING_VERSION, Picture
+from ida.data.images import READING_VERSION, Picture, UnreadableImage
+from ida.data.rows import Rows
+from ida.data.workers import ahead, chunks, downloaded, or_fault, run_job
 from ida.encoders import devices
 from ida.encoders.backbones import Backbone
 from ida.encoders.batch_norm import fold_batch_norm
@@ -23,14 +31,16 @@ from ida.encoders.names import Cut, Precision
 from ida.encoders.packed import pack_linear_layers
 from ida.encoders.pointwise import give_pointwise_to_onednn
 from ida.encoders.stages import split
-from ida.encoders.weights import weights_digest
-from ida.files import digest_of
+from ida.encoders.weights import store_frozen, weights_digest
+from ida.files import atomic, digest_of, scratch_folder
 from ida.workspace import Workspace
 
 FEATURE_VERSION = 2
 """Raise it when the same image and weights come to give other features, on any engine."""
 
 _WORTH_A_HINT = 500
+
+Row = NDArray[Any] | UnreadableImage
 
 
 @dataclass(eq=False)
@@ -99,16 +109,19 @@ class Extractor:
         return self.device.type == "cpu"
 
     def cache_in(self, workspace: Workspace) -> FeatureCache:
-        def compute(samples: Sequence[Sample]) -> Iterator[Tensor]:
-            return self.batches([sample.picture for sample in samples])
+        def compute(samples: Iterable[Sample]) -> Iterator[tuple[Sample, Any]]:
+            for sample, row in run_job(_Extraction(self), samples):
+                if isinstance(row, UnreadableImage):
+                    note_faults({sample.path: row.reason}, workspace)
+                yield sample, row
 
         label = f"{self.backbone.spec.name} features"
         key = digest_of([self.key, READING_VERSION])
         return FeatureCache(workspace.features, key, compute, label)
 
-    def embed(
+    def fill(
         self, samples: Sequence[Sample], workspace: Workspace, progress: Progress | None
-    ) -> Tensor:
+    ) -> int:
         cache, spec = self.cache_in(workspace), self.backbone.spec
         is_slow = spec.family == "transformers" and self._on_cpu
         if is_slow and (count := len(cache.missing(samples))) > _WORTH_A_HINT:
@@ -116,26 +129,34 @@ class Extractor:
                 f"{spec.name} reads {count} images once. "
                 "--backbone resnet18 is several times as fast, and less accurate."
             )
-        rows = cache.read(samples, progress=progress)
+        return cache.fill(samples, progress)
+
+    def embed(self, samples: Sequence[Sample], workspace: Workspace) -> Rows:
+        rows = self.cache_in(workspace).read(samples)
         if not self.reading.blocks:
             self.width = rows.shape[1]  # which spares building the backbone to find it
         return rows
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
-        return torch.cat(list(self.batches(pictures)))
+        rows = []
+        for row in self.rows(downloaded(pictures)):
+            if isinstance(row, UnreadableImage):
+                raise row
+            rows.append(row)
+        return torch.from_numpy(np.stack(rows))
 
-    def batches(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
-        """The rows in order, a batch at a time."""
+    def rows(self, pictures: Iterable[Picture]) -> Iterator[Row]:
+        """One for each picture, in their order."""
         # Small batches stay in the processor's cache. A thread for each batch keeps every
         # core busy, where threads inside one batch would wait on each other and on decoding.
-        size = self._batch_size
-        chunks = [pictures[start : start + size] for start in range(0, len(pictures), size)]
+        batches, count = chunks(pictures, self._batch_size), 4 * torch.get_num_threads()
         with devices.explaining_out_of_memory(self.device), devices.single_threads() as pool:
             _ = self._engine  # built once, before the threads ask for it
             if self._on_cpu:
-                yield from pool.map(lambda chunk: self._run(self._decode(chunk)), chunks)
+                done = ahead(pool, lambda batch: self._rows(self._decode(batch)), batches, count)
             else:
-                yield from map(self._run, pool.map(self._decode, chunks))
+                done = map(self._rows, ahead(pool, self._decode, batches, count))
+            yield from chain.from_iterable(done)
 
     @property
     def _batch_size(self) -> int:
@@ -144,9 +165,18 @@ class Extractor:
         # Coarse rounding would let an image's company in a batch show in its vector.
         return 4 if self.precision == "float32" else 1
 
-    def _decode(self, pictures: Sequence[Picture]) -> Tensor:
+    def _decode(self, pictures: Sequence[Picture]) -> list[Row]:
         to_canvas = self.backbone.spec.preprocessing.to_canvas
-        return torch.from_numpy(np.stack([to_canvas(*picture) for picture in pictures]))
+        return [or_fault(lambda own: to_canvas(*own), picture) for picture in pictures]
+
+    def _rows(self, canvases: list[Row]) -> list[Row]:
+        """A fault keeps its place among the rows."""
+        readable = [canvas for canvas in canvases if isinstance(canvas, np.ndarray)]
+        if not readable:
+            return canvases
+        rows = self._run(torch.from_numpy(np.stack(readable)))
+        each = iter((rows.float() if rows.dtype == torch.bfloat16 else rows).numpy())
+        return [next(each) if isinstance(canvas, np.ndarray) else canvas for canvas in canvases]
 
     def _run(self, canvases: Tensor) -> Tensor:
         if self.cut == "pixels":
@@ -155,6 +185,34 @@ class Extractor:
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, bfloat16):
             rows = self._engine(canvases.to(self.device)).contiguous().cpu()
         return rows.half() if self.reading.unpooled else rows
+
+
+@dataclass(frozen=True)
+class _Extraction:
+    """An extractor as a job for workers. Its pickle holds the weights, and no path to them."""
+
+    extractor: Extractor
+
+    def __call__(self, pictures: Iterable[Picture]) -> Iterator[Row]:
+        return self.extractor.rows(pictures)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own, weights = self.extractor, None
+        if own.backbone.weights and own.cut != "pixels":
+            with TemporaryDirectory() as scratch:
+                store_frozen(own.backbone, file := Path(scratch, "frozen.safetensors"))
+                weights = file.read_bytes()
+        backbone = Backbone(own.backbone.spec)
+        return _on_a_worker, (replace(own, backbone=backbone), weights)
+
+
+def _on_a_worker(extractor: Extractor, weights: bytes | None) -> _Extraction:
+    spec, file = extractor.backbone.spec, None
+    if weights is not None:
+        file = scratch_folder() / f"{spec.digest}.safetensors"
+        with atomic(file) as draft:
+            draft.write_bytes(weights)
+    return _Extraction(replace(extractor, backbone=Backbone(spec, file)))
 
 
 def join(outputs: Sequence[Tensor]) -> Tensor:

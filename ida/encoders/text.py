@@ -6,8 +6,9 @@ and a gigabyte, where a search by words has a moment.
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from ida.data.domain import Sample
+from ida.data.rows import whole
 from ida.encoders.backbones import Backbone, model_file
 from ida.encoders.cache import FeatureCache
 from ida.encoders.weights import TEXT_TOWER, Weights, explaining_wrong_weights
@@ -57,8 +59,14 @@ def has_text_tower(backbone: Backbone) -> bool:
 
 def phrase_vectors(backbone: Backbone, texts: Sequence[str], workspace: Workspace) -> Tensor:
     recipe = digest_of([TEXT_VERSION, backbone.spec.digest])
-    cache = FeatureCache(workspace.features, recipe, partial(_batches, backbone), "Class names")
-    return cache.read([Sample(text, digest_of(text)) for text in texts])
+    cache = FeatureCache(workspace.features, recipe, partial(_rows, backbone), "Class names")
+    return whole(cache.read([Sample(text, digest_of(text)) for text in texts]))
+
+
+def _rows(backbone: Backbone, texts: Iterable[Sample]) -> Iterator[tuple[Sample, Any]]:
+    if samples := list(texts):
+        rows = chain.from_iterable(batch.numpy() for batch in _batches(backbone, samples))
+        yield from zip(samples, rows, strict=True)
 
 
 def _batches(backbone: Backbone, texts: Sequence[Sample]) -> Iterator[Tensor]:

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor
 
 from ida.console import progress_bar
-from ida.data.decoding import chunks
 from ida.data.images import Picture, open_image
+from ida.data.workers import chunks
 from ida.encoders.encoder import Encoder
 
 _LEAST_AREA, _WIDEST = 0.3, 4 / 3

@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from heapq import merge
 from itertools import accumulate, islice
@@ -17,6 +17,7 @@ RESERVE_SHARE = 0.2
 MOST_RESERVED = 1000
 FEWEST_FOR_A_BATCH = 20
 """The checks that a later batch needs, however small a share of the target it is."""
+_PLACES_KEPT = 2**16
 
 Group = Callable[[str], Hashable]
 """The same value for the ids of near-duplicates."""
@@ -29,20 +30,20 @@ class Order:
         self, batches: Mapping[str, Iterable[str]], seed: int, fixed: Mapping[str, float]
     ) -> None:
         self._seed, self._fixed = seed, fixed
-        self._places: dict[str, float] = {}
-        self.batches = {name: sorted(own, key=self.place) for name, own in batches.items()}
+        self.place = lru_cache(_PLACES_KEPT)(self._place)
+        self.batches = {name: sorted(own, key=self._place) for name, own in batches.items()}
 
-    def place(self, image: str) -> float:
-        if image not in self._places:
-            drawn = int.from_bytes(sha256(f"{self._seed}{image}".encode()).digest()[:8]) / 2**64
-            self._places[image] = self._fixed.get(short_id(image), drawn)
-        return self._places[image]
+    def _place(self, image: str) -> float:
+        drawn = int.from_bytes(sha256(f"{self._seed}{image}".encode()).digest()[:8]) / 2**64
+        return self._fixed.get(short_id(image), drawn) if self._fixed else drawn
 
     def reserve_for(self, group: Group) -> float:
         """The place before which a fifth of the groups of near-duplicates start."""
         starts: dict[Hashable, float] = {}
         for image in merge(*self.batches.values(), key=self.place):
             starts.setdefault(group(image), self.place(image))
+            if RESERVE_SHARE * len(starts) > MOST_RESERVED:
+                break
         places = [0.0, *starts.values(), 1.0]
         count = min(MOST_RESERVED, int(RESERVE_SHARE * len(starts)))
         # Of the places that set just as many aside, the one that suits later batches best.

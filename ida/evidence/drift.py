@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from scipy.special import bdtrc, chdtrc
 from torch import Tensor
 
+from ida.data.rows import Rows
 from ida.models.model import Model
 from ida.models.summary import CORE, SOURCE, Summary
 
@@ -93,9 +94,9 @@ def measure_drift(
     return drift, telling.argsort(descending=True, stable=True).tolist()
 
 
-def has_drifted(model: Model, x: Tensor) -> bool:
+def has_drifted(model: Model, rows: Rows) -> bool:
     """False also where the images are too few to tell."""
-    x, summary = x[:: 1 + len(x) // MOST_IMAGES], model.require_summary("look for drift")
+    x, summary = rows[:: 1 + len(rows) // MOST_IMAGES], model.require_summary("look for drift")
     if min(len(x), int(summary.counts.sum())) < FEWEST_IMAGES:
         return False
     classes = torch.from_numpy(model.scores(x).probabilities).argmax(1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from ida.adapting import Fit
 from ida.adapting.queries import choose
 from ida.adapting.signs import temperature_for
+from ida.data.rows import Rows, mapped, taken, whole
 from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
 from ida.evidence.accuracy import Evaluation
@@ -34,6 +36,7 @@ from ida.training.looking import FEWEST_ANSWERS
 
 Progress = Callable[[int, int], None] | None
 
+_ROWS_AT_ONCE = 65_536
 _NEVER = 30.0
 """A logit this far below the others has no probability to speak of."""
 
@@ -49,9 +52,12 @@ def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
 def embed(run: Run, progress: Progress = None) -> Vectors:
     """The first half of a fit, which no answer bears on."""
     _ = run.warnings  # refuses a source that it cannot learn from, before any image is read
-    source = run.encoder.embed(run.source.take(run.source_order), run.workspace, progress)
-    target = run.encoder.embed(run.target.take(run.target_order), run.workspace, progress)
-    return Vectors(run.with_labels(TargetLabels()), source, target)
+    if run.target.vectors is None:
+        # Both at once, so that the progress is one figure that only grows.
+        run.encoder.cache([*run.source.samples, *run.target.samples], run.workspace, progress)
+    source = taken(run.encoder.embed(run.source, run.workspace), run.source_order)
+    target = taken(run.encoder.embed(run.target, run.workspace), run.target_order)
+    return Vectors(run.with_labels(TargetLabels()), whole(source), target)
 
 
 def stored(run: Run, watch: Watch = None) -> "Fitted":
@@ -147,12 +153,22 @@ class Fitted:
         return self.vectors.source_x
 
     @property
-    def target_x(self) -> Tensor:
+    def target_x(self) -> Rows:
         return self.vectors.target_x
 
     @cached_property
     def _logits(self) -> Tensor:
-        return self._logits_of(self.vectors.target)
+        if self._is_direct:
+            return self.direct.logits
+        return mapped(self.vectors.target, self._logits_of)
+
+    @property
+    def _is_direct(self) -> bool:
+        """Whether the network is the direct fit's head, whose logits are at hand."""
+        weight, own = self.network.classifier.weight, self.direct.weight
+        is_linear = not len(self.network.bottleneck) and weight.shape == own.shape
+        bias = self.network.classifier.bias
+        return is_linear and weight.cpu().equal(own) and bias.cpu().equal(self.direct.bias)
 
     def _logits_of(self, x: Tensor) -> Tensor:
         """For each class of the fit, also where the network has no dropped ones."""
@@ -170,7 +186,7 @@ class Fitted:
             return self.fixed
         run, encoder = self.run, self.run.encoder
         summary, threshold = self.vectors.summary(
-            run, self.direct, self._probabilities, self._named
+            run, self.direct, self._probabilities(self.direct.sample.rows), self._named
         )
         card = Card(
             classes=self.classes,
@@ -190,9 +206,13 @@ class Fitted:
         network = self.network.narrowed(self._named) if run.dropped else self.network
         return Model(card, network, encoder, summary)
 
-    @cached_property
-    def _probabilities(self) -> Tensor:
-        return (self._logits[:, self._named] / self._temperature).softmax(1)
+    def _probabilities(self, rows: Any) -> Tensor:
+        """Of some rows, which are numbered by content."""
+        parts = torch.as_tensor(rows).split(_ROWS_AT_ONCE)
+        result = torch.empty(len(rows), len(self._named))
+        for part, own in zip(parts, result.split(_ROWS_AT_ONCE), strict=True):
+            own[:] = (self._logits[part][:, self._named] / self._temperature).softmax(1)
+        return result
 
     @cached_property
     def _temperature(self) -> float:
@@ -203,7 +223,9 @@ class Fitted:
         if self.is_calibrated:
             return 1.0
         if not (teacher and len(rows)):
-            return temperature_for(self._logits, self.verdict.estimated_accuracy / 100)
+            return temperature_for(
+                self._logits[:_ROWS_AT_ONCE], self.verdict.estimated_accuracy / 100
+            )
         x = teacher.encode(run.source.take(rows), run.workspace)
         believed = teacher.scores(x).probabilities
         logits = self._logits_of(self.source_x[rows])
@@ -224,14 +246,16 @@ class Fitted:
     @property
     def source_only_classes(self) -> NDArray[np.int64]:
         """What a probe on the source alone calls each target row. For a frozen encoder."""
-        logits = F.linear(self.target_x, *self.vectors.adapter.source_only())
-        known = [number for number in self._named if number < logits.shape[1]]
-        return logits[:, known].argmax(1).numpy()
+        weight, bias = self.vectors.adapter.source_only()
+        known = [number for number in self._named if number < len(bias)]
+        return mapped(
+            self.target_x, lambda x: F.linear(x, weight, bias)[:, known].argmax(1)
+        ).numpy()
 
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
         """Those of `scores`, without the cost of the summary."""
-        return self._probabilities.numpy()[np.argsort(self.run.target_order)]
+        return self._probabilities(np.argsort(self.run.target_order)).numpy()
 
     @cached_property
     def scores(self) -> Scores:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ida.data.domain import Domain
 from ida.errors import DataError, ModelError, SettingsError
 from ida.models.model import Model
@@ -23,7 +25,7 @@ def parent_source(parent: Model, target: Domain) -> Domain:
     if not fits:
         takes = "images" if card.backbones else f"vectors of {card.width} values"
         raise DataError(f"This model takes {takes}, which '{target.name}' does not hold.")
-    vectors = None if target.vectors is None else target.vectors[:0]
+    vectors = None if target.vectors is None else np.asarray(target.vectors[:0])
     return Domain(
         card.source or "model", (), vectors, declared=tuple(dict.fromkeys(parent.classes))
     )

@@ -16,6 +16,7 @@ from ida.adapting.answers import NONE_OF_THESE, UNANSWERED, Answers
 from ida.data.descriptions import read_descriptions
 from ida.data.domain import Domain
 from ida.data.pixel_scale import PixelScale
+from ida.data.rows import whole
 from ida.data.target_labels import TargetLabels, refuse_class_named_unknown
 from ida.data.twins import twin_groups
 from ida.data.wording import quoted
@@ -148,7 +149,7 @@ class Run:
         return self.encoder.backbones[0].spec.preprocessing if reads_pixels else None
 
     def inputs(self, domain: Domain) -> Tensor:
-        return self.encoder.embed(domain, self.workspace)
+        return whole(self.encoder.embed(domain, self.workspace))
 
     @cached_property
     def reads_names(self) -> bool:
@@ -350,14 +351,18 @@ class _Prepared:
             return Split(order, order[:0], order[:0])
         source = run.source.take(order)
         embeddings = run.inputs(source) if run.settings.frozen else None
-        groups = twin_groups(source, embeddings, run.workspace)
+        groups = twin_groups(source, embeddings, run.workspace, run.encoder.key)
         labels = source.class_numbers(run.classes)
         held = held_out(labels, groups, run.settings.holdout, run.seed)
         return Split(order[~held], order[held], groups[held])
 
 
 def _by_content(domain: Domain) -> Rows:
-    return np.argsort([f"{s.key} {s.label}" for s in domain.samples], kind="stable")
+    """Python sorts the texts where they lie. NumPy would copy them, at four bytes a letter."""
+    samples = domain.samples
+    is_plain = not domain.classes and not any(sample.tint for sample in samples)
+    texts = [s.digest if is_plain else f"{s.key} {s.label}" for s in samples]
+    return np.array(sorted(range(len(texts)), key=texts.__getitem__), np.intp)
 
 
 def held_out(

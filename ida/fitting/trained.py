@@ -1,5 +1,6 @@
 """A run of the trainer. A finished key is read back, and an interrupted one resumes."""
 
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ida.data.rows import taken, whole
 from ida.encoders.devices import explaining_out_of_memory, seeded
 from ida.encoders.views import view_vectors
 from ida.evidence.scores import SELECTION_SCORE
@@ -25,6 +27,7 @@ from ida.models.saved import trainable_suffix
 from ida.training.history import History
 from ida.training.trainer import Trainer
 
+_MOST_TARGET_ROWS, _MOST_TARGET_VALUES = 2**16, 2**31
 _MOST_CROPS, _ENOUGH_ROWS = 7, 20_000
 _SMALLEST_UNIT, _LARGEST_UNIT, _FAR_ORIGIN = 1e-3, 1e3, 20
 
@@ -57,10 +60,15 @@ def _training_set(run: Run, inputs: Vectors) -> TrainingSet:
     """All that training can see. Target rows of no known class are not in it."""
     familiar = inputs.steering(run)
     steers = ~run.refused if familiar is None else (familiar & ~run.refused) | (run.given >= 0)
-    rows = slice(None) if steers.all() or not steers.any() else steers
+    if not steers.any():
+        steers = ~steers
+    # The rows are ordered by their digests, so the first are a random sample.
+    most = min(_MOST_TARGET_ROWS, _MOST_TARGET_VALUES // math.prod(inputs.target.shape[1:]))
+    steers = steers & ((steers.cumsum(0) <= most) | (run.given >= 0))
+    rows = slice(None) if steers.all() else steers
     return TrainingSet(
         *inputs.source,
-        inputs.target[rows],
+        whole(taken(inputs.target, rows)),
         run.pixels,
         pretrained=not run.settings.from_scratch,
         given=run.given[rows] if run.labels else None,

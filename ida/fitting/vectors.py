@@ -11,6 +11,8 @@ from torch import Tensor
 
 from ida.adapting import Adapter, Fit
 from ida.adapting.parent import Parent
+from ida.data.npy import computed
+from ida.data.rows import Rows, as_rows, mapped, taken
 from ida.data.seen import Seen
 from ida.errors import DataError
 from ida.evidence.drift import has_drifted
@@ -26,7 +28,7 @@ class Vectors:
     run: Run
     """Without answers."""
     whole_source: Tensor
-    target: Tensor
+    target: Rows
     """Rows are ordered by content here and below, but for `source_x` and `target_x`."""
     before_network: "Vectors | None" = None
     """The frozen prefix's outputs, where these have been through a trained suffix."""
@@ -40,8 +42,8 @@ class Vectors:
         if self.run.settings.frozen:
             return self
         source = encodings(network, self.whole_source, self.run.pixels)
-        target = encodings(network, self.target, self.run.pixels)
-        return Vectors(self.run, source.cpu(), target.cpu(), self)
+        target = computed(self.target, lambda rows: encodings(network, rows, self.run.pixels).cpu())
+        return Vectors(self.run, source.cpu(), target, self)
 
     @cached_property
     def source(self) -> tuple[Tensor, Tensor]:
@@ -60,10 +62,10 @@ class Vectors:
         return self.whole_source[np.argsort(self.run.source_order)]
 
     @cached_property
-    def target_x(self) -> Tensor:
+    def target_x(self) -> Rows:
         if self.run.target.vectors is not None:
-            return torch.from_numpy(self.run.target.vectors)
-        return self.target[np.argsort(self.run.target_order)]
+            return as_rows(self.run.target.vectors)
+        return taken(self.target, np.argsort(self.run.target_order))
 
     @cached_property
     def parent(self) -> Parent | None:
@@ -78,7 +80,7 @@ class Vectors:
         )
         return Parent(weight, bias, has_drifted(model, self.target))
 
-    def adapter_for(self, target: Tensor) -> Adapter:
+    def adapter_for(self, target: Rows) -> Adapter:
         run = self.run
         about: dict[str, Any] = {"names": run.name_vectors, "groups": run.encoder.groups}
         return Adapter(
@@ -95,11 +97,12 @@ class Vectors:
 
     @cached_property
     def seen(self) -> Seen:
-        run, source, target = self.run, self.source_x, self.target_x
-        if not run.settings.frozen:
-            # Each method trains other vectors, and all must be scored on the same trials.
-            source, target = torch.zeros(len(source), 1), torch.zeros(len(target), 1)
-        return Seen.of(run.source, source, run.target, target, run.workspace)
+        run = self.run
+        if run.settings.frozen:
+            source, target, encoder = self.source_x, self.target_x, run.encoder.key
+            return Seen.of(run.source, source, run.target, target, run.workspace, encoder)
+        # Each method trains other vectors, and all must be scored on the same trials.
+        return Seen.of(run.source, torch.zeros(len(run.source), 1), run.target, None, run.workspace)
 
     def fit(self, run: Run) -> Fit:
         return self.adapter.fit(run.answers, len(run.classes), steers=self.steering(run))
@@ -107,7 +110,10 @@ class Vectors:
     def summary(
         self, run: Run, fit: Fit, probabilities: Tensor, named: list[int]
     ) -> tuple[Summary, float]:
-        """Of the `named` classes, with the unfamiliarity above which an image is unknown."""
+        """Of the `named` classes, with the unfamiliarity above which an image is unknown.
+
+        `probabilities` are those of the fit's sample.
+        """
         # The last entry keeps -1, which marks a row without an answer.
         positions = torch.full([len(run.classes) + 1], -1)
         positions[named] = torch.arange(len(named))
@@ -121,7 +127,7 @@ class Vectors:
             source,
             positions[labels],
             self.target[rows],
-            F.pad(probabilities[rows], (0, len(named) - probabilities.shape[1])),
+            F.pad(probabilities, (0, len(named) - probabilities.shape[1])),
             given=positions[given],
             none=run.refused[rows],
             suspicion=fit.suspicion,
@@ -148,5 +154,6 @@ class Vectors:
     @cached_property
     def _familiar(self) -> Tensor:
         fit, every_class = self.unanswered, list(range(len(self.run.classes)))
-        summary, threshold = self.summary(self.run, fit, fit.probabilities, every_class)
-        return summary.unfamiliarity(self.target) <= threshold
+        probabilities = fit.logits[fit.sample.rows].softmax(1)
+        summary, threshold = self.summary(self.run, fit, probabilities, every_class)
+        return mapped(self.target, summary.unfamiliarity) <= threshold

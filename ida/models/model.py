@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,12 +18,13 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ida.console import log, progress_bar
-from ida.data.decoding import chunks
 from ida.data.domain import Domain
-from ida.data.images import ImageSource, Picture, UnreadableImage, image_facts
+from ida.data.images import ImageFacts, ImageSource, Picture, UnreadableImage, image_facts
+from ida.data.rows import LazyRows, Rows, as_rows, mapped_columns, transformed, whole
 from ida.data.seen import Seen
 from ida.data.target_labels import UNKNOWN, refuse_class_named_unknown
 from ida.data.wording import counted
+from ida.data.workers import chunks
 from ida.encoders.backbones import Backbone
 from ida.encoders.encoder import Encoder
 from ida.encoders.framing import framing_warnings
@@ -180,22 +182,38 @@ class Model:
 
     def decide(self, scores: Scores) -> Decisions:
         p, names = scores.probabilities, (*self.classes, UNKNOWN, None)
-        order = np.argsort(-p, axis=1, kind="stable")[:, :GUESSES]
+        parts = np.array_split(p, 1 + len(p) // BATCH)
+        order = np.concatenate(
+            [np.argsort(-part, kind="stable")[:, :GUESSES].copy() for part in parts]
+        )
         best, unfamiliarity, sureness = map(torch.tensor, (order[:, 0], *scores[1:]))
         classes = decided(best, unfamiliarity, sureness, self.policy, len(self.classes)).numpy()
-        guesses = list(map(tuple, np.array(self.classes, object)[order].tolist()))
+        # Rows with the same guesses share one tuple.
+        codes = order @ len(names) ** np.arange(order.shape[1])
+        _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
+        distinct = [tuple(self.classes[number] for number in order[row]) for row in firsts]
+        guesses = [distinct[kind] for kind in kinds]
         return Decisions(classes, [names[n] for n in classes.tolist()], p.max(1), guesses)
 
     def encode(self, domain: Domain, workspace: Workspace | None = None) -> Tensor:
         """The vectors that `scores` reads, cached in the workspace if there is one."""
+        return whole(self.encoded(domain, workspace))
+
+    def encoded(self, domain: Domain, workspace: Workspace | None) -> Rows:
+        """As `encode`, but many vectors stay on the disk."""
+        if isinstance(domain.vectors, LazyRows):
+            return transformed([domain.vectors], lambda rows: self._checked(rows.numpy()))
         if workspace is None or domain.vectors is not None or not self.backbones or not domain:
             return torch.cat(list(self._vectors(domain)))
         # Only a deep image has a scale, and it is read by the model's.
-        own = (s._replace(scale=s.scale and self.card.pixel_scale) for s in domain.samples)
+        own = (s._replace(scale=self.card.pixel_scale) if s.scale else s for s in domain.samples)
         inputs = self.encoder.embed(replace(domain, samples=tuple(own)), workspace)
-        return encodings(self.network, inputs, self.pixels).cpu()
+        return transformed([inputs], lambda rows: encodings(self.network, rows, self.pixels).cpu())
 
-    def scores(self, x: Tensor) -> Scores:
+    def scores(self, x: Rows) -> Scores:
+        return Scores(*(column.numpy() for column in mapped_columns(x, self._scores)))
+
+    def _scores(self, x: Tensor) -> Scores:
         batches = x.split(BATCH)
         logits = (outputs_from_encodings(self.network, batch).logits for batch in batches)
         return Scores.joined(map(self.scored, batches, logits))
@@ -207,6 +225,16 @@ class Model:
         # With no summary, only the confidence can tell.
         unfamiliarity = self.summary.batch_unfamiliarity(x) if self.summary else 1 - best[:, 0]
         return p, unfamiliarity, best[:, 0] - best[:, -1]
+
+    def scores_of_domain(self, domain: Domain, workspace: Workspace | None) -> Scores:
+        return self.scores(self.encoded(domain, workspace))
+
+    def require_backbone(self) -> None:
+        if not self.backbones:
+            raise DataError(
+                "This model was trained on feature files and has no backbone to read images. "
+                f"Give it vectors of {self.card.width} values."
+            )
 
     def require_summary(self, purpose: str) -> Summary:
         if self.summary is None:
@@ -222,11 +250,11 @@ class Model:
 
     def warn_about(self, images: Sequence[ImageSource]) -> None:
         """Judged by the first few."""
-        facts = []
+        facts = Counter[ImageFacts]()
         for image in images[:_LOOKED_AT]:
             with suppress(UnreadableImage):
-                facts.append(image_facts(image, whole=False))
-        these = f"the first {counted(len(facts), 'image')}"
+                facts[image_facts(image, whole=False)] += 1
+        these = f"the first {counted(facts.total(), 'image')}"
         for warning in framing_warnings(these, facts, self.card.backbones, self.card.pixel_scale):
             log.warning(warning)
 
@@ -240,11 +268,7 @@ class Model:
         if isinstance(found, np.ndarray):
             yield self._checked(found)
             return
-        if not self.backbones:
-            raise DataError(
-                "This model was trained on feature files and has no backbone to read images. "
-                f"Give it vectors of {self.card.width} values."
-            )
+        self.require_backbone()
         total = len(images) if isinstance(images, Sized) and not isinstance(images, str) else None
         with progress_bar("Predicting", total, "image") as bar:
             for number, batch in enumerate(chunks(found, PREDICTION_BATCH)):
@@ -270,7 +294,7 @@ class Model:
 def _vectors_or_pictures(images: Any) -> NDArray[Any] | Iterator[Picture]:
     if isinstance(images, Domain):
         pictures = (Picture(sample.path, sample.tint) for sample in images.samples)
-        return pictures if images.vectors is None else images.vectors
+        return pictures if images.vectors is None else whole(as_rows(images.vectors)).numpy()
     if _is_image(images):
         images = [images]
     elif hasattr(images, "columns"):

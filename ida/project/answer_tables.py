@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ida import storage
 from ida.console import log
 from ida.data.classes import class_key
 from ida.data.domain import Domain, Sample
@@ -64,7 +65,9 @@ def is_own_table(name: str) -> bool:
 
 def is_table(place: Any) -> bool:
     is_path = isinstance(place, str | os.PathLike)
-    return is_path and Path(place).suffix.lower() in TABLE_SUFFIXES and _path(place).is_file()
+    return (
+        is_path and Path(place).suffix.lower() in TABLE_SUFFIXES and storage.is_file(_path(place))
+    )
 
 
 def _path(place: Any) -> Path:
@@ -146,7 +149,7 @@ class LabelTable:
 
     def _image_of(self, path: str, cell: str, is_exported: bool) -> str | None:
         history = self._history
-        asked = self._asked_under.get(path) or self._asked_under.get(os.path.abspath(path), [])
+        asked = self._asked_under.get(path) or self._asked_under.get(storage.absolute(path), [])
         images = list(dict.fromkeys(history.id_of(question.image) for question in asked))
         if _ID.fullmatch(cell):
             image = history.id_of(cell)

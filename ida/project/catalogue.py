@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from ida import storage
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
 from ida.data.domain import Domain, Sample, pool
@@ -24,7 +25,16 @@ from ida.workspace import Workspace
 class Catalogue:
     """It is read once. A sample has its file's digest here, and may have another id."""
 
-    def __init__(self, folder: Path, settings: Settings, home: Home, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        settings: Settings,
+        home: Home,
+        workspace: Workspace,
+        at_most: int | None = None,
+    ) -> None:
+        """With `at_most`, only so many images of each batch are read."""
+        self._at_most = at_most
         self._folder, self._settings, self._home = folder, settings, home
         self._workspace = workspace
         self._search = Search(os.path.dirname(home.folder), settings.caches)
@@ -64,7 +74,7 @@ class Catalogue:
         """A target image's. Its own cell in a table comes before the tag of its whole batch."""
         columns = self.batches[batch.name].columns
         cells = {name: cells[path] for name, cells in columns.items() if cells.get(path)}
-        folder, start = os.path.dirname(os.path.abspath(path)), batch.places[0].path
+        folder, start = os.path.dirname(storage.absolute(path)), batch.places[0].path
         is_below = folder.startswith(start + os.sep)
         folder = os.path.relpath(folder, start) if is_below else os.path.basename(folder)
         return batch.tags | cells | {"batch": batch.name, "folder": folder}
@@ -89,7 +99,7 @@ class Catalogue:
         if copy := Inbox(self._folder).answered(image):
             paths.append(str(copy))
         for path in paths:
-            if os.path.isfile(path) or os.path.isfile(path.rpartition("#")[0]):
+            if storage.is_file(path) or storage.is_file(path.rpartition("#")[0]):
                 shown = os.path.relpath(path) if path.startswith(os.path.abspath("")) else path
                 with suppress(DataError):
                     found = read_labelled({shown: "any"}, None)
@@ -156,7 +166,9 @@ class Catalogue:
                 domains.append(self._read_place(place, role))
                 self.found[key] = place.noted(domains[-1])
         if files:
-            (images,) = read_places([place.shown for place in files.values()], None, role)
+            (images,) = read_places(
+                [place.shown for place in files.values()], None, role, self._workspace
+            )
             domains.append(images)
             for row, (key, place) in enumerate(files.items()):
                 self.found[key] = place.noted(images.take([row]))
@@ -164,7 +176,8 @@ class Catalogue:
 
     def _read_place(self, place: Place, role: str) -> Domain:
         root = None if place.root == os.path.abspath("") and place.implied else place.root
-        return read_places(place.shown, root, role, self._workspace)[0]
+        at_most = self._at_most if role == "target" else None
+        return read_places(place.shown, root, role, self._workspace, at_most)[0]
 
 
 def with_ids(domain: Domain, aliases: Mapping[str, str]) -> Domain:

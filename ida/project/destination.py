@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+from ida import storage
 from ida.errors import DataError
 from ida.files import is_writable, nearest_existing
 from ida.project.log import LOG
@@ -44,6 +45,12 @@ def claim(folder: Path, outputs: Sequence[str], command: str) -> Path:
 
 
 def writable(folder: Path) -> Path:
+    if storage.is_remote(folder):
+        raise DataError(
+            f"'{storage.address(folder)}' is in a bucket, and this folder needs a disk, where each "
+            "change is safe at once. Name a local one. Images may lie in a bucket, and `ida "
+            "predict --out` and `ida export --out` write to one."
+        )
     if folder.exists() and not folder.is_dir():
         raise DataError(f"'{folder}' is a file. Name a folder for the results.")
     existing = nearest_existing(folder)

@@ -1,5 +1,6 @@
 """The source and the target that a fit gets: under today's class names, pooled and checked."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from ida.data.matching import match_domains
 from ida.data.shortcuts import colour_shortcut
 from ida.data.target_labels import is_unknown
 from ida.errors import DataError
-from ida.files import digest_of
+from ida.files import digest_of, digest_of_list
 from ida.fitting.parent import parent_source
 from ida.fitting.settings import RunSettings
 from ida.models.model import Model
@@ -18,6 +19,8 @@ from ida.project.catalogue import Catalogue, with_ids
 from ida.project.events import NONE_OF_THESE
 from ida.project.history import History
 from ida.workspace import Workspace
+
+_FEWEST_OF_A_CLASS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +52,20 @@ class Inputs:
             images[self.batches[row]].append(image)
         return images
 
+    def with_some_of_the_source(self, count: int) -> "Inputs":
+        """About so many images, and the same number of each class as far as it has them."""
+        samples, taken = self.source.samples, Counter[str | None]()
+        each = max(_FEWEST_OF_A_CLASS, count // max(1, len(self.source.classes)))
+        rows = []
+        for row in sorted(range(len(samples)), key=lambda row: samples[row].digest):
+            taken[samples[row].label] += 1
+            if taken[samples[row].label] <= each:
+                rows.append(row)
+        return replace(self, source=self.source.take(sorted(rows)))
+
     @cached_property
     def batch_digests(self) -> dict[str, str]:
-        return {name: digest_of(sorted(images)) for name, images in self.images.items()}
+        return {name: digest_of_list(sorted(images)) for name, images in self.images.items()}
 
 
 def awaiting_images(history: History) -> list[str]:

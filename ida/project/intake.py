@@ -116,7 +116,7 @@ def _readable(project: Project, name: str, rows: list[Row], strangers: list[Row]
     skip = project.run_settings.skip_unreadable
     images = drop_or_refuse_unreadable(images, project.caches, skip=skip)
     if images.vectors is None:
-        project.pictures.meet(images.samples)
+        project.pictures.meet(images.samples, project.caches)
     readable = {project.history().id_of(sample.digest) for sample in images.samples}
     return {row.image for row in strangers if row.image and row.image in readable}
 

@@ -1,9 +1,9 @@
 """Opening a saved model, with what its project knows of it since it was saved."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
+from ida import storage
 from ida.console import log
 from ida.data.seen import Seen
 from ida.data.wording import command_line
@@ -30,6 +30,7 @@ def open_model(model: str | Path, workspace: Workspace, device: str = "cpu") -> 
         from ida.tracking.registry import load_version
 
         return load_version(str(model), workspace, device)
+    model = storage.local_folder(model)
     home = home_of(model)
     with reading(home):
         found, stamp = read_saved(model, workspace, device), Stamp.read(home)
@@ -89,4 +90,4 @@ def home_of(model: str | Path) -> Path:
 def is_model(place: str | Path) -> bool:
     folder = Path(place).expanduser()
     saved = (own / "network.safetensors" for own in (folder, folder / "model"))
-    return str(place).startswith("models:/") or any(map(os.path.isfile, saved))
+    return str(place).startswith("models:/") or any(map(storage.is_file, saved))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from ida import storage
 from ida.data.domain import Domain
 from ida.data.folders import is_image_name
 from ida.data.reading import Places, checked_path, listed
@@ -38,6 +39,8 @@ class Home:
     def stored(self, path: str, within: str = os.sep) -> str:
         """Relative where the path travels with the project: it lies in the folder `within`, and
         the two have more than the root in common. Else a clone at another depth would miss it."""
+        if storage.is_remote(path):
+            return storage.address(path)
         path = os.path.abspath(path)
         shares_a_folder = os.path.commonpath([path, self.folder]) != os.sep
         if shares_a_folder and Path(path).is_relative_to(within):
@@ -46,6 +49,8 @@ class Home:
 
     def candidates(self, stored: str) -> list[str]:
         """Where it lies if it has kept its place, and then where else a move may have left it."""
+        if storage.is_remote(stored):
+            return [stored]
         if os.path.isabs(stored):
             moved = (os.path.relpath(stored, home) for home in reversed(self.earlier))
             paths = [stored, *(os.path.join(self.folder, path) for path in moved)]
@@ -78,8 +83,8 @@ class Place(BaseModel):
 
     @classmethod
     def of(cls, written: str, root: str | None = None) -> "Place":
-        relative = None if os.path.isabs(written) else written
-        return cls(path=os.path.abspath(written), written=relative, root=root)
+        relative = None if os.path.isabs(written) or storage.is_remote(written) else written
+        return cls(path=storage.absolute(written), written=relative, root=root)
 
     @property
     def shown(self) -> str:
@@ -94,10 +99,11 @@ class Place(BaseModel):
     def noted(self, domain: Domain) -> "Place":
         """With what finds it again: a landmark, and where a table's paths start."""
         first = domain.samples[0] if len(domain) else None
-        if os.path.isfile(self.path):
-            found: dict[str, object] = {"landmark": ("", cached_digest(self.path))}
+        if storage.is_file(self.path):
+            found: dict[str, object] = {"landmark": ("", _digest(self.path))}
             is_own_file = first and os.path.abspath(first.path) == self.path
-            if first and not is_own_file and not self.root and not os.path.isabs(first.path):
+            is_relative = first and not (os.path.isabs(first.path) or storage.is_remote(first.path))
+            if is_relative and not is_own_file and not self.root:
                 found |= {"root": os.path.abspath(""), "implied": True}
             return self.model_copy(update=found)
         if not first or (self.landmark and self.is_unchanged):
@@ -108,7 +114,7 @@ class Place(BaseModel):
 
 def places_of(places: Places, root: str | Path | None, role: str, folder: Path) -> list[Place]:
     """A DataFrame is kept as a table in the project."""
-    start = None if root is None else os.path.abspath(os.path.expanduser(root))
+    start = None if root is None else storage.absolute(os.path.expanduser(root))
     found = []
     for place in listed(places):
         if hasattr(place, "columns"):
@@ -127,9 +133,10 @@ class Search:
 
     def find(self, place: Place) -> Place | None:
         """None where it is gone."""
-        if not place.landmark or os.path.exists(place.path):
+        if not place.landmark or storage.exists(place.path):
             return place
-        if is_image_name(place.path):  # a target may have thousands
+        # A target may have thousands of single images, and a bucket is not searched.
+        if is_image_name(place.path) or storage.is_remote(place.path):
             return None
         for folder in self._folders:
             path = folder if place.landmark[0] else os.path.join(folder, Path(place.path).name)
@@ -145,7 +152,11 @@ class Search:
 def _holds(path: str, landmark: tuple[str, str]) -> bool:
     name, digest = landmark
     file = os.path.join(path, name) if name else path
-    return os.path.isfile(file) and cached_digest(file) == digest
+    return storage.is_file(file) and _digest(file) == digest
+
+
+def _digest(file: str) -> str:
+    return cached_digest(storage.local_copy(file))
 
 
 def _folders_below(start: str) -> Iterator[str]:

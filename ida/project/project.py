@@ -12,7 +12,7 @@ from ida.console import collecting, log
 from ida.data.domain import Domain, pool
 from ida.data.reading import Places, listed
 from ida.data.wording import command_line, quoted
-from ida.errors import DataError, ModelError
+from ida.errors import DataError, IdaError, ModelError
 from ida.evidence.draw import Order
 from ida.files import atomic, is_writable
 from ida.fitting.parent import inherited
@@ -58,6 +58,8 @@ class Project:
         self.inbox, self.notices = Inbox(self.folder), Notices(self.folder)
         self.is_kept = True
         """False for one in a temporary folder."""
+        self.at_most: int | None = None
+        """Where it is set, the project stands for itself with a sample of so many images."""
         self._lock = threading.RLock()
         self._changes: list[Change] = []
         self._parent_place: str | None = None
@@ -89,6 +91,11 @@ class Project:
         project.state()
         project.store()
         return project
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it knows only a sample of its images. It can then be taught, and nothing else."""
+        return self.at_most is not None
 
     @property
     def where(self) -> str:
@@ -186,7 +193,8 @@ class Project:
 
     def _keep_notes(self) -> None:
         """What only spares work, or a repeated message, is never worth a failure."""
-        if self.is_kept and (self.folder / SETTINGS).is_file() and not self._upgrade:
+        is_stored = (self.folder / SETTINGS).is_file() and not self._upgrade
+        if self.is_kept and is_stored and not self.is_partial:
             with suppress(OSError):
                 self.notices.store()
                 self.pictures.store()
@@ -196,6 +204,14 @@ class Project:
         """Where the embeddings are kept."""
         is_there = os.path.isdir(self.settings.caches)
         return Workspace(Path(self.settings.caches)) if is_there else self.workspace
+
+    @staticmethod
+    def caches_of(folder: Path, workspace: Workspace) -> Workspace:
+        """As `caches`, without opening the project, which may upgrade it."""
+        with suppress(IdaError, OSError):
+            if os.path.isdir(caches := read_settings(folder, Home(folder)).caches):
+                return Workspace(Path(caches))
+        return workspace
 
     @property
     def run_settings(self) -> RunSettings:
@@ -261,7 +277,9 @@ class Project:
             if self._catalogue and self._catalogue.is_of(self.settings):
                 return self._catalogue
             with collecting() as remarks:
-                catalogue = Catalogue(self.folder, self.settings, self.home, self.caches)
+                catalogue = Catalogue(
+                    self.folder, self.settings, self.home, self.caches, self.at_most
+                )
             self.notices.tell("reading", remarks)
             self.change(lambda settings: settings.with_places(catalogue.found))
             self._follow_pictures(catalogue)
@@ -274,11 +292,11 @@ class Project:
         return Pictures(self.folder)
 
     def pixels_of(self, image: str) -> str:
-        return self.pictures.pixels.get(image, "")
+        return self.pictures.pixels_of(image)
 
     def _follow_pictures(self, catalogue: Catalogue) -> None:
-        if self.is_kept and (files := list(catalogue.files())):
-            self.pictures.meet(files)
+        if self.is_kept and not self.is_partial and (files := list(catalogue.files())):
+            self.pictures.meet(files, self.caches)
             present = {sample.digest for sample in files}
             self.log.hold(self.pictures.resaved(present, self.history()))
 
@@ -310,6 +328,8 @@ class Project:
                 options = self.run_settings
                 with collecting() as remarks:
                     inputs = checked_inputs(catalogue, self._parent, history, options, self.caches)
+                if self.at_most:
+                    inputs = inputs.with_some_of_the_source(self.at_most)
                 self._inputs = key, inputs, Order(inputs.images, settings.draw, history.places)
                 self.notices.tell("checks", remarks)
                 self._keep_notes()

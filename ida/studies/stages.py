@@ -4,25 +4,20 @@ A stage returns what DVC keeps of it. What is computed again is for the feature 
 runs' keys to decide.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ida.console import log
 from ida.data import checks
 from ida.data.domain import Sample
 from ida.encoders.devices import find_device
 from ida.files import write_text
-from ida.fitting.settings import RunSettings
 from ida.studies.analyses import analyse_run
 from ida.studies.datasets.colored import check_colored, write_colored
 from ida.studies.plan import Plan
 from ida.studies.planned_run import PlannedRun
 from ida.studies.workers import for_each, pending, worker_count
-from ida.workspace import Workspace
 
 Stage = Callable[[Plan], object]
-
-IMAGES_AT_ONCE = 64
-"""A worker claims so few that all of them end together."""
 
 
 def download(plan: Plan) -> dict[str, object]:
@@ -70,21 +65,17 @@ def colour(plan: Plan) -> dict[str, str]:
 
 
 def features(plan: Plan) -> list[str]:
-    count = extract(missing_images(plan), plan.settings, plan.workspace)
+    samples = _images(plan)
+    count = plan.settings.encoder().cache(samples, plan.workspace) if samples else 0
     log.info("Computed the features of %d images.", count)
     return _feature_recipes(plan)
 
 
-def extract(samples: Sequence[Sample], settings: RunSettings, workspace: Workspace) -> int:
-    """Return how many went through a backbone. Processes that get the same ones share them."""
-    return settings.encoder().cache(samples, workspace, IMAGES_AT_ONCE) if samples else 0
-
-
-def missing_images(plan: Plan) -> list[Sample]:
+def count_missing(plan: Plan) -> int:
+    """The images whose features are not cached, for the backbone that lacks most."""
     samples = _images(plan)
     extractors = plan.settings.encoder().extractors if samples else ()
-    caches = [extractor.cache_in(plan.workspace) for extractor in extractors]
-    return list(dict.fromkeys(sample for cache in caches for sample in cache.missing(samples)))
+    return max((len(e.cache_in(plan.workspace).missing(samples)) for e in extractors), default=0)
 
 
 def _images(plan: Plan) -> list[Sample]:

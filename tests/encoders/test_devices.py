@@ -29,7 +29,7 @@ def test_overlapping_requests_leave_the_threads_as_they_were(kind, pictures, thr
     def start():
         request = ExitStack()
         if kind == "images":
-            next(batches := extractor.batches(pictures))
+            next(batches := extractor.rows(pictures))
             request.callback(batches.close)
         else:
             request.enter_context(threads(1))

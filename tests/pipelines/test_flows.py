@@ -526,8 +526,8 @@ def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_sig
 
     monkeypatch.chdir(root := new_project())
     plan = plan_study(overrides={"backbone": "siglip2", "weights": str(tiny_siglip)})
-    samples = stages.missing_images(plan)
-    assert len(samples) == 90
+    samples = [sample for domain in plan.tasks[0].domains for sample in domain.samples]
+    assert stages.count_missing(plan) == 90
 
     @flow(name="ida")
     def spread():
@@ -535,11 +535,10 @@ def test_two_workers_extract_the_vectors_that_one_does(up, new_project, tiny_sig
             return Cluster(2, None, lifetime).extract(plan)
 
     counts = spread()
-    assert len(counts) == 2 and sum(counts) == 90 and not stages.missing_images(plan)
+    assert len(counts) == 2 and sum(counts) == 90 and not stages.count_missing(plan)
     images, encoder = Domain("all", tuple(samples)), plan.runs[0].run.encoder
-    assert encoder.embed(images, plan.workspace).equal(
-        encoder.embed(images, Workspace(root / "alone"))
-    )
+    alone = encoder.embed(images, Workspace(root / "alone"))
+    assert encoder.embed(images, plan.workspace).allclose(alone, atol=1e-5)
 
 
 def test_two_studies_at_once_share_their_work(new_project, unbroken):

@@ -13,6 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from ida import storage
 from ida.console import log
 from ida.data.domain import Domain
 from ida.data.folders import MOST_LEVELS, visible
@@ -42,6 +43,7 @@ def archive_stem(file: Path) -> str | None:
 
 def unpacked(archive: Path, workspace: Workspace) -> Path:
     """The folder with an archive's content. It is kept, as predictions name its files."""
+    archive = storage.local_copy(archive)
     folder = workspace.unpacked / cached_digest(archive)[:16]
     if not folder.is_dir():
         with FileLock(workspace.unpacked / ".lock"):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from ida import storage
 from ida.console import log
 from ida.data.classes import class_key, is_number, means_unlabelled, pair_off
 from ida.data.decoders.dicom import is_dicom
@@ -36,9 +37,9 @@ def images_in(folder: Path, rest: defaultdict[str, list[Parts]] | None = None) -
     """One at a time, as a folder may hold a million. `rest` gains the other files, by kind."""
     rest = defaultdict(list) if rest is None else rest
     by_id = lru_cache(2)(images_by_id)
-    is_empty = True
+    is_empty, start = True, storage.address(folder)
     for parts in files_under(folder):
-        path = os.path.join(folder, *parts)
+        path = _joined(start, parts)
         kind = _kind_of(path)
         if kind == "image" and _is_mask(path, by_id):
             kind = "mask"
@@ -63,33 +64,36 @@ def images_in(folder: Path, rest: defaultdict[str, list[Parts]] | None = None) -
         log.warning("'%s' is read without %s", folder, found)
 
 
+def _joined(folder: str, parts: Parts) -> str:
+    return f"{folder.rstrip('/')}/{'/'.join(parts)}"
+
+
 def _kind_of(path: str) -> str:
+    if is_image_name(path):
+        return "image"
     name = os.path.basename(path).lower()
     suffix = os.path.splitext(name)[1] or name
     if not name:
         return "empty"
-    if is_image_name(name):
-        return "image"
     if suffix in TABLE_SUFFIXES:
         return "table"
     if suffix in _NEVER_IMAGES:
         return "text"
     # Scanners name their files by numbers, without an extension.
     with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return "image" if is_dicom(file.read(132)) else "unknown"
+        if storage.is_file(path) and is_dicom(storage.read_bytes(path, 132)):
+            return "image"
     return "unknown"
 
 
 def _is_mask(path: str, by_id: Listing) -> bool:
     """As `1_mask.png` beside `1.jpg`, or `masks/1.png` beside `images/1.jpg`."""
-    folder, name = os.path.split(path)
+    folder, _, name = path.rpartition("/")
     found = _MASK.fullmatch(name)
-    stem = found[1] if found else os.path.splitext(name)[0]
-    if os.path.basename(folder).lower() == "masks":
+    if folder.rpartition("/")[2].lower() == "masks":
+        stem = found[1] if found else os.path.splitext(name)[0]
         return stem in by_id(os.path.join(os.path.dirname(folder), "images"))
-    return found is not None and stem in by_id(folder)
+    return found is not None and found[1] in by_id(folder)
 
 
 def read_folder(folder: Path) -> Domain:
@@ -121,7 +125,8 @@ def _by_folders(folder: Path, images: list[Parts], rest: Mapping[str, list[Parts
     level, message = class_level(folder, images)
     if empty and len({_label(parts, level) for parts in images} - {None}) < 2:
         level, message = class_level(folder, images + empty)
-    paths = {os.path.join(folder, *parts): parts for parts in images}
+    start = storage.address(folder)
+    paths = {_joined(start, parts): parts for parts in images}
     doubts = []
     if message:
         for below in range(level + 1, max(map(len, images + empty))):
@@ -190,12 +195,12 @@ def _by_tables(
 
 
 def paths_in(folder: Path, _: Reading) -> Iterator[str]:
-    return (os.path.join(folder, *parts) for parts in images_in(folder))
+    return (_joined(storage.address(folder), parts) for parts in images_in(folder))
 
 
 LAYOUT = Layout(
     "a folder of images",
-    Path.is_dir,
+    storage.is_folder,
     lambda folder, _: read_folder(folder),
     paths_in,
     is_general=True,

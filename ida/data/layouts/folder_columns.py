@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from ida import storage
 from ida.console import log
 from ida.data.layouts.columns import column
 from ida.data.spreadsheet import Sheet
@@ -26,7 +27,7 @@ def with_folders(sheet: Sheet, names: list[str], root: Path | None) -> list[str]
 
     def hits(positions: Sequence[int]) -> int:
         paths = _joined(probes, positions, probed)
-        return max(sum(os.path.isfile(base / path) for path in paths) for base in bases)
+        return max(sum(storage.is_file(base / path) for path in paths) for base in bases)
 
     best = max(_candidates(probes, bases), key=hits, default=())
     named = column(sheet.header, _FOLDER_COLUMNS)

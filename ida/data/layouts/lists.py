@@ -1,12 +1,12 @@
 """Reading `path label` lists, also those with ids for paths or with further columns."""
 
 import csv
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from ida import storage
 from ida.console import log
 from ida.data.classes import is_number, pair_off
 from ida.data.folders import IMAGE_SUFFIXES
@@ -79,7 +79,7 @@ def _without_counts(file: Path, lines: list[_Line]) -> list[_Line]:
     counts = [line.path.partition(" ")[0] for line in lines if " " in line.path]
     numbers = [str(number) for number in range(len(lines) + 1)]
     are_counted = lines and counts in (numbers[:-1], numbers[1:])
-    if not are_counted or os.path.isfile(file.parent / lines[0].path):
+    if not are_counted or storage.is_file(file.parent / lines[0].path):
         return lines
     return [line._replace(path=line.path.partition(" ")[2].strip()) for line in lines]
 

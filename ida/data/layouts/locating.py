@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from ida import storage
 from ida.console import log
-from ida.data.folders import files_under, is_image_name, visible
+from ida.data.folders import files_under, is_image_name, names_in, visible
 from ida.data.layouts import label_studio
 from ida.data.wording import quoted
 from ida.errors import DataError
@@ -28,7 +29,7 @@ def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
     listing: Listing = cache(images_by_id)
     paths = list(map(label_studio.local_path, paths))
     located = _as_written(paths, file, root, listing)
-    if paths and not any(map(os.path.isfile, located.values())):
+    if paths and not any(map(storage.is_file, located.values())):
         if label_studio.are_uploads(paths):
             located = label_studio.originals(paths, file, _images_near(root or file.parent))
         else:
@@ -40,17 +41,17 @@ def locate(paths: list[str], file: Path, root: Path | None) -> list[str]:
             "Give --root (the setting root) the folder that holds them, or that replaces the start "
             "of these paths. A source of class names alone starts with the row 'class'."
         )
-    return [located[path] for path in paths]
+    return [storage.address(located[path]) for path in paths]
 
 
 def _as_written(
     paths: list[str], file: Path, root: Path | None, listing: Listing
 ) -> dict[str, str]:
     """Paths with one prefix move together, so none is taken from elsewhere."""
+    located = {path: storage.address(path) for path in paths if storage.is_remote(path)}
     groups = defaultdict(list)
-    for path in paths:
+    for path in (path for path in paths if path not in located):
         groups[PurePosixPath(path).parts[:2] if _ABSOLUTE.match(path) else ()].append(path)
-    located = {}
     for group in groups.values():
         base, cut = _start_of(group, file, root, listing)
         located.update({path: _moved(path, base, cut, listing) for path in group})
@@ -64,7 +65,7 @@ def _start_of(
     probes = paths[:: len(paths) // 40 + 1]
 
     def hits(start: tuple[Path, int]) -> int:
-        return sum(os.path.isfile(_moved(path, *start, listing)) for path in probes)
+        return sum(storage.is_file(_moved(path, *start, listing)) for path in probes)
 
     # The first wins a tie: one root serves every list, also those whose paths need none.
     if root is None:
@@ -76,7 +77,7 @@ def _start_of(
         # A cut that makes two paths one would give an image another's label.
         cuts = (n for n in range(1, depth) if len({own[n:] for own in parts}) == len(parts))
         starts += [(Path(), 0), *((root, cut) for cut in cuts)]
-    elif all(map(hits, starts)) and not os.path.samefile(root, file.parent):
+    elif all(map(hits, starts)) and not storage.is_same(root, file.parent):
         raise _either(file, [file.parent, root])
     return max(starts, key=hits)
 
@@ -86,12 +87,12 @@ def _moved(path: str, base: Path, cut: int, listing: Listing) -> str:
     rest = "/".join(PurePosixPath(path).parts[cut:]) if cut else path
     spellings = [rest, unicodedata.normalize("NFC", rest), unicodedata.normalize("NFD", rest)]
     places = [_completed(str(base / spelling), listing) for spelling in dict.fromkeys(spellings)]
-    return places[0] if len(places) == 1 else next(filter(os.path.isfile, places), places[0])
+    return places[0] if len(places) == 1 else next(filter(storage.is_file, places), places[0])
 
 
 def _completed(path: str, listing: Listing) -> str:
     """An id with the extension that its image has."""
-    if is_image_name(path) or os.path.isfile(path):
+    if is_image_name(path) or storage.is_file(path):
         return path
     folder, stem = os.path.split(path)
     names = listing(folder).get(stem, [stem])
@@ -110,9 +111,9 @@ def _ids_of(name: str) -> set[str]:
 
 def images_by_id(folder: str) -> dict[str, list[str]]:
     images: dict[str, list[str]] = {}
-    for entry in visible(Path(folder)) if os.path.isdir(folder or ".") else ():
-        for key in _ids_of(entry.name) if is_image_name(entry.name) else ():
-            images.setdefault(key, []).append(entry.name)
+    for name in filter(is_image_name, names_in(folder)):
+        for key in _ids_of(name):
+            images.setdefault(key, []).append(name)
     return images
 
 
@@ -154,6 +155,10 @@ def _composed(parts: Sequence[str]) -> tuple[str, ...]:
 
 
 def _images_below(base: Path, levels: int) -> Iterator[tuple[str, ...]]:
+    if storage.is_remote(base):
+        files = files_under(base, levels=levels)
+        yield from (parts for parts in files if len(parts) > 1 and is_image_name(parts[-1]))
+        return
     for entry in filter(os.path.isdir, visible(base)):
         # A table's neighbours need not be the user's own, nor readable.
         with suppress(DataError):
@@ -162,7 +167,7 @@ def _images_below(base: Path, levels: int) -> Iterator[tuple[str, ...]]:
 
 
 def _images_near(base: Path) -> Iterator[Path]:
-    yield from (Path(entry) for entry in visible(base) if is_image_name(entry.name))
+    yield from (base / name for name in names_in(str(base)) if is_image_name(name))
     yield from (base.joinpath(*parts) for parts in _images_below(base, _SEARCHED_LEVELS))
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from ida import storage
 from ida.console import log
 from ida.data.classes import class_key, means_unlabelled
 from ida.data.folders import Parts
@@ -102,4 +103,4 @@ def _has_two_readings(inside: Mapping[str, set[str]], below: Sequence[str]) -> b
 
 def _listed_classes(folder: Path) -> set[str]:
     file = folder / "classes.txt"
-    return set(map(class_key, text_of(file).split("\n"))) if file.is_file() else set()
+    return set(map(class_key, text_of(file).split("\n"))) if storage.is_file(file) else set()

@@ -10,6 +10,7 @@ from filelock import FileLock
 from ida.console import log, progress_bar
 from ida.data.domain import Domain
 from ida.data.folders import files_under, is_image_name, samples_of, visible
+from ida.data.identities import identified
 from ida.data.layouts.archives import unpack
 from ida.data.wording import indented, quoted
 from ida.errors import DataError, unknown_name
@@ -54,7 +55,7 @@ def catalog_domain(reference: str, workspace: Workspace) -> Domain:
     if dataset == "office-caltech10":
         entries = [(path, label.replace("backpack", "back_pack")) for path, label in entries]
         entries = [entry for entry in entries if entry[1] in OFFICE_CALTECH_CLASSES]
-    return Domain(name, samples_of(entries))
+    return identified(Domain(name, samples_of(entries)), None)
 
 
 def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:

@@ -80,7 +80,7 @@ def check_colored(source: Domain, target: Domain, rate: float, workspace: Worksp
             )
     # Shares are exact, so a count is off by rounding alone.
     suite = {"shares": ("ExpectColumnValuesToBeBetween", {"column": "gap", "max_value": 0.76})}
-    if rows := failed_rows({"gap": gaps}, suite, workspace).get("shares"):
+    if rows := failed_rows({"gap": np.array(gaps)}, suite, workspace).get("shares"):
         raise DataError(
             f"The colours do not follow the labels as P={rate} asks. Colour the domains again:"
             f"{indented([wordings[row] for row in rows])}"

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ida.data.domain import Domain
 from ida.data.folders import is_image_name, samples_of, visible
+from ida.data.identities import identified
 from ida.files import digest_of
 
 _CALTECH_CLASSES = {
@@ -91,8 +93,8 @@ class ImageSet:
     def _digest_of(self, files: dict[str, str]) -> str:
         if self.names_only:
             return digest_of(list(files))
-        samples = samples_of((path, name) for name, path in files.items())
-        return digest_of([(s.label, s.digest) for s in samples])
+        images = Domain("", samples_of((path, name) for name, path in files.items()))
+        return digest_of([(s.label, s.digest) for s in identified(images, None).samples])
 
 
 def _folder_groups(root: Path, depth: int) -> Iterator[list[Path]]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from ida import storage
 from ida.actions.count import WHOLE, counts_of
 from ida.actions.findings import Findings
 from ida.actions.slices import sliced, slices_of
@@ -163,7 +164,7 @@ def change_data(session: Session, asked: SetUp) -> None:
             project.extend(source)
         if asked.target and asked.target != before.target:
             earlier = [
-                b.name for b in project.settings.live if b.paths != [os.path.abspath(asked.target)]
+                b.name for b in project.settings.live if b.paths != [storage.absolute(asked.target)]
             ]
             project.extend((), asked.target)
             project.change(lambda settings: settings.retiring(earlier))

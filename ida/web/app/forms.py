@@ -7,6 +7,8 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel
 
+from ida import storage
+
 _QUOTED = re.compile(r"""["'\u201c\u2018](.*)["'\u201d\u2019]""")
 _ESCAPED = re.compile(r"\\([ ()&'])")
 
@@ -14,7 +16,7 @@ _ESCAPED = re.compile(r"\\([ ()&'])")
 def typed_path(text: str) -> str:
     """File managers and terminals copy a path in quotes, with backslashes, or as an address."""
     path = text.strip()
-    if os.path.exists(os.path.expanduser(path)):
+    if storage.exists(os.path.expanduser(path)):
         return path
     if found := _QUOTED.fullmatch(path):
         return found[1]

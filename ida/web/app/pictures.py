@@ -1,14 +1,13 @@
 """A sample's picture, in the three sizes that the app shows."""
 
+import hashlib
 import io
-from pathlib import Path
 from typing import Literal
 
 from PIL import Image
 
 from ida.data.domain import Sample
-from ida.data.images import MAX_SIDE, UnreadableImage, open_for_display
-from ida.files import cached_digest
+from ida.data.images import MAX_SIDE, Content, UnreadableImage, open_for_display
 
 Size = Literal["thumbnail", "screen", "original"]
 
@@ -19,13 +18,12 @@ _JPEG_START = b"\xff\xd8\xff"
 
 def picture(sample: Sample, size: Size, with_metadata: bool = True) -> tuple[bytes, str]:
     """The content and its media type. `original` has every pixel, with no further loss."""
-    _require_unchanged(sample)
-    stored = Path(sample.path).read_bytes() if size == "original" and with_metadata else b""
-    if stored.startswith(_JPEG_START):
+    stored = _unchanged_content(sample)
+    if size == "original" and with_metadata and stored.startswith(_JPEG_START):
         return stored, "image/jpeg"
     side, content = _SIDES[size], io.BytesIO()
     # Asked for half the side, a JPEG is decoded at no less than the whole.
-    image = open_for_display(sample.path, side // 2)
+    image = open_for_display(Content(sample.path, stored), side // 2)
     image.thumbnail((side, side), Image.Resampling.BICUBIC)
     if size == "original" or (size == "screen" and image.width * image.height < _LOSSLESS_PIXELS):
         image.save(content, "PNG", compress_level=1)
@@ -34,11 +32,10 @@ def picture(sample: Sample, size: Size, with_metadata: bool = True) -> tuple[byt
     return content.getvalue(), "image/jpeg"
 
 
-def _require_unchanged(sample: Sample) -> None:
+def _unchanged_content(sample: Sample) -> bytes:
     """The answer goes to the content that the project read, so no other may be shown for it."""
-    try:
-        reason = "it has changed" if cached_digest(sample.path) != sample.file_digest else None
-    except OSError:
-        reason = "it is missing"
-    if reason:
-        raise UnreadableImage(f"'{sample.path}'", f"{reason} since the project was opened")
+    stored = Content.of(sample.path).data
+    if isinstance(stored, bytes) and hashlib.sha256(stored).hexdigest() == sample.file_digest:
+        return stored
+    reason = "it has changed" if isinstance(stored, bytes) else "it is missing"
+    raise UnreadableImage(f"'{sample.path}'", f"{reason} since the project was opened")

@@ -7,18 +7,20 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.data.domain import Domain, Sample
+from ida.data.rows import mapped
 from ida.data.target_labels import UNKNOWN, TargetLabels
 from ida.fitting.fitted import Fitted
 
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-_GUESSES = 3
+_GUESSES, _ROWS_AT_ONCE = 3, 1024
 _numbers = count(1)
 
 
@@ -85,23 +87,30 @@ class View:
         return named(self.target.samples[row]) | {"label": self.labels[row], "guesses": guesses}
 
     def likeness(self, digest: str) -> NDArray[np.float32]:
-        """Cosines about the target's mean, with no copy of its vectors."""
-        x, mean = self._vectors, self._vectors.mean(0)
-        wanted = x[self.rows[digest]] - mean
-        lengths = (x.norm(dim=1) ** 2 - 2 * x @ mean + mean @ mean).clamp(min=1e-12).sqrt()
-        return ((x @ wanted - mean @ wanted) / lengths).numpy()
+        """Cosines about the target's mean, for which the fit's sample stands."""
+        fitted = self.fitted
+        mean = self._output(fitted.vectors.target[fitted.direct.sample.rows]).mean(0)
+        return self._cosines(self._output(fitted.target_x[[self.rows[digest]]])[0], mean)
 
     def likeness_to_words(self, words: str) -> NDArray[np.float32] | None:
         """None where the encoder reads no text."""
         run = self.fitted.run
         if (phrase := run.encoder.name_vectors([words], run.workspace)) is None:
             return None
-        return (self._vectors @ F.normalize(phrase)[0] / self._vectors.norm(dim=1)).numpy()
+        return self._cosines(phrase[0], torch.zeros(phrase.shape[1]))
 
-    @property
-    def _vectors(self) -> Tensor:
+    def _cosines(self, wanted: Tensor, origin: Tensor) -> NDArray[np.float32]:
+        direction = F.normalize(wanted - origin, dim=0)
+
+        def cosines(rows: Tensor) -> Tensor:
+            parts = self._output(rows).split(_ROWS_AT_ONCE)
+            return torch.cat([F.normalize(part - origin) @ direction for part in parts])
+
+        return mapped(self.fitted.target_x, cosines).numpy()
+
+    def _output(self, x: Tensor) -> Tensor:
         """The encoder's usual output, without its earlier depths."""
-        groups, x = self.fitted.run.encoder.groups, self.fitted.target_x
+        groups = self.fitted.run.encoder.groups
         return (x[:, : groups[0]] if groups else x.flatten(1)).float().cpu()
 
 

@@ -1,0 +1,233 @@
+"""Arrays by key, in a Lance data set: what is remembered of each file, image and embedding.
+
+Rows are only ever appended, so any number of processes may fill a store and read it, and a killed
+one loses only its last seconds. Only the keys are held in memory.
+"""
+
+import json
+import os
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from ida.console import log
+from ida.errors import DataError
+from ida.files import digest_of, is_writable, scratch_folder
+
+Keys = NDArray[np.bytes_]
+Columns = dict[str, NDArray[Any]]
+Add = Callable[[str, Columns], None]
+"""Takes a key, and its value in each column."""
+
+_KEY = np.dtype("S32")
+_SECONDS_BETWEEN_WRITES, _MOST_BYTES_UNWRITTEN = 5, 2**26
+_VERSIONS_BETWEEN_CLEANINGS = 32
+_FAULTS = (OSError, ValueError, RuntimeError)
+"""What Lance raises for a file that is cut off or gone."""
+
+
+def keys_of(digests: Iterable[str]) -> Keys:
+    """The first half of a SHA-256 in hexadecimal is plenty to tell all images apart."""
+    return np.array(list(digests), _KEY)
+
+
+def among(keys: Keys, others: Keys) -> NDArray[np.bool_]:
+    """As `np.isin`, which would sort a million keys to look for a few."""
+    if not len(others):
+        return np.zeros(len(keys), bool)
+    ordered = np.sort(others)
+    return ordered[np.minimum(ordered.searchsorted(keys), len(ordered) - 1)] == keys
+
+
+def store_at(folder: Path | None) -> "Store":
+    """Without a folder, or where it may not be written, new rows last until the program ends."""
+    if folder is not None and is_writable(folder):
+        return _shared_store(folder.absolute())
+    stand_in = scratch_folder() / digest_of(str(folder and folder.absolute()))
+    if folder is not None and folder.is_dir() and not stand_in.exists():
+        shutil.copytree(folder.absolute(), stand_in, copy_function=os.symlink)
+    return _shared_store(stand_in)
+
+
+class Store:
+    """Where two processes have added one key, the first row counts, so a value never changes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._lock = threading.RLock()
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._dataset: Any = None
+        self._manifests: set[tuple[str, int]] = set()
+        self._files: list[str] = []
+        """Of the fragments that are indexed, in their order."""
+        self._row_count = 0
+        self._keys = np.empty(0, _KEY)
+        """Sorted, each with its row in `_rows`."""
+        self._rows = np.empty(0, np.int64)
+
+    def has(self, keys: Keys) -> NDArray[np.bool_]:
+        with self._lock:
+            self._read_new_keys()
+            return self.rows_of(keys) >= 0
+
+    def rows_of(self, keys: Keys) -> NDArray[np.int64]:
+        """Where each key lies, or -1. It is quickest to read keys in that order."""
+        with self._lock:
+            if not len(self._keys):
+                return np.full(len(keys), -1)
+            places = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+            return np.where(self._keys[places] == keys, self._rows[places], -1)
+
+    def get(self, keys: Keys, column: str) -> NDArray[Any]:
+        """The values of keys that `has` has found."""
+        with self._lock:
+            dataset, rows = self._dataset, self.rows_of(keys)
+        distinct, repeats = np.unique(rows, return_inverse=True)
+        try:
+            if dataset is None or (rows < 0).any():
+                raise FileNotFoundError
+            values = dataset.take(distinct, columns=[column])[column].combine_chunks()
+        except _FAULTS as error:
+            self.clear()
+            raise DataError(
+                f"The cache '{self.folder}' was damaged or removed while it was in use. Run the "
+                "command again, which makes it anew."
+            ) from error
+        shape = json.loads(dataset.schema.field(column).metadata[b"shape"])
+        return values.flatten().to_numpy().reshape(len(distinct), *shape)[repeats]
+
+    @contextmanager
+    def filling(self) -> Iterator[Add]:
+        """The rows are written every few seconds, and when the block ends in any way."""
+        waiting: dict[str, Columns] = {}
+        written = time.monotonic()
+
+        def write() -> None:
+            nonlocal written
+            rows = waiting.copy()
+            waiting.clear()
+            self._append(rows)
+            written = time.monotonic()
+
+        def add(key: str, columns: Columns) -> None:
+            waiting[key] = columns
+            size = len(waiting) * sum(value.nbytes + 200 for value in columns.values())
+            if size > _MOST_BYTES_UNWRITTEN or time.monotonic() > written + _SECONDS_BETWEEN_WRITES:
+                write()
+
+        # `ida clean` leaves the caches alone while such a lock is held.
+        sign = self.folder / f".{uuid.uuid4().hex}.lock"
+        with FileLock(sign):
+            try:
+                yield add
+            finally:
+                sign.unlink(missing_ok=True)
+                write()
+
+    def clear(self) -> None:
+        with self._lock:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self._start_over()
+
+    def _append(self, rows: dict[str, Columns]) -> None:
+        if not rows:
+            return
+        table = _table(rows)
+        # Two processes must not both begin the data set.
+        with self._lock, FileLock(self.folder / ".commit"):
+            mode = "append" if self._open() is not None else "create"
+            dataset = _lance().write_dataset(table, str(self.folder), mode=mode)
+            if not dataset.version % _VERSIONS_BETWEEN_CLEANINGS:
+                # Each version lists all fragments, so their sizes would add up to a square.
+                dataset.cleanup_old_versions(timedelta(minutes=1))
+            self._read_new_keys()
+
+    def _open(self) -> Any:
+        """None where nothing is stored."""
+        if not self._manifests_now():
+            return None
+        try:
+            return _lance().dataset(str(self.folder))
+        except _FAULTS:
+            log.warning("The cache '%s' is damaged, and is made again.", self.folder)
+            self.clear()
+            return None
+
+    def _manifests_now(self) -> set[tuple[str, int]]:
+        """They change with every write, and tell a store from an earlier one in its place."""
+        with suppress(FileNotFoundError), os.scandir(self.folder / "_versions") as entries:
+            manifests = [entry for entry in entries if entry.name.endswith(".manifest")]
+            return {(entry.name, self._written(entry)) for entry in manifests}
+        return set()
+
+    @staticmethod
+    def _written(manifest: os.DirEntry[str]) -> int:
+        with suppress(FileNotFoundError):  # another process is cleaning up
+            return manifest.stat().st_mtime_ns
+        return 0
+
+    def _read_new_keys(self) -> None:
+        if (manifests := self._manifests_now()) == self._manifests:
+            return
+        dataset = self._open()
+        fragments = [] if dataset is None else dataset.get_fragments()
+        files = [fragment.metadata.files[0].path for fragment in fragments]
+        if files[: len(self._files)] != self._files:
+            self._start_over()
+        keys, rows = [], []
+        for fragment in fragments[len(self._files) :]:
+            own = self._keys_in(fragment)
+            keys.append(own)
+            rows.append(self._row_count + np.arange(len(own)))
+            self._row_count += fragment.physical_rows
+        self._dataset, self._files, self._manifests = dataset, files, manifests
+        if keys:
+            new, first = np.unique(np.concatenate(keys), return_index=True)
+            places = self._keys.searchsorted(new, side="right")
+            self._keys = np.insert(self._keys, places, new)
+            self._rows = np.insert(self._rows, places, np.concatenate(rows)[first])
+
+    def _keys_in(self, fragment: Any) -> Keys:
+        """None of a damaged fragment, whose rows are then made again."""
+        try:
+            column = fragment.to_table(columns=["key"])["key"].combine_chunks()
+        except _FAULTS:
+            log.debug("A part of the cache '%s' is damaged, and is left out.", self.folder)
+            return np.empty(0, _KEY)
+        return np.frombuffer(column.buffers()[1], _KEY, len(column), column.offset * _KEY.itemsize)
+
+
+_shared_store = lru_cache(16)(Store)
+
+
+def _table(rows: dict[str, Columns]) -> Any:
+    import pyarrow as pa
+
+    kind = pa.binary(_KEY.itemsize)
+    fields = [pa.field("key", kind)]
+    arrays = [pa.Array.from_buffers(kind, len(rows), [None, pa.py_buffer(keys_of(rows).tobytes())])]
+    for name, first in next(iter(rows.values())).items():
+        values = np.stack([columns[name] for columns in rows.values()])
+        arrays.append(pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), first.size))
+        fields.append(pa.field(name, arrays[-1].type, metadata={"shape": json.dumps(first.shape)}))
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
+def _lance() -> Any:
+    os.environ.setdefault("LANCE_LOG", "error")
+    import lance
+
+    return lance
