@@ -20,12 +20,13 @@ CASES = {
     "seeds": studies.seeds,
     "finetune-step": steps.finetune_step,
     "overhead": studies.overhead,
-    "scale": scale.scale,
+    "million": scale.million,
+    "files": scale.files,
     "app": app.app,
     "serve": serving.serve,
     "gpu": gpu.gpu,
 }
-_ON_REQUEST = ("scale",)
+_ON_REQUEST = ("million", "files")
 
 if __name__ == "__main__":
     with as_command():

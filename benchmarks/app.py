@@ -116,7 +116,9 @@ def waits(name: str, project: Path, aim: float) -> Iterator[Case]:
         times.setdefault(f"{what}-cpu", []).append(sum(server.cpu_times()[:2]) - before)
 
     def settle() -> None:
-        while (state := requests.get(f"{url}/api/state", timeout=600).json())["behind"]:
+        while (state := requests.get(f"{url}/api/state", timeout=600).json())[
+            "behind"
+        ] or state.get("partial"):
             time.sleep(0.1)
         assert not state["error"], state["error"]
 

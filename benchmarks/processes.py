@@ -11,17 +11,27 @@ IDA = (sys.executable, "-m", "ida")
 SCRIPT = (sys.executable, Path(__file__).with_name("script.py"))
 
 _SHARED_STATE = ("IDA_CACHE", "MLFLOW_TRACKING_URI")
-_GIBIBYTE = 2**30 if sys.platform == "darwin" else 2**20
+_BYTES_IN_A_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Cost(NamedTuple):
     seconds: float
-    gibibytes: float
+    gigabytes: float
     """The peak of its resident memory."""
 
 
-def cost_of(folder: Path, *command: object) -> Cost:
-    environment = {name: value for name, value in os.environ.items() if name not in _SHARED_STATE}
+def own_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _SHARED_STATE}
+
+
+def peak_gigabytes(process: int) -> float:
+    """Of its resident memory so far. It needs Linux."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+
+
+def cost_of(folder: Path, *command: object, **variables: str) -> Cost:
+    environment = own_environment() | variables
     with (folder / "output.txt").open("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(
@@ -33,4 +43,4 @@ def cost_of(folder: Path, *command: object) -> Cost:
         if process.returncode:
             output.seek(0)
             raise RuntimeError(f"{command} failed:\n{output.read()[-2000:]}")
-    return Cost(seconds, usage.ru_maxrss / _GIBIBYTE)
+    return Cost(seconds, usage.ru_maxrss * _BYTES_IN_A_UNIT / 1e9)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ida.actions.certify_distilled import certify_distilled
 from ida.actions.evaluate import read_check_set
 from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learned, Learner
@@ -11,7 +12,7 @@ from ida.data.domain import Domain
 from ida.data.reading import Labels, label_places
 from ida.errors import DataError
 from ida.evidence.certificate import Proof, fewest_answers
-from ida.project.destination import writable
+from ida.project.destination import ASIDE, DISTILLATION, writable
 from ida.project.intake import take_in
 from ida.project.project import Project
 from ida.workspace import Workspace
@@ -26,7 +27,15 @@ def certify(
 ) -> Proof:
     """Let the project's model answer as many images as it can with at most `max_error` percent
     wrong, at 95 % confidence. It defers the rest. "Not proven" leaves an earlier proof as it is."""
+    if is_distilled(folder):
+        return certify_distilled(Path(folder).expanduser(), max_error, check_set, root)
     return certify_project(Learner(Project(folder, Workspace())), max_error, check_set, root)
+
+
+def is_distilled(folder: str | Path) -> bool:
+    folder = Path(folder).expanduser()
+    has_a_sign = any((folder / name).is_file() for name in (DISTILLATION, ASIDE))
+    return has_a_sign and not Project.exists(folder)
 
 
 def certify_project(

@@ -1,6 +1,7 @@
 """`ida export`: a model for a machine without this package."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ida.errors import ModelError, SettingsError
 from ida.models.bundle import write_bundle
 from ida.models.model import Model
 from ida.models.onnx_export import export_onnx, on_engine
+from ida.models.pair import Pair
 from ida.project.destination import writable
 from ida.project.loading import load
 
@@ -49,24 +51,29 @@ def _write(
         raise ModelError(
             "A bundle reads images, and this model reads feature files. Leave --bundle out."
         )
-    specs, engines = own.card.backbones, set(own.encoder.precisions)
-    was_exact = own.card.precisions in ((), ("float32",))
-    can_int8 = len(specs) == 1 and has_int8(specs[0]) and not was_exact
-    engine: Precision = "int8" if bundle and can_int8 and own.card.cut == "fc7" else "float32"
-    shipped = on_engine(own.with_rule(unknown), engine)
+    if isinstance(own, Pair) and not bundle:
+        raise ModelError(
+            "This model is a student with its teacher, which takes two graphs. Add --bundle, or "
+            "export the student alone, which lies in the folder 'student' of `ida distil --out`."
+        )
+    shipped = _as_exported(own.with_rule(unknown), bundle)
     difference = (write_bundle if bundle else export_onnx)(shipped, path)
 
+    pairs = zip(own.parts, shipped.parts, strict=True)
+    changed = [(a, b) for a, b in pairs if a.encoder.precisions != b.encoder.precisions]
     notes = [f"Wrote {name}. Its probabilities are within {difference:.1e} of the model's."]
-    if other := "+".join(sorted(engines - {engine})):
+    for before, after in changed:
+        engine = after.encoder.precisions[0]
+        other = "+".join(sorted(set(before.encoder.precisions) - {engine}))
         fix = f"Adapt with precision={engine} to avoid that"
-        if can_int8 and other == "int8":
+        if _can_int8(before) and other == "int8":
             fix = "--bundle keeps the int8 engine"
         notes.append(
             f"That is with its backbone in {engine}. `ida predict` runs it in {other}, so images "
             f"between two classes can get other labels. {fix}."
         )
     if own.policy.certificate and not shipped.policy.certificate:
-        cause = "on another engine" if other else "with another rule for `unknown`"
+        cause = "on another engine" if changed else "with another rule for `unknown`"
         notes.append(
             f"It defers as the model does, but has no certificate: that was earned {cause}."
         )
@@ -74,3 +81,21 @@ def _write(
         needs, runner = (shlex.quote(f"{name}/{n}") for n in ("requirements.txt", "predict.py"))
         notes.append(f"Run it with: pip install -r {needs} && python {runner} PHOTOS")
     return notes
+
+
+def _can_int8(model: Model) -> bool:
+    specs = model.card.backbones
+    was_exact = model.card.precisions in ((), ("float32",))
+    return len(specs) == 1 and has_int8(specs[0]) and not was_exact
+
+
+def _as_exported(model: Model, bundle: bool) -> Model:
+    """On the engines that its graphs have. On another engine, it has no certificate."""
+    is_int8 = bundle and _can_int8(model) and model.card.cut == "fc7"
+    engine: Precision = "int8" if is_int8 else "float32"
+    shipped = on_engine(model, engine)
+    if isinstance(shipped, Pair):
+        teacher = _as_exported(shipped.teacher, bundle)
+        if teacher is not shipped.teacher:
+            return replace(shipped, teacher=teacher).with_policy(certificate=None)
+    return shipped

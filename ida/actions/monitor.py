@@ -76,7 +76,7 @@ def drift_of(model: Model, x: Rows) -> tuple[Drift, list[tuple[int, str]]]:
     rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[:MOST_IMAGES]
     tested = x[rows]
     classes = torch.from_numpy(model.scores(tested).probabilities).argmax(1)
-    drift, order = measure_drift(summary, tested, classes, model.classes)
+    drift, order = measure_drift(summary, tested[:, : model.card.width], classes, model.classes)
     drift.model = f"the model with the digest {model.digest[:12]}"
     drift.time = datetime.now(UTC).isoformat(timespec="seconds")
     if drift.drift and model.policy.certificate:

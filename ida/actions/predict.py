@@ -1,8 +1,11 @@
 """`predictions.csv`, as `ida adapt` and `ida predict` both write it."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -17,15 +20,17 @@ from ida.data.inputs import read_images
 from ida.data.reading import Places, listed
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import name_as_text
-from ida.data.workers import chunks
+from ida.data.workers import chunks, is_spread
 from ida.errors import DataError, SettingsError
 from ida.files import atomic, keep_if_edited, note_written
+from ida.methods.distillation import MOST_TAUGHT, Distillation
 from ida.models.model import Decisions, Model, Scores
 from ida.project.loading import home_of, load
 from ida.project.project import Project
 from ida.workspace import Workspace
 
 _ROWS_AT_ONCE = 16_384
+_FEWEST_FOR_A_HINT, _TIMED, _PAIRS_GAIN = 10_000, 32, 4
 _PARQUET = (".parquet", ".pq")
 
 
@@ -95,6 +100,7 @@ def _scored(model: Model, domain: Domain, caches: Workspace, skip: bool) -> tupl
         model.require_backbone()
         # Without `skip`, a damaged file stops the command now, and not after hours.
         domain = drop_or_refuse_unreadable(domain, caches, skip=skip)
+        _suggest_distilling(model, domain, caches)
         model.warn_about([sample.path for sample in domain.samples[:_ROWS_AT_ONCE]])
     while True:
         try:
@@ -104,6 +110,28 @@ def _scored(model: Model, domain: Domain, caches: Workspace, skip: bool) -> tupl
             lines = [f"{path}: {fault.reason}" for path, fault in faults.items()]
             report_unreadable(domain.name, lines, len(domain), skip)
             domain = domain.take(n for n, s in enumerate(domain.samples) if s.path not in faults)
+
+
+def _suggest_distilling(model: Model, domain: Domain, caches: Workspace) -> None:
+    """Where it would save an hour, at the rate that the model is seen to have here."""
+    if model.card.method == Distillation.name or len(domain) < _FEWEST_FOR_A_HINT:
+        return
+    missing = model.encoder.extractors[0].cache_in(caches).missing(domain.samples)
+    if len(missing) < _FEWEST_FOR_A_HINT or is_spread():
+        return
+    first = replace(domain, samples=tuple(missing[: 2 * _TIMED]))
+    with suppress(UnreadableImages):
+        model.encoded(first.take(range(_TIMED)), caches)  # builds the engine
+        started = time.perf_counter()
+        model.encoded(first, caches)
+        hours = (time.perf_counter() - started) / _TIMED * len(missing) / 3600
+        taught = min(len(missing), MOST_TAUGHT)
+        if hours * (1 - 1 / _PAIRS_GAIN - taught / len(missing)) > 1:
+            log.info(
+                f"These images will take about {hours:.0f} hours. A distilled model is often "
+                f"{_PAIRS_GAIN} times as fast, and about as accurate: ida distil MODEL IMAGES "
+                "--out DIR. More machines help too: --scheduler."
+            )
 
 
 def write_predictions(

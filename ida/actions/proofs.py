@@ -2,21 +2,21 @@
 
 from datetime import UTC, datetime
 from functools import cached_property
+from heapq import nsmallest
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ida.data.domain import Domain, short_id
-from ida.data.rows import Rows
+from ida.data.rows import Rows, taken
 from ida.data.wording import counted, quoted
 from ida.evidence import certificate, risk
 from ida.evidence.certificate import Margins, Proof
 from ida.evidence.likeness import require_like_target
 from ida.evidence.scoring import NothingToScore, true_names
 from ida.evidence.tally import Mistakes, Tally, mistakes_of
-from ida.models.model import Model
+from ida.models.model import Model, Scores
 from ida.project.events import Attempted
 from ida.project.project import Project
 from ida.project.stamp import Stamp
@@ -62,15 +62,15 @@ class Prover:
         labelled = state.check_sample if given is None else given
         covers = labelled.coverage.batches if labelled.coverage else tuple(state.inputs.images)
         claim, number = self._claim(max_error, labelled)
-        target_x = self._embeddings_of(covers)
+        in_target = self._scores_in(covers)
         if not labelled.coverage:
             found = self._model.scores(self._model.encode(labelled, self._project.caches))
-            require_like_target(labelled.name, self._model, found, self._model.scores(target_x))
+            require_like_target(labelled.name, self._model, found, in_target)
         proof = certificate.certify(
             self._plain,
             labelled,
             max_error,
-            target_x=target_x,
+            in_target=in_target.sureness,
             attempt=number,
             workspace=self._project.caches,
             keep=keep,
@@ -103,8 +103,11 @@ class Prover:
 
     def outlook(self, max_error: float) -> tuple[Tally, int]:
         """The check sample's tally, and the number that an attempt would have."""
-        sample, target_x = self._state.check_sample, self._embeddings_of(self._state.draw.covered)
-        tally, _ = certificate.tally_of(self._plain, sample, target_x, self._project.caches)
+        sample, sureness = (
+            self._state.check_sample,
+            self._scores_in(self._state.draw.covered).sureness,
+        )
+        tally, _ = certificate.tally_of(self._plain, sample, sureness, self._project.caches)
         return tally, self._claim(max_error, sample)[1]
 
     def _claim(self, max_error: float, labelled: Domain) -> tuple[str, int]:
@@ -120,11 +123,11 @@ class Prover:
         tried = (a.claim for a in history.attempts if a.time >= since and a.claim not in passed)
         return claim, list(dict.fromkeys([*tried, claim])).index(claim)
 
-    def _embeddings_of(self, batches: tuple[str, ...]) -> Tensor:
+    def _scores_in(self, batches: tuple[str, ...]) -> Scores:
         """A sample gives the same thresholds, and spares scoring a large target for each try."""
         inputs = self._state.inputs
-        images = sorted(image for batch in batches for image in inputs.images[batch])
-        return self._target_x[[inputs.rows[image] for image in images[:_MOST_IMAGES]]]
+        images = nsmallest(_MOST_IMAGES, (i for batch in batches for i in inputs.images[batch]))
+        return self._model.scores(taken(self._target_x, [inputs.rows[image] for image in images]))
 
     @cached_property
     def _by_batch(self) -> dict[str, Mistakes]:

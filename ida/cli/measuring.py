@@ -70,20 +70,25 @@ def certify(
 
     Exits with 0 where it is proven, 1 where it is not, and 2 where it cannot judge.
     """
-    from ida.actions.certify import certify_project
+    from ida.actions import certify as certifying
     from ida.actions.findings import Findings
     from ida.actions.learning import Learner
     from ida.project.project import Project
     from ida.workspace import Workspace
 
-    learner = Learner(Project(folder, Workspace()))
-    proof = certify_project(learner, max_error, check_sets, root)
+    learner = None if certifying.is_distilled(folder) else Learner(Project(folder, Workspace()))
+    if learner:
+        proof = certifying.certify_project(learner, max_error, check_sets, root)
+    else:
+        proof = certifying.certify(folder, max_error, check_set=check_sets, root=root)
     print(proof.message)
     if proof.proven:
         where = shlex.quote(str(folder))
         print(f"Certificate: {folder / 'certificate.json'}")
-        print(f"To serve it as it is, run `ida serve {where} --project {where}`.")
-    print(f"Next: {Findings(learner, learner.in_use()).next_step}")
+        feedback = f" --project {where}" if learner else ""
+        print(f"To serve it as it is, run `ida serve {where}{feedback}`.")
+    if learner:
+        print(f"Next: {Findings(learner, learner.in_use()).next_step}")
     if not proof.proven:
         raise Exit(1)
 

@@ -90,9 +90,10 @@ def distil(
     root: Root = None,
     skip_unreadable: SkipUnreadable = False,
 ) -> None:
-    """Train a small, fast model on MODEL's answers for unlabelled IMAGES."""
+    """Make a model faster: a small student answers, and passes it the doubtful images."""
     from ida.actions import distil as distilling
     from ida.data.wording import counted
+    from ida.storage import address
 
     options: dict[str, Any] = {"seed": seed, "root": root, "check_set": check_set}
     options |= {"register": register, "name": name}
@@ -100,14 +101,28 @@ def distil(
     settings = settings_of(assignments, flags, ["model", "images", "out", *options])
     done = distilling.distil(model, images, out, **options, **settings)
     low, high = done.interval
-    print(f"Agreement: {done.agreement:.1f} % of {counted(done.images_aside, 'image')} kept aside")
-    print(f"95 % interval: {low:.1f} to {high:.1f} %")
-    if done.accuracy is not None:
-        to_reach = f"the teacher's {done.teacher_accuracy:.1f} %"
-        print(f"Accuracy on the check set: {done.accuracy:.1f} %, for {to_reach}")
-    print(f"Size: {done.megabytes:.0f} MB, for the teacher's {done.teacher_megabytes:.0f} MB")
-    rate, teachers = done.images_per_second, done.teacher_images_per_second
-    print(f"Speed: {rate:.1f} images a second, {rate / teachers:.1f} times the teacher's")
-    print(f"Model: {out / 'model'}")
+    alone, teachers_rate = done.student, done.teacher_images_per_second
+
+    def row(what: str, form: str, *values: float | None) -> None:
+        if None not in values:
+            print(f"{what:<26}", *(f"{form.format(value):>14}" for value in values))
+
+    print(f"{'':<26}", *(f"{who:>14}" for who in ("the pair", "student alone", "teacher")))
+    row("Agreement with the teacher", "{:.1f} %", done.agreement, alone.agreement, 100)
+    row(
+        "Accuracy on the check set",
+        "{:.1f} %",
+        done.accuracy,
+        alone.accuracy,
+        done.teacher_accuracy,
+    )
+    row("Images a second", "{:.1f}", done.images_per_second, alone.images_per_second, teachers_rate)
+    row("Size", "{:.0f} MB", done.megabytes, alone.megabytes, done.teacher_megabytes)
+    print(
+        f"The pair passes {done.passed_on:.0f} % of the images to the teacher. Its agreement is "
+        f"measured on {counted(done.images_aside, 'image')} kept aside (95 % interval: {low:.1f} "
+        f"to {high:.1f} %)."
+    )
+    print(f"Model: {address(out / 'model')}\nThe student alone: {address(out / 'student')}")
     if done.registered:
         print(f"Registered: {done.registered}")

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
 
 from ida.console import progress_bar
 from ida.data.digests import note_faults
@@ -23,7 +21,7 @@ from ida.data.images import (
 )
 from ida.data.pixel_scale import Span
 from ida.data.rows import LazyRows, Positions, Rows
-from ida.data.store import Columns, Keys, Store, keys_of, store_at
+from ida.data.store import Columns, Keys, Store, checks_store, keys_of
 from ida.data.workers import EachPicture, run_job
 from ida.workspace import Workspace
 
@@ -56,8 +54,7 @@ class Records:
     read: Callable[[Picture], Columns]
 
     def store(self, workspace: Workspace | None) -> Store:
-        name = f"{self.name}-v{READING_VERSION}.lance"
-        return store_at(workspace.checks / name if workspace else None)
+        return checks_store(f"{self.name}-v{READING_VERSION}", workspace)
 
     def fill(
         self, samples: Sequence[Sample], workspace: Workspace | None, label: str
@@ -136,11 +133,11 @@ def fingerprints(domain: Domain, workspace: Workspace | None) -> Rows:
         keys, places = keys_of([]), np.full(len(domain), -1)
     order = np.argsort(places, kind="stable")
 
-    def read(positions: Positions) -> Tensor:
+    def read(positions: Positions) -> NDArray[np.uint8]:
         rows = order[positions]
         prints = np.zeros((len(rows), *SHAPE), np.uint8)
         if (is_held := places[rows] >= 0).any():
             prints[is_held] = store.get(keys[rows[is_held]], "fingerprint")
-        return torch.from_numpy(prints)
+        return prints
 
     return LazyRows.of(read, np.argsort(order))

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from ida import storage
 from ida.data.images import CHANGED
-from ida.data.store import Keys, Store, keys_of, store_at
+from ida.data.store import Keys, Store, checks_store, keys_of
 from ida.workspace import Workspace
 
 
 def files_store(workspace: Workspace | None) -> Store:
-    return store_at(workspace.checks / "files-v1.lance" if workspace else None)
+    return checks_store("files-v1", workspace)
 
 
 def file_keys(paths: Sequence[str]) -> Keys:

@@ -90,6 +90,8 @@ class Domain:
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
     """The further columns of the table that listed it, each with its cells by path."""
     coverage: Coverage | None = None
+    unread: int = 0
+    """The further images of its place, where only a sample was read."""
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -161,6 +163,11 @@ class Domain:
             elif doubt.message:
                 raise DataError(doubt.message)
         return self.with_labels(labels)
+
+
+def is_many(domain: Domain, sample_size: int) -> bool:
+    """Whether a sample of that size is read so much sooner that it is worth a first model."""
+    return domain.vectors is None and len(domain) > 3 * sample_size
 
 
 def as_vectors(rows: Rows) -> NDArray[np.float32] | LazyRows:

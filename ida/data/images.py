@@ -1,6 +1,5 @@
 """Turning an image file, as people have them, into upright 8-bit RGB."""
 
-import errno
 import hashlib
 import io
 import math
@@ -14,7 +13,6 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ida import storage
 from ida.data.decoders import read_header
 from ida.data.decoders.header import Bands, Header, Refused, of_pillow, orientation_of
 from ida.data.pixel_scale import PixelScale, Span, scale_of, span_of, to_bytes
@@ -27,16 +25,6 @@ class Content(NamedTuple):
     path: str
     data: bytes | OSError
     """Or why there is none."""
-
-    @classmethod
-    def of(cls, path: str | Path) -> "Content":
-        name = storage.address(path)
-        try:
-            if not storage.is_remote(name) and os.path.exists(name) and not os.path.isfile(name):
-                raise OSError(errno.EINVAL, "It is no ordinary file")
-            return cls(name, storage.read_bytes(name))
-        except OSError as error:
-            return cls(name, OSError(error.errno, error.strerror))
 
     def __str__(self) -> str:
         return self.path
@@ -182,8 +170,10 @@ def tinted(image: Image.Image, tint: str) -> Image.Image:
 @contextmanager
 def _opened(source: ImageSource, digest: str | None = None) -> Iterator[Header]:
     """Word whatever fails, here or in the caller's decoding."""
-    if isinstance(source, str | Path) and storage.is_remote(source):
-        source = Content.of(source)
+    if isinstance(source, str) and "://" in source:
+        from ida.data.workers import content_of  # a bundle holds this module without that one
+
+        source = content_of(source)
     name = f"'{source}'" if isinstance(source, str | Path | Content) else "the image"
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):

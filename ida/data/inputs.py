@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ida import storage
-from ida.data.domain import Domain, pool
+from ida.data.domain import Domain, is_many, pool
 from ida.data.folders import is_image_name, samples_of
 from ida.data.identities import identified
 from ida.data.layouts import Reading, layout_of, paths_at, required_layout
@@ -40,12 +40,14 @@ def read_domain(
     """Read a domain with whatever labels it has. `root` replaces the start of listed paths.
 
     With `names`, as for a source, a table of names and empty class folders declare classes. With
-    `at_most`, only so many images are read, and which they are depends on their names alone.
+    `at_most`, only so many of far more images are read. Their names alone decide which.
     """
     with storage.listing_once():
         place, base = _existing(path), _existing(root) if root else None
         domain = required_layout(place).read(place, Reading(base, names, workspace))
-        domain = identified(domain if at_most is None else _some(domain, at_most), workspace)
+        if at_most and is_many(domain, at_most):
+            domain = _some(domain, at_most)
+        domain = identified(domain, workspace)
     declared = domain.declared if names else ()
     if not domain.samples and not declared:
         raise _empty(place)
@@ -55,7 +57,7 @@ def read_domain(
 def _some(domain: Domain, count: int) -> Domain:
     paths = (os.fsencode(sample.path) for sample in domain.samples)
     places = np.array([hashlib.sha256(path).digest()[:8] for path in paths])
-    return domain.take(np.sort(np.argsort(places)[:count]).tolist())
+    return replace(domain.take(np.sort(np.argsort(places)[:count])), unread=len(domain) - count)
 
 
 def read_images(

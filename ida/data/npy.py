@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.lib import format as npy
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ida.data import rows
 from ida.errors import DataError
@@ -56,9 +54,9 @@ class TableOnDisk:
         return stat.st_size, stat.st_mtime_ns
 
 
-def computed(table: rows.Rows, function: Callable[[Tensor], Tensor]) -> rows.Rows:
+def computed(table: rows.Rows, function: Callable[[Any], Any]) -> rows.Rows:
     """As `mapped`, for a costly function with wide results. Many wait in a temporary file."""
-    if isinstance(table, Tensor):
+    if not isinstance(table, rows.LazyRows):
         return function(table)
     file, places, width = scratch_folder() / os.urandom(8).hex(), [], 0
     with file.open("wb") as stream:
@@ -70,7 +68,7 @@ def computed(table: rows.Rows, function: Callable[[Tensor], Tensor]) -> rows.Row
     stored = TableOnDisk(file, 0, _Header((len(table), width), False, np.dtype(np.float32)))
     file.unlink()  # it stays readable for as long as it is open
     positions = np.argsort(np.concatenate(places))
-    return rows.LazyRows.of(lambda wanted: torch.from_numpy(stored.read(wanted)), positions)
+    return rows.LazyRows.of(stored.read, positions)
 
 
 def table_in_file(file: Path) -> TableOnDisk | None:

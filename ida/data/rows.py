@@ -4,15 +4,18 @@ A large target is never in memory whole. Code that needs some rows indexes it, a
 something of every row uses `mapped`.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MOST_BYTES_HELD = 2**27
 """A smaller table is simply read."""
@@ -23,16 +26,16 @@ Positions = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class LazyRows:
-    read: Callable[[Positions], Tensor]
-    """Gives the rows at positions in their file, most quickly where those ascend."""
+    read: Callable[[Positions], Any]
+    """Gives an array or a tensor of the rows at positions in their file."""
     positions: Positions
     like: Tensor
     """A table of no rows, with the shape and the type of these."""
 
     @classmethod
-    def of(cls, read: Callable[[Positions], Tensor], positions: Positions) -> "Rows":
+    def of(cls, read: Callable[[Positions], Any], positions: Positions) -> Rows:
         """The rows themselves, where they are few enough."""
-        return cls(read, positions, read(positions[:1])[:0].clone()).held_if_small()
+        return cls(read, positions, as_tensor(read(positions[:1]))[:0].clone()).held_if_small()
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -43,9 +46,9 @@ class LazyRows:
 
     def __getitem__(self, rows: Any) -> Tensor:
         positions = self.positions[_index(rows)]
-        return self.read(positions) if len(positions) else self.like
+        return as_tensor(self.read(positions)) if len(positions) else self.like
 
-    def held_if_small(self) -> "Rows":
+    def held_if_small(self) -> Rows:
         return self[:] if len(self) * self._row_bytes <= MOST_BYTES_HELD else self
 
     def chunks(self) -> Iterator[tuple[Positions, Tensor]]:
@@ -61,12 +64,18 @@ class LazyRows:
         return math.prod(self.like.shape[1:]) * self.like.element_size()
 
 
-Rows = Tensor | LazyRows
+Rows: TypeAlias = "Tensor | LazyRows"
+
+
+def as_tensor(values: Any) -> Tensor:
+    import torch  # only now, as checking the data needs none
+
+    return torch.as_tensor(values)
 
 
 def as_rows(values: Any) -> Rows:
     """An array becomes a tensor on the same memory."""
-    return values if isinstance(values, LazyRows) else torch.as_tensor(values)
+    return values if isinstance(values, LazyRows) else as_tensor(values)
 
 
 def whole(table: Rows) -> Tensor:
@@ -76,7 +85,7 @@ def whole(table: Rows) -> Tensor:
 
 def taken(table: Rows, rows: Any) -> Rows:
     """Some rows in a new order. Many stay on the disk."""
-    if isinstance(table, Tensor):
+    if not isinstance(table, LazyRows):
         return table[_index(rows)]
     return replace(table, positions=table.positions[_index(rows)]).held_if_small()
 
@@ -88,11 +97,11 @@ def mapped(table: Rows, function: Callable[[Tensor], Tensor]) -> Tensor:
 
 def mapped_columns(table: Rows, function: Callable[[Tensor], Sequence[Any]]) -> list[Tensor]:
     """As `mapped`, for a function with several results."""
-    if isinstance(table, Tensor):
-        return list(map(torch.as_tensor, function(table)))
+    if not isinstance(table, LazyRows):
+        return list(map(as_tensor, function(table)))
     results: list[Tensor] = []
     for rows, chunk in table.chunks():
-        parts = list(map(torch.as_tensor, function(chunk)))
+        parts = list(map(as_tensor, function(chunk)))
         results = results or [part.new_empty(len(table), *part.shape[1:]) for part in parts]
         for result, part in zip(results, parts, strict=True):
             result[rows] = part
@@ -114,7 +123,9 @@ def transformed(tables: Sequence[Rows], function: Callable[..., Tensor]) -> Rows
 
 def stacked(tables: Sequence[Rows]) -> Rows:
     """One below the other."""
-    if all(isinstance(table, Tensor) for table in tables):
+    import torch
+
+    if all(not isinstance(table, LazyRows) for table in tables):
         return torch.cat([whole(table) for table in tables])
     filled = [table for table in tables if len(table)]
     orders = [_file_order(table) for table in filled]
@@ -133,7 +144,7 @@ def stacked(tables: Sequence[Rows]) -> Rows:
 
 
 def _file_order(table: Rows) -> Positions:
-    if isinstance(table, Tensor):
+    if not isinstance(table, LazyRows):
         return np.arange(len(table))
     return np.argsort(table.positions, kind="stable")
 
@@ -141,5 +152,5 @@ def _file_order(table: Rows) -> Positions:
 def _index(rows: Any) -> Any:
     if isinstance(rows, slice):
         return rows
-    index = np.asarray(rows.cpu() if isinstance(rows, Tensor) else rows)
+    index = np.asarray(rows.cpu() if hasattr(rows, "cpu") else rows)
     return index if index.dtype == bool else index.astype(np.int64, copy=False)

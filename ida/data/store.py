@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 from ida.console import log
 from ida.errors import DataError
 from ida.files import digest_of, is_writable, scratch_folder
+from ida.workspace import Workspace
 
 Keys = NDArray[np.bytes_]
 Columns = dict[str, NDArray[Any]]
@@ -50,14 +51,23 @@ def among(keys: Keys, others: Keys) -> NDArray[np.bool_]:
     return ordered[np.minimum(ordered.searchsorted(keys), len(ordered) - 1)] == keys
 
 
-def store_at(folder: Path | None) -> "Store":
-    """Without a folder, or where it may not be written, new rows last until the program ends."""
-    if folder is not None and is_writable(folder):
-        return _shared_store(folder.absolute())
-    stand_in = scratch_folder() / digest_of(str(folder and folder.absolute()))
-    if folder is not None and folder.is_dir() and not stand_in.exists():
-        shutil.copytree(folder.absolute(), stand_in, copy_function=os.symlink)
+def store_at(folder: Path) -> "Store":
+    """Where the folder may not be written, new rows last until the program ends."""
+    folder = folder.absolute()
+    if is_writable(folder):
+        return _shared_store(folder)
+    stand_in = scratch_folder() / digest_of(str(folder))
+    if not stand_in.exists():
+        for file in folder.glob("*/*"):
+            link = stand_in / file.relative_to(folder)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file)
     return _shared_store(stand_in)
+
+
+def checks_store(name: str, workspace: Workspace | None) -> "Store":
+    """Without a workspace, it lasts until the program ends."""
+    return store_at((workspace.checks if workspace else scratch_folder()) / f"{name}.lance")
 
 
 class Store:

@@ -11,16 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
 
 from ida import storage
 from ida.data.classes import class_name
 from ida.data.domain import Domain, Sample, as_vectors, pool
 from ida.data.layouts.archives import require_modest_growth, unpacked_size
 from ida.data.npy import TableOnDisk, table_in_archive, table_in_file
-from ida.data.rows import LazyRows, Positions, Rows, mapped_columns, taken
+from ida.data.rows import LazyRows, Positions, Rows, as_rows, mapped_columns, taken
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 
@@ -35,7 +33,7 @@ _MATLAB_COMPRESSED = 15
 
 def from_arrays(name: str, vectors: ArrayLike, labels: ArrayLike | None = None) -> Domain:
     """A domain with a sample `NAME#ROW` for each row. A label of None or NaN is no label."""
-    return _domain(name, torch.from_numpy(_table(name, vectors)), labels)
+    return _domain(name, as_rows(_table(name, vectors)), labels)
 
 
 def _domain(
@@ -67,7 +65,7 @@ class _NoSuchRow(Exception):
     """Its arguments are the row, and the count of rows."""
 
 
-def _digests(table: Tensor) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+def _digests(table: Any) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """Each row's SHA-256, and whether all its values are finite."""
     values = table.numpy()
     digests = bytearray().join(hashlib.sha256(row).digest() for row in values)
@@ -91,10 +89,10 @@ def read_features(file: Path, rows: Sequence[int] | None = None) -> Domain:
 
 def _rows_of(name: str, array: Any) -> Rows:
     if not isinstance(array, TableOnDisk):
-        return torch.from_numpy(_table(name, array))
+        return as_rows(_table(name, array))
 
-    def read(positions: Positions) -> Tensor:
-        return torch.from_numpy(_table(name, array.read(positions)))
+    def read(positions: Positions) -> NDArray[np.float32]:
+        return _table(name, array.read(positions))
 
     return LazyRows.of(read, np.arange(array.shape[0]))
 

@@ -4,6 +4,7 @@ A job gets pictures and gives one result for each, in their order. For a picture
 read, the result is the `UnreadableImage`, so a bad file costs only itself.
 """
 
+import errno
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -46,6 +47,11 @@ def using(workers: Workers) -> Iterator[None]:
         yield
     finally:
         _workers.reset(token)
+
+
+def is_spread() -> bool:
+    """Whether jobs go to other processes."""
+    return _workers.get() is not in_this_process
 
 
 def run_job(job: Job, samples: Iterable[Sample]) -> Iterator[tuple[Sample, Any]]:
@@ -99,7 +105,17 @@ def with_content(picture: Picture) -> Picture:
     """The picture apart from its file. A fault in reading it shows when it is opened."""
     if not isinstance(picture.source, str):
         return picture
-    return picture._replace(source=Content.of(picture.source))
+    return picture._replace(source=content_of(picture.source))
+
+
+def content_of(path: str) -> Content:
+    name = storage.address(path)
+    try:
+        if not storage.is_remote(name) and os.path.exists(name) and not os.path.isfile(name):
+            raise OSError(errno.EINVAL, "It is no ordinary file")
+        return Content(name, storage.read_bytes(name))
+    except OSError as error:
+        return Content(name, OSError(error.errno, error.strerror))
 
 
 def ahead(

@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
-from torch import Tensor
 
 from ida.data.domain import Domain
 from ida.data.wording import counted, quoted
@@ -83,18 +82,18 @@ def fewest_answers(max_error: float, attempt: int = 0) -> int:
 def tally_of(
     model: Model,
     labelled: Domain,
-    target_x: Tensor,
+    in_target: NDArray[np.float32],
     workspace: Workspace | None = None,
     keep: float | None = None,
 ) -> tuple[Tally, Trials]:
-    """`keep` is a threshold that must be among those tried."""
+    """`in_target` is the model's sureness on a sample of the target, from which the thresholds
+    come. `keep` is one that must be among them."""
     trials = find_trials([model], labelled, workspace, others=True)
     if chosen := trials.counts["chosen"]:
         raise DataError(
             f"'{labelled.name}' holds {counted(chosen, 'image')} that were chosen for teaching, "
             "and a proof needs a random sample. Draw one: ida label DIR --count 100 --check."
         )
-    in_target = model.scores(target_x).sureness
     thresholds = thresholds_for(in_target)
     if keep is not None:
         thresholds[np.abs(thresholds - keep).argmin()] = keep
@@ -108,7 +107,7 @@ def certify(
     labelled: Domain,
     max_error: float,
     *,
-    target_x: Tensor,
+    in_target: NDArray[np.float32],
     attempt: int,
     workspace: Workspace | None = None,
     keep: float | None = None,
@@ -122,7 +121,7 @@ def certify(
     With `keep`, only that threshold will do. `is_refuted` rules some out.
     """
     fewest_answers(max_error, attempt)
-    tally, trials = tally_of(model, labelled, target_x, workspace, keep)
+    tally, trials = tally_of(model, labelled, in_target, workspace, keep)
     allowed = np.ones(len(tally.thresholds), bool) if keep is None else tally.thresholds == keep
     if is_refuted:
         allowed &= ~is_refuted(tally.thresholds)

@@ -22,6 +22,7 @@ from ida.encoders.preprocessing import Preprocessing
 from ida.errors import ModelError
 from ida.models.inference import evaluating
 from ida.models.model import Model
+from ida.models.pair import Pair
 
 _MOST_EXTRA_TOKENS = 8
 """The class token and any registers, which come before the patches."""
@@ -54,6 +55,9 @@ def grad_cam(
             "This model was trained on feature files and has no backbone to read images. "
             "Explain a model that was trained on images."
         )
+    if isinstance(model, Pair):
+        is_passed_on = model.passes_on(model.student.scores_of_images([image]))[0]
+        model = model.teacher if is_passed_on else model.student
     canvas = max(backbone.spec.preprocessing.canvas for backbone in model.backbones)
     decoded = open_image(image, canvas, model.card.pixel_scale)
     scale = side / max(decoded.size)

@@ -115,7 +115,7 @@ def find_trials(
     truth = true_names(labelled, classes, others or (models[0].policy.unknown and bool(shared)))
     vectors = vectors or [model.encode(labelled, workspace) for model in models]
     found = [
-        (model.seen or Seen.of_digests(())).recognise(labelled, x, workspace)
+        (model.seen or Seen.of_digests(())).recognise(labelled, x[:, : model.card.width], workspace)
         for model, x in zip(models, vectors, strict=True)
     ]
     return _trials_of(labelled, truth, vectors, found)

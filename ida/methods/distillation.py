@@ -6,6 +6,9 @@ from torch import Tensor
 
 from ida.methods.base import Batch, Losses, Method, MethodSettings, TrainingSet
 
+MOST_TAUGHT = 20_000
+"""More images would teach a student little, and its teacher would have to read them all."""
+
 
 class Distillation(Method[MethodSettings]):
     """The labelled rows carry the teacher's classes, and `answers` has its probabilities for the

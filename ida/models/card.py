@@ -14,7 +14,7 @@ MODEL_FORMAT = 4
 
 
 class Policy(BaseModel):
-    """When a model names no class. Every caller follows it."""
+    """When a model says `unknown`, and when it defers to a person. Every caller follows it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -26,6 +26,17 @@ class Policy(BaseModel):
     """The sureness below which an image goes to a person."""
     certificate: dict[str, Any] | None = None
     """What was proven of the answers that it does not defer."""
+
+
+class Handover(BaseModel):
+    """Which images a student passes to its teacher, who lies in the folder `teacher`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    sureness_below: float
+    unfamiliarity_above: float
+    unfamiliarity_shift: float = 0.0
+    """It moves the teacher's threshold for `unknown` onto the student's."""
 
 
 class Card(BaseModel):
@@ -47,6 +58,7 @@ class Card(BaseModel):
     """For images of more than 8 bits."""
     encoder: EncoderSpec = EncoderSpec()
     policy: Policy = Policy()
+    handover: Handover | None = None
 
     @property
     def frozen_files(self) -> list[str]:

@@ -100,6 +100,16 @@ class Model:
         return self.encoder.backbones
 
     @property
+    def parts(self) -> tuple["Model", ...]:
+        """The networks that may read an image, each as a model. The most accurate is the last."""
+        return (self,)
+
+    @property
+    def vector_width(self) -> int:
+        """Of what `encode` gives. The network's own vectors are its first `card.width` columns."""
+        return self.card.width
+
+    @property
     def pixels(self) -> Preprocessing | None:
         """The preprocessing, where the network itself reads pixels."""
         return self.card.backbones[0].preprocessing if self.card.cut == "pixels" else None
@@ -118,6 +128,11 @@ class Model:
     def with_policy(self, **changes: Any) -> Self:
         policy = Policy(**self.policy.model_dump() | changes)
         return replace(self, card=self.card.model_copy(update={"policy": policy}))
+
+    def with_encoders_of(self, other: "Model") -> Self:
+        """With the engines that the other has built already, where they are the same."""
+        is_same = other.encoder.key == self.encoder.key
+        return replace(self, encoder=other.encoder) if is_same else self
 
     def with_classes(self, names: Iterable[str]) -> Self:
         """The model with its classes under other names. Classes that were merged share one."""
@@ -263,7 +278,7 @@ class Model:
 
     def _vectors(self, images: Inputs) -> Iterator[Tensor]:
         """A batch at a time, on the CPU. The first is empty, so that no images give no rows."""
-        yield torch.empty(0, self.card.width)
+        yield torch.empty(0, self.vector_width)
         found = _vectors_or_pictures(images)
         if isinstance(found, np.ndarray):
             yield self._checked(found)

@@ -34,30 +34,60 @@ def open_session(file: Path, is_int8: bool) -> Any:
     return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
 
+class Graph:
+    def __init__(self, file: Path, about: dict[str, Any]) -> None:
+        self._session, self._about = open_session(file, about["engine"] == "int8"), about
+
+    def __call__(self, file: str | Path) -> dict[str, Any]:
+        """Each output for one image, by its name."""
+        ways = self._about["preprocessing"]
+        outputs = self._session.run(None, {name: self._canvas(file, ways[name]) for name in ways})
+        names = (output.name for output in self._session.get_outputs())
+        return {name: output[0] for name, output in zip(names, outputs, strict=True)}
+
+    def _canvas(self, file: str | Path, how: dict[str, Any]) -> Any:
+        image = _read(file, how["canvas"], PixelScale(*self._about["pixel_scale"] or ()))
+        resize: Any = ImageOps.fit if how["keep_aspect"] else Image.Image.resize
+        method = Image.Resampling[how["interpolation"].upper()]
+        return np.asarray(resize(image, (how["canvas"],) * 2, method))[None]
+
+
 class Classifier:
     def __init__(self, folder: Path = Path(__file__).parent) -> None:
         self.about = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
-        self.session = open_session(folder / "model.onnx", self.about["engine"] == "int8")
+        self._graph, self._teacher = Graph(folder / "model.onnx", self.about), None
+        if "teacher" in self.about:
+            self._teacher = Graph(folder / "teacher.onnx", self.about["teacher"])
 
     def __call__(self, file: str | Path, unknown: bool = True) -> dict[str, Any]:
         """The label, which is None where the model defers, the confidence and the best guesses."""
-        pixels = {
-            name: self._canvas(file, how) for name, how in self.about["preprocessing"].items()
-        }
-        probabilities, *more = (output[0] for output in self.session.run(None, pixels))
-        classes, best = self.about["classes"], np.argsort(-probabilities, kind="stable")[:3]
-        decision = more[0] if more and (unknown or more[0] < len(classes)) else best[0]
+        found = self._graph(file)
+        if self._teacher:
+            found = self._with_teacher(found, self._teacher, file)
+        classes, probabilities = self.about["classes"], found["probabilities"]
+        best = np.argsort(-probabilities, kind="stable")[:3]
+        decision = found.get("decision", best[0])
+        if decision == len(classes) and not unknown:
+            decision = best[0]
         return {
             "label": [*classes, "unknown", None][decision],
             "confidence": round(float(probabilities.max()), 4),
             "guesses": [classes[number] for number in best],
         }
 
-    def _canvas(self, file: str | Path, how: dict[str, Any]) -> Any:
-        image = _read(file, how["canvas"], PixelScale(*self.about["pixel_scale"] or ()))
-        resize: Any = ImageOps.fit if how["keep_aspect"] else Image.Image.resize
-        method = Image.Resampling[how["interpolation"].upper()]
-        return np.asarray(resize(image, (how["canvas"],) * 2, method))[None]
+    def _with_teacher(self, found: dict[str, Any], teacher: Graph, file: str | Path) -> Any:
+        """A student's graph cannot decide for the pair, so that is done here."""
+        about, rule = self.about, self.about["teacher"]
+        is_strange = found["unfamiliarity"] > rule["unfamiliarity_above"]
+        if is_strange or found["sureness"] < rule["sureness_below"]:
+            found = teacher(file)
+            found["unfamiliarity"] += rule["unfamiliarity_shift"]
+        found["decision"] = found["probabilities"].argmax()
+        if about["unknown"] and found["unfamiliarity"] > about["unknown_threshold"]:
+            found["decision"] = len(about["classes"])
+        if about["defer_below"] is not None and found["sureness"] < about["defer_below"]:
+            found["decision"] = -1
+        return found
 
 
 def _read(file: str | Path, side: int, scale: PixelScale) -> Image.Image:

@@ -33,9 +33,11 @@ from ida.files import atomic, link_file, write_json
 from ida.models.card import MODEL_FORMAT, Card
 from ida.models.model import Model
 from ida.models.network import Network
+from ida.models.pair import Pair
 from ida.models.summarising import summarise
 from ida.models.summary import Summary
 
+TEACHER = "teacher"
 _NETWORK, _ENCODER, _ENCODER_START = "network.safetensors", "encoder.safetensors", "encoder."
 _SUMMARY, _ADAPTER = "summary.safetensors", "adapter.safetensors"
 _REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
@@ -72,6 +74,8 @@ def write_model(
                 link_file(store / name, draft / name)
             else:
                 store_frozen(backbone, draft / name)
+        if isinstance(model, Pair):
+            write_model(model.teacher, draft / TEACHER, store)
 
 
 def _write_own(model: Model, folder: Path) -> None:
@@ -99,7 +103,8 @@ def size_in_bytes(model: Model) -> int:
     parts = [read_weights(backbone.weights) for backbone in frozen if backbone.weights]
     parts += [model.network.state_dict(), model.summary.tensors() if model.summary else {}]
     parts += [model.encoder.adapter or {}]
-    return sum(tensor.nbytes for part in parts for tensor in part.values())
+    own = sum(tensor.nbytes for part in parts for tensor in part.values())
+    return own + (size_in_bytes(model.teacher) if isinstance(model, Pair) else 0)
 
 
 def _trained_transformer(card: Card) -> BackboneSpec | None:
@@ -139,6 +144,8 @@ def verify_bundle(folder: Path) -> None:
     for file in files:
         with _reading(file):
             require_intact(file)
+    if card.handover:
+        verify_bundle(folder / TEACHER)
 
 
 def load_model(
@@ -146,7 +153,8 @@ def load_model(
 ) -> Model:
     """`stores` are the folders that may hold a frozen backbone which is not bundled."""
     card = read_card(folder)
-    if card.policy.certificate and "int8" in card.precisions and torch.device(device).type != "cpu":
+    engines = card.precisions + (read_card(folder / TEACHER).precisions if card.handover else ())
+    if card.policy.certificate and "int8" in engines and torch.device(device).type != "cpu":
         log.warning("This model runs on the CPU, as its error was proven on the CPU's int8 engine.")
         device = "cpu"
     files = [_frozen_file(folder, name, stores) for name in card.frozen_files]
@@ -162,6 +170,8 @@ def load_model(
     if (folder / _SUMMARY).exists() or card.policy.unknown_threshold is not None:
         with _reading(folder / _SUMMARY) as file:
             model = replace(model, summary=Summary(**load_file(file)))
+    if card.handover:
+        model = Pair.of(model, load_model(folder / TEACHER, device, stores), card.handover)
     return _as_certified(model)
 
 
@@ -188,7 +198,8 @@ def _as_certified(model: Model) -> Model:
         return model
     if proof.get("model") == model.digest and proof.get("threshold") == model.policy.defer_below:
         return model
-    own, here = "+".join(model.encoder.trained_in), "+".join(model.encoder.precisions)
+    own = "+".join(engine for part in model.parts for engine in part.encoder.trained_in)
+    here = "+".join(engine for part in model.parts for engine in part.encoder.precisions)
     cause = "it has changed since"
     if own != here:
         cause = f"it was proven in {own}, and runs in {here} here"

@@ -10,7 +10,7 @@ from pathlib import Path
 from ida import storage
 from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable
-from ida.data.domain import Domain, Sample, pool
+from ida.data.domain import Domain, Sample, is_many, pool
 from ida.data.images import pixel_digest
 from ida.data.reading import is_image_file, read_labelled, read_places
 from ida.data.wording import quoted
@@ -33,7 +33,7 @@ class Catalogue:
         workspace: Workspace,
         at_most: int | None = None,
     ) -> None:
-        """With `at_most`, only so many images of each batch are read."""
+        """With `at_most`, only a sample of a large batch is read."""
         self._at_most = at_most
         self._folder, self._settings, self._home = folder, settings, home
         self._workspace = workspace
@@ -44,6 +44,12 @@ class Catalogue:
         self.sources = self._read_sources()
         self.batches = self._read_batches()
         """By name, without those that are retired or gone."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a first model is made from a sample of the source or of the target."""
+        is_large = self._at_most and any(is_many(one, self._at_most) for one in self.sources)
+        return bool(is_large) or any(batch.unread for batch in self.batches.values())
 
     def is_of(self, settings: Settings) -> bool:
         """Whether these settings name the same images."""

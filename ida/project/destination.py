@@ -15,11 +15,11 @@ from ida.files import is_writable, nearest_existing
 from ida.project.log import LOG
 from ida.project.settings_file import SETTINGS
 
-DISTILLATION = "distillation.json"
+DISTILLATION, ASIDE = "distillation.json", "aside.npz"
 
 _DRAFT, _REPLACING, _LOCK = ".ida-draft", ".ida-replacing", ".ida-lock"
 _MODEL_FILE = re.compile(
-    r"(model|trained-on)\.json|\.DS_Store"
+    r"(model|trained-on)\.json|\.DS_Store|teacher"
     r"|(network|encoder|summary|adapter|reference|[0-9a-f]{64})\.safetensors"
 )
 

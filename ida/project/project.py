@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,7 @@ from ida.files import atomic, is_writable
 from ida.fitting.parent import inherited
 from ida.fitting.settings import RunSettings, checked_settings
 from ida.models.model import Model
+from ida.models.pair import Pair
 from ida.models.saved import read_card, write_model
 from ida.project import migration
 from ida.project.catalogue import Catalogue, with_ids
@@ -47,7 +49,13 @@ _PARENT = "parent"
 class Project:
     """Any thread may add to the log, and take a snapshot. `workspace` holds the registry."""
 
-    def __init__(self, folder: str | Path, workspace: Workspace, is_new: bool = False) -> None:
+    def __init__(
+        self,
+        folder: str | Path,
+        workspace: Workspace,
+        is_new: bool = False,
+        at_most: int | None = None,
+    ) -> None:
         self.folder, self.workspace = Path(folder).expanduser(), workspace
         if not (is_new or self.exists(self.folder)):
             raise DataError(
@@ -58,8 +66,8 @@ class Project:
         self.inbox, self.notices = Inbox(self.folder), Notices(self.folder)
         self.is_kept = True
         """False for one in a temporary folder."""
-        self.at_most: int | None = None
-        """Where it is set, the project stands for itself with a sample of so many images."""
+        self.at_most = at_most
+        """Where it is set, a large project is read only as a sample of so many images."""
         self._lock = threading.RLock()
         self._changes: list[Change] = []
         self._parent_place: str | None = None
@@ -83,10 +91,17 @@ class Project:
 
     @classmethod
     def create(
-        cls, folder: Path, source: Places, target: Places, workspace: Workspace, /, **given: Any
+        cls,
+        folder: Path,
+        source: Places,
+        target: Places,
+        workspace: Workspace,
+        at_most: int | None = None,
+        /,
+        **given: Any,
     ) -> Self:
         """Read and check the images, and remember them. No image is embedded yet."""
-        project = cls(folder, workspace, is_new=True)
+        project = cls(folder, workspace, is_new=True, at_most=at_most)
         project.start(source, target, **given)
         project.state()
         project.store()
@@ -95,7 +110,7 @@ class Project:
     @property
     def is_partial(self) -> bool:
         """Whether it knows only a sample of its images. It can then be taught, and nothing else."""
-        return self.at_most is not None
+        return self._catalogue is not None and self._catalogue.is_partial
 
     @property
     def where(self) -> str:
@@ -227,7 +242,9 @@ class Project:
         """The saved model that stands in for the source, if one does."""
         if not self.settings.parent:
             return None
-        return open_model(self._parent_place or self.folder / _PARENT, self.caches)
+        # Of a student with its teacher, the teacher has more to pass on.
+        model = open_model(self._parent_place or self.folder / _PARENT, self.caches)
+        return replace(model.teacher, seen=model.seen) if isinstance(model, Pair) else model
 
     def _store_parent(self) -> None:
         """An alias moves on, and a folder is adapted again, so the project keeps its own copy."""
@@ -295,7 +312,7 @@ class Project:
         return self.pictures.pixels_of(image)
 
     def _follow_pictures(self, catalogue: Catalogue) -> None:
-        if self.is_kept and not self.is_partial and (files := list(catalogue.files())):
+        if self.is_kept and not catalogue.is_partial and (files := list(catalogue.files())):
             self.pictures.meet(files, self.caches)
             present = {sample.digest for sample in files}
             self.log.hold(self.pictures.resaved(present, self.history()))
@@ -328,7 +345,7 @@ class Project:
                 options = self.run_settings
                 with collecting() as remarks:
                     inputs = checked_inputs(catalogue, self._parent, history, options, self.caches)
-                if self.at_most:
+                if self.at_most and catalogue.is_partial:
                     inputs = inputs.with_some_of_the_source(self.at_most)
                 self._inputs = key, inputs, Order(inputs.images, settings.draw, history.places)
                 self.notices.tell("checks", remarks)

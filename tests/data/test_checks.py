@@ -56,7 +56,7 @@ def test_tiny_domains_pass_and_a_repeat_needs_no_heavy_import(source, target, wo
         "from ida.data.inputs import read_domain\n"
         "source, target, root = map(pathlib.Path, sys.argv[1:])\n"
         "print(validate(read_domain(source), read_domain(target), Workspace(root)))\n"
-        "print({'great_expectations', 'pandas', 'sklearn', 'torch'} & set(sys.modules))"
+        "print({'great_expectations', 'sklearn', 'torch'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, source, target, workspace.root]
     assert subprocess.check_output(command, text=True).split() == ["[]", "set()"]

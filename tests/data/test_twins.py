@@ -6,7 +6,7 @@ import torch
 from PIL import Image, ImageDraw, ImageOps
 
 from benchmarks.twins import COPIES, planted
-from ida.data import twins
+from ida.data import store, twins
 from ida.data.domain import pool
 from ida.data.inputs import from_arrays, read_domain
 from ida.data.seen import Seen
@@ -63,8 +63,9 @@ def test_no_image_is_decoded_twice_and_a_damaged_record_is_made_again(tmp_path):
     domain, vectors = saved(tmp_path / "a", [scene(n // 2, n) for n in range(12)])
     workspace = Workspace(tmp_path)
     twin_groups(domain, vectors, workspace)
-    (record,) = workspace.checks.rglob("*.npy")
+    (record,) = workspace.checks.glob("images-*/data/*")
     record.write_bytes(record.read_bytes()[:500])
+    store._shared_store.cache_clear()  # as in a new process
     assert parts(twin_groups(domain, None, workspace)) == runs_of(2, 6)
     for sample in domain.samples:
         Path(sample.path).unlink()

@@ -26,7 +26,8 @@ def sample(count, error, seed=0):
 
 def attempt(labelled, max_error=10, number=0, model=MODEL):
     target_x = torch.from_numpy(sample(400, np.zeros_like, 1).vectors)
-    return certify(model, labelled, max_error, target_x=target_x, attempt=number)
+    in_target = model.scores(target_x).sureness
+    return certify(model, labelled, max_error, in_target=in_target, attempt=number)
 
 
 def test_the_threshold_stops_near_where_the_mistakes_begin_and_the_scorer_agrees():

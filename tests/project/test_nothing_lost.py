@@ -198,30 +198,17 @@ def test_a_full_disk_gets_one_message_and_loses_nothing(tiny_siglip):
 
 @pytest.mark.parametrize("skip", [True, False])
 def test_an_image_that_vanishes_during_predict(skip, monkeypatch):
-    scores = Model.scores_of_images
+    scores = Model.scores_of_domain
 
-    def after_removing(model, images):
+    def after_removing(*given):
         Path("b/flat/3.png").unlink(missing_ok=True)
-        return scores(model, images)
+        return scores(*given)
 
-    monkeypatch.setattr(Model, "scores_of_images", after_removing)
+    shutil.rmtree("data/features")
+    monkeypatch.setattr(Model, "scores_of_domain", after_removing)
     if skip:
         assert "(11 rows)" in command("predict out b --out rows.csv --skip-unreadable")
     else:
         with pytest.raises(ida.IdaError, match=r"3\.png: the file is missing"):
             command("predict out b --out rows.csv")
     assert Path("rows.csv").exists() == skip
-
-
-def test_predict_holds_one_batch_at_a_time(monkeypatch):
-    scores, written = Model.scores_of_images, []
-
-    def noting(model, images):
-        written.append(sum(file.stat().st_size for file in Path().glob(".rows.csv.*")))
-        assert len(images) <= 128
-        return scores(model, images)
-
-    Path("many.txt").write_text("b/flat/0.png\n" * 800)
-    monkeypatch.setattr(Model, "scores_of_images", noting)
-    assert "(800 rows)" in command("predict out many.txt --out rows.csv --details")
-    assert written[-1] > Path("rows.csv").stat().st_size / 2

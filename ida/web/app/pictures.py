@@ -8,6 +8,7 @@ from PIL import Image
 
 from ida.data.domain import Sample
 from ida.data.images import MAX_SIDE, Content, UnreadableImage, open_for_display
+from ida.data.workers import content_of
 
 Size = Literal["thumbnail", "screen", "original"]
 
@@ -34,7 +35,7 @@ def picture(sample: Sample, size: Size, with_metadata: bool = True) -> tuple[byt
 
 def _unchanged_content(sample: Sample) -> bytes:
     """The answer goes to the content that the project read, so no other may be shown for it."""
-    stored = Content.of(sample.path).data
+    stored = content_of(sample.path).data
     if isinstance(stored, bytes) and hashlib.sha256(stored).hexdigest() == sample.file_digest:
         return stored
     reason = "it has changed" if isinstance(stored, bytes) else "it is missing"

@@ -91,6 +91,7 @@ def _owners_state(session: Session, stage: str) -> Json:
     view, certificate = session.view, project.certificate
     return found | {
         "model": view.number,
+        "partial": session.is_partial,
         "untrained": session.is_untrained,
         "saved": session.folder_model,
         "changed": None if view.changed is None else int(view.changed.sum()),

@@ -123,6 +123,8 @@ def _for_everyone(session: Session) -> APIRouter:
 
     @routes.get("/questions")
     def questions(who: Visitor, role: Role) -> Response:
+        if role == "check":
+            session.require_whole()
         return reply(asking.questions(session, who, role))
 
     @routes.post("/answers")
@@ -188,7 +190,7 @@ def _looking(session: Session) -> APIRouter:
 
 
 def _changing(session: Session) -> APIRouter:
-    routes = APIRouter()
+    routes, when_whole = APIRouter(), [Depends(session.require_whole)]
 
     @routes.post("/set-up")
     def set_up(asked: SetUp) -> None:
@@ -202,11 +204,11 @@ def _changing(session: Session) -> APIRouter:
     def change_data(asked: SetUp) -> None:
         batches.change_data(session, asked)
 
-    @routes.post("/batches")
+    @routes.post("/batches", dependencies=when_whole)
     def add_batch(asked: NewBatch) -> None:
         batches.add(session, asked)
 
-    @routes.post("/batches/retire")
+    @routes.post("/batches/retire", dependencies=when_whole)
     def retire_batch(asked: _Named) -> None:
         batches.retire(session, asked.name)
 
@@ -255,7 +257,7 @@ def _take_in(session: Session, content: bytes, name: str) -> dict[str, int]:
 
 
 def _shipping(session: Session) -> APIRouter:
-    routes = APIRouter()
+    routes = APIRouter(dependencies=[Depends(session.require_whole)])
 
     @routes.get("/ship")
     def ship() -> Response:

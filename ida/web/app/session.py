@@ -32,6 +32,8 @@ from ida.workspace import Workspace
 
 Stage = Literal["set-up", "reading", "fitting", "ready"]
 
+FIRST_SAMPLE = 400
+"""The images of the source, and of the target, from which a large project starts."""
 AHEAD = 12
 """Questions at hand, so that nobody waits for a refit."""
 _POLL_SECONDS, _IDLE_SECONDS, _PARTING_SECONDS = 0.5, 4.0, 10.0
@@ -73,6 +75,7 @@ class Session:
         self._is_new = self._is_closed = self._lacks_report = False
         self._must_train = self._wants_questions = False
         self._tables: object = None
+        self._reader: threading.Thread | None = None
         self._may_replace = False
         """Whether the person has done something here that replaces a certified or a kept model."""
         self._lock, self._wake = threading.RLock(), threading.Event()
@@ -109,6 +112,18 @@ class Session:
     @property
     def is_behind(self) -> bool:
         return self._met is not self.project.state()
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the model is a first one, from a sample of the images."""
+        return self._learner is not None and self._learner.project.is_partial
+
+    def require_whole(self) -> None:
+        if self.is_partial:
+            raise SettingsError(
+                "This needs all the images, and they are still being read. Meanwhile, you can "
+                "teach the first model."
+            )
 
     @property
     def is_untrained(self) -> bool:
@@ -194,6 +209,7 @@ class Session:
 
         A report takes seconds, in which the model could not learn.
         """
+        self.require_whole()
         with self._lock:
             save(self.learner, self._fit, report)
             self._unsaved_since, self._lacks_report = None, not report
@@ -211,12 +227,13 @@ class Session:
         """A thread that is still inside torch when Python exits aborts the process."""
         self._is_closed = True
         self._wake.set()
-        self._worker.join(_PARTING_SECONDS)
+        for thread in filter(None, (self._worker, self._reader)):
+            thread.join(_PARTING_SECONDS)
 
     def close(self) -> None:
         """The command line then finds the model that the app last showed."""
         self.stop()
-        if self.stage == "ready" and not self.error:
+        if self.stage == "ready" and not (self.error or self.is_partial):
             with self.current():
                 if self._unsaved_since is not None or self._lacks_report:
                     log.info("Saving the model and its report.")
@@ -232,6 +249,9 @@ class Session:
                         self._take_in_tables()
                         self._catch_up()
                         self._read_inbox()
+                        if self.is_partial and not self._reader:
+                            self._reader = threading.Thread(target=self._read_the_rest, daemon=True)
+                            self._reader.start()
                         since = self._unsaved_since
                         if since is not None and time.monotonic() - since > _IDLE_SECONDS:
                             self.store(report=False)
@@ -243,13 +263,40 @@ class Session:
 
     def _open(self) -> None:
         self._learner = self.progress = None
-        project = self._create() if self._is_new else Project(self.folder, self.workspace)
+        at_most = FIRST_SAMPLE if self._may_start_from_a_sample() else None
+        if self._is_new:
+            project = self._create(at_most)
+        else:
+            project = Project(self.folder, self.workspace, at_most=at_most)
         take_in(project)
         inputs = project.state().inputs
         self._samples = {s.digest: s for s in (*inputs.source.samples, *inputs.target.samples)}
         self._learner, self.stage = Learner(project, self._note_progress), "fitting"
 
-    def _create(self) -> Project:
+    def _may_start_from_a_sample(self) -> bool:
+        """A model or a measure that is there speaks of all the images, and a sample cannot."""
+        if not Project.exists(self.folder):
+            return True
+        history = Project(self.folder, self.workspace).history()
+        has_checks = any(question.purpose == "check" for question in history.questions.values())
+        return not (has_checks or history.attempts or (self.folder / "model").exists())
+
+    def _read_the_rest(self) -> None:
+        """Behind the first model. The whole project then takes the place of its sample."""
+        try:
+            learner = Learner(Project(self.folder, self.workspace), self._note_progress)
+            take_in(learner.project)
+            learner.latest()
+        except Exception as error:  # the person must hear, and may try again
+            if not self._is_closed:
+                self.error, self.failures = explained(error), self.failures + 1
+            self._reader = None
+            return
+        with self._lock:
+            self._learner, self._met, self._reader = learner, None, None
+        self._wake.set()
+
+    def _create(self, at_most: int | None) -> Project:
         asked, options = self.asked, dict[str, Any]()
         claim(self.folder, OUTPUTS, "ida open")
         if Project.exists(self.folder):
@@ -261,7 +308,7 @@ class Session:
             with editable(table := self.folder / "classes.csv"):
                 write_csv(table, ["class"], ([name] for name in asked.names))
             source = str(table)
-        return Project.create(self.folder, source, asked.target, self.workspace, **options)
+        return Project.create(self.folder, source, asked.target, self.workspace, at_most, **options)
 
     def _catch_up(self) -> None:
         project, earlier = self.project, self._view
@@ -284,12 +331,14 @@ class Session:
         if view is not earlier or self._lacks_questions(state.history):
             self._choose_questions(view)
         self._learned, self._view = learned, view
-        if self._is_stale_on_disk(learned):
+        if not self.is_partial and self._is_stale_on_disk(learned):
             self._unsaved_since = time.monotonic()
             # After a kill, the folder is brought up to date before anything is shown.
             if not earlier and project.saved_model:
                 self.store(report=False)
-        self._met, self.stage, self.progress = state, "ready", None
+        self._met, self.stage = state, "ready"
+        if not self._reader:
+            self.progress = None
 
     def _take_in_tables(self) -> None:
         """Those that a person has moved into the folder, or has saved there."""
@@ -334,7 +383,7 @@ class Session:
         self._unsaved_since, self._lacks_report = None, not report
 
     def _note_progress(self, done: int, total: int) -> None:
-        if self._is_closed and not self._view:
+        if self._is_closed and (not self._view or self._reader):
             raise IdaError("Stopped while the images were read.")
         self.progress = done, total
 

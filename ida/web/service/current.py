@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,8 +68,8 @@ class Current:
                 f"'{self._name}' was trained on feature files, so it reads no images. Serve it "
                 "with `mlflow models serve`, which takes vectors."
             )
-        if before and before.encoder.key == model.encoder.key:
-            model = replace(model, encoder=before.encoder)
-        else:
-            warm_up(model)
+        model = model.with_encoders_of(before) if before else model
+        for part in model.parts:
+            if not (before and any(part.encoder is earlier.encoder for earlier in before.parts)):
+                warm_up(part)
         return Loaded(model, place if registered else model.digest[:12])

@@ -73,24 +73,25 @@ function notice() {
   if (state.offline) return h("p", null, "The app's server does not answer. Every answer so far is kept, and this page goes on by itself once the app runs again.");
   if (state.stage !== "ready" || state.guest) return null;
   if (state.error) return [h("p", null, `The model is not up to date, but every answer is kept. ${state.error}`), retry("Try again")];
+  if (state.partial) return h("p", null, "This is a first model, from a sample of the images. Teach it while the rest are read: every answer counts. Checking and shipping wait for all of them.");
   if (state.saved === "older" && !state.behind && !state.untrained) return [h("p", null, `These screens show a newer model than the ${state.proof ? "proven" : "better"} one that is in use.${state.proof ? " Using it ends the proof." : ""}`), retry("Use this one")];
   return state.untrained && [h("p", null, "This project's method takes a while to train, so it has not yet learned from the latest answers."), retry("Train now")];
 }
 
 function learning() {
   const [done, total] = state.progress ?? [0, 0];
-  return done < total ? `Reading ${number(done)} of ${number(total)}` : "Learning";
+  return done < total ? `Reading ${number(done)} of ${number(total)}` : state.partial && !state.behind ? "Reading" : "Learning";
 }
 
 watch((changed) => {
-  if (["offline", "ended", "error", "stage", "untrained", "saved", "behind"].some((name) => changed.has(name))) fill(banner, notice()).classList.toggle("bad", state.offline || Boolean(state.error));
+  if (["offline", "ended", "error", "stage", "untrained", "saved", "behind", "partial"].some((name) => changed.has(name))) fill(banner, notice()).classList.toggle("bad", state.offline || Boolean(state.error));
   if (state.offline) return;
   fill(project, state.guest ?? state.name);
   tabs.hidden = state.stage === "set-up";
   upload.hidden = tabs.hidden || Boolean(state.guest);
   for (const link of links) link.hidden = Boolean(state.guest) && !FOR_GUESTS.includes(link.hash.slice(1));
-  activity.classList.toggle("busy", state.behind);
-  fill(activity, state.stage === "ready" && !state.guest && (state.behind ? learning() : !state.error && !state.untrained && { same: "Up to date", saving: "Saving" }[state.saved]));
+  activity.classList.toggle("busy", Boolean(state.behind || state.partial));
+  fill(activity, state.stage === "ready" && !state.guest && (state.behind || state.partial ? learning() : !state.error && !state.untrained && { same: "Up to date", saving: "Saving" }[state.saved]));
   // After a restart, nothing that the screen holds can be trusted to be current.
   if (!route()) shown.update(changed.has("offline") ? new Set(Object.keys(state)) : changed);
 });
