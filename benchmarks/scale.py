@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,22 +27,19 @@ _ROWS_AT_ONCE = 10_000
 _AIM_GIGABYTES, _AIM_SHARE, _AIM_SECONDS = 2, 3, 300
 
 
-def write_crops(domain: str, count: int, folder: Path, side: int = 300, seed: int = 0) -> None:
-    """Distinct files: random crops of an Office domain's images, in their classes' folders."""
+def write_collages(domain: str, count: int, folder: Path, side: int = 300, seed: int = 0) -> None:
+    """Files that are no near-duplicates: each is an Office image, shrunk onto a part of another."""
     generator, samples = np.random.default_rng(seed), office(domain)
-    each = math.ceil(count / len(samples))
-    rows, number = cycle(generator.permutation(len(samples))), 0
-    while number < count:
-        sample = samples[next(rows)]
-        image = Image.open(sample.path).convert("RGB")
-        image.thumbnail((2 * side, 2 * side))
-        (folder / str(sample.label)).mkdir(parents=True, exist_ok=True)
-        for _ in range(min(each, count - number)):
-            margins = generator.uniform(0, 0.3, (2, 2)) * image.size
-            box = (*margins[0], *(image.size - margins[1]))
-            crop = image.resize((side, side), Image.Resampling.BILINEAR, box)
-            crop.save(folder / str(sample.label) / f"{seed}-{number}.jpg")
-            number += 1
+    images = [Image.open(sample.path).convert("RGB").resize((side, side)) for sample in samples]
+    for number in range(count):
+        shown, behind = generator.integers(len(samples), size=2)
+        corner = generator.uniform(0, side / 2, 2)
+        collage = images[behind].resize((side, side), box=(*corner, *(corner + side / 2)))
+        size = int(side * generator.uniform(0.5, 0.7))
+        left, top = generator.integers(side - size, size=2).tolist()
+        collage.paste(images[shown].resize((size, size)), (left, top))
+        (folder / str(samples[shown].label)).mkdir(parents=True, exist_ok=True)
+        collage.save(folder / str(samples[shown].label) / f"{seed}-{number}.jpg")
 
 
 def write_rows(folder: Path, rows: int) -> None:
@@ -80,7 +76,7 @@ def peaks(folder: Path) -> Iterator[Case]:
         yield time_case(f"million-{name}-memory", cost.gigabytes, _AIM_GIGABYTES, "GB")
         yield Case(f"million-{name}", round(cost.seconds), math.nan, "s", math.nan)
         if name == "label":
-            _answer(next((folder / "project").glob("*label*.csv")))
+            _answer(folder / "project" / "to-check.csv")
     with opened(folder, "project") as (url, server):
         item = first_question(url)
         answer: Any = {"origin": "teach", "answers": [{"id": item, "label": "0"}]}
@@ -126,9 +122,9 @@ def files() -> Iterator[Case]:
 
 
 def write_files(folder: Path, count: int) -> None:
-    write_crops("amazon", _SOURCE, folder / "source", side=64)
-    write_crops("webcam", count, folder / "target", side=64)
-    write_crops("webcam", count // 100, folder / "more", side=64, seed=1)
+    write_collages("amazon", _SOURCE, folder / "source", side=64)
+    write_collages("webcam", count, folder / "target", side=64)
+    write_collages("webcam", count // 100, folder / "more", side=64, seed=1)
 
 
 def time_to_first_question(folder: Path) -> Case:
@@ -154,5 +150,6 @@ def repeats(folder: Path) -> Iterator[Case]:
         "one-percent-more": ("adapt", "project", "--target", "more"),
     }
     for name, command in commands.items():
-        share = 100 * cost_of(folder, *IDA, *command).seconds / first.seconds
-        yield time_case(f"files-{name}", share, _AIM_SHARE, "%")
+        seconds = cost_of(folder, *IDA, *command).seconds
+        yield Case(f"files-{name}-time", round(seconds, 1), math.nan, "s", math.nan)
+        yield time_case(f"files-{name}", 100 * seconds / first.seconds, _AIM_SHARE, "%")

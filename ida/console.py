@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from tqdm import tqdm
 
-from ida.errors import IdaError, is_disk_full
+from ida.errors import IdaError, is_disk_full, with_whole_addresses
 
 log = logging.getLogger("ida")
 
@@ -29,6 +29,8 @@ _collected: ContextVar[list[Notice] | None] = ContextVar("collected", default=No
 
 
 def _is_said_now(record: logging.LogRecord) -> bool:
+    if ":/" in (text := record.getMessage()):
+        record.msg, record.args = with_whole_addresses(text), ()
     if (notices := _collected.get()) is not None:
         notices.append(Notice(record.levelno, record.getMessage()))
     return notices is None

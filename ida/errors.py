@@ -16,7 +16,8 @@ class IdaError(Exception):
 
     def __str__(self) -> str:
         # Messages quote their input, which can be of any length.
-        return "\n".join(shortened(line, _LONGEST_LINE) for line in super().__str__().split("\n"))
+        lines = with_whole_addresses(super().__str__()).split("\n")
+        return "\n".join(shortened(line, _LONGEST_LINE) for line in lines)
 
 
 class DataError(IdaError, ValueError):
@@ -33,6 +34,11 @@ class ModelError(IdaError):
 
 class TrainingError(IdaError):
     """Training cannot go on, and would fail the same way again."""
+
+
+def with_whole_addresses(message: str) -> str:
+    """A `Path` drops one of the two slashes of an address in a bucket."""
+    return re.sub(r"(?<![\w/])(s3|gs|az):/(?!/)", r"\1://", message)
 
 
 def is_disk_full(error: BaseException | None) -> bool:

@@ -1,5 +1,7 @@
 """Drawn images and hand-made models, for the tests of twins, measures and certificates."""
 
+import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +89,10 @@ def write_figures(suffix="png"):
         image = figure(name, 100 + number, "lightsteelblue")
         truth[write_image(f"tgt/{number:02}.{suffix}", image)] = name
     return truth
+
+
+def size_or_death(picture):
+    """A job for workers, which can import it from here."""
+    if picture.source.data == b"deadly":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return len(picture.source.data)

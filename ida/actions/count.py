@@ -64,7 +64,7 @@ def count(
 
 def counts_of(findings: Findings, slices: dict[str, list[str]]) -> list[Count]:
     state, model = findings.state, findings.model.with_rule(defer=False)
-    images, rows = list(state.inputs.rows), list(state.inputs.rows.values())
+    images, rows = list(state.inputs.rows), np.fromiter(state.inputs.rows.values(), np.intp)
     answered = state.labelled(state.history.standing.keys() | set(state.draw.sample))
     answers = {sample.digest: sample.label for sample in answered.samples}
     others = {*filter(None, answers.values())} - {*model.classes, UNKNOWN}
@@ -76,15 +76,15 @@ def counts_of(findings: Findings, slices: dict[str, list[str]]) -> list[Count]:
     probabilities[:, : len(model.classes)] = findings.fitted.scores.probabilities[rows]
     is_unknown = said == len(model.classes)
     probabilities[is_unknown] = np.eye(len(names))[len(model.classes)]
-    is_drawn = np.isin(images, state.draw.sample)
-    is_covered = np.isin([state.batch_of(image) for image in images], state.draw.covered)
+    drawn, covered = set(state.draw.sample), set(state.draw.covered)
+    is_drawn = np.array([image in drawn for image in images])
+    is_covered = np.array([state.batch_of(image) in covered for image in images])
     chances = confusion_rates(probabilities, said, true, is_drawn)
     is_listed = (np.arange(len(names)) < len(model.classes)) | (chances.sum(0) > 0)
 
     counts = []
-    position = {image: number for number, image in enumerate(images)}
     for title, members in [(WHOLE, images), *slices.items()]:
-        own = np.array([position[image] for image in members])
+        own = rows.searchsorted([state.inputs.rows[image] for image in members])
         totals = np.zeros((3, len(names)))
         # The sample says nothing of a batch that it does not cover, whose interval stays wide.
         for part in (own[is_covered[own]], own[~is_covered[own]]):

@@ -100,8 +100,9 @@ def _scored(model: Model, domain: Domain, caches: Workspace, skip: bool) -> tupl
         model.require_backbone()
         # Without `skip`, a damaged file stops the command now, and not after hours.
         domain = drop_or_refuse_unreadable(domain, caches, skip=skip)
+        for warning in model.warnings_about(domain, caches):
+            log.warning(warning)
         _suggest_distilling(model, domain, caches)
-        model.warn_about([sample.path for sample in domain.samples[:_ROWS_AT_ONCE]])
     while True:
         try:
             return domain, model.scores_of_domain(domain, caches)

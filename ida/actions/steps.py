@@ -64,8 +64,9 @@ def next_step(learner: Learner, learned: Learned, model: Model, is_refuted: bool
 def _position(learner: Learner, learned: Learned) -> Position:
     state = learner.project.state()
     history = state.history
-    fresh = state.inputs.rows.keys() - history.questions.keys() - history.given.keys()
-    teachable = len(fresh - hidden(state, learner.group, fresh))
+    images = state.inputs.rows
+    unfit = {*history.questions, *history.given, *hidden(state, learner.group, images)}
+    teachable = len(images) - sum(image in images for image in unfit)
     max_error = history.wanted_error or USUAL_ERROR
     teaching = teaching_yield(history.guessed_rightly)
     position = Position(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 
 import numpy as np
 
@@ -38,11 +39,13 @@ def most_useful(
     aside, taken = hidden(state, group, digests), set(map(group, done))
     asked = np.array([digest in done and digest not in aside for digest in digests])
     fresh, repeats = np.zeros((2, len(digests)), bool)
-    row_of = {digest: row for row, digest in enumerate(digests)}
-    for digest in sorted(row_of.keys() - aside - done):
-        kind = repeats if group(digest) in taken else fresh
-        kind[row_of[digest]] = True
-        taken.add(group(digest))
+    for digest, copies in groupby(fitted.run.target_order, key=digests.__getitem__):
+        if digest not in aside and digest not in done:
+            own = group(digest)
+            kind = repeats if own in taken else fresh
+            kind[max(copies)] = True
+            if own != digest:  # else it has no near-duplicate
+                taken.add(own)
     rows = fitted.questions(count, fresh, asked, seed, progress)
     if len(rows) < count and repeats.any():
         asked[rows] = True

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MOST_BYTES_HELD = 2**27
 """A smaller table is simply read."""
-_BYTES_AT_ONCE = 2**25
+_BYTES_AT_ONCE = 2**24
 
 Positions = NDArray[np.int64]
 
@@ -54,10 +54,13 @@ class LazyRows:
     def chunks(self) -> Iterator[tuple[Positions, Tensor]]:
         """Every row once, in the order of the file: some rows' numbers, and those rows."""
         order = np.argsort(self.positions, kind="stable")
-        size = max(1, _BYTES_AT_ONCE // self._row_bytes)
-        for start in range(0, len(order), size):
-            rows = order[start : start + size]
+        for start in range(0, len(order), self.rows_at_once):
+            rows = order[start : start + self.rows_at_once]
             yield rows, self[rows]
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(1, _BYTES_AT_ONCE // self._row_bytes)
 
     @property
     def _row_bytes(self) -> int:
@@ -116,17 +119,17 @@ def transformed(tables: Sequence[Rows], function: Callable[..., Tensor]) -> Rows
     order = np.argsort(lazy.positions, kind="stable")
 
     def read(positions: Positions) -> Tensor:
-        return function(*(table[order[positions]] for table in tables))
+        # The results may be far narrower than the rows that they come from.
+        parts = np.array_split(order[positions], math.ceil(len(positions) / lazy.rows_at_once))
+        return _joined([function(*(table[part] for table in tables)) for part in parts])
 
     return LazyRows.of(read, np.argsort(order))
 
 
 def stacked(tables: Sequence[Rows]) -> Rows:
     """One below the other."""
-    import torch
-
     if all(not isinstance(table, LazyRows) for table in tables):
-        return torch.cat([whole(table) for table in tables])
+        return _joined([whole(table) for table in tables])
     filled = [table for table in tables if len(table)]
     orders = [_file_order(table) for table in filled]
     starts = np.cumsum([0, *map(len, filled)])
@@ -136,11 +139,17 @@ def stacked(tables: Sequence[Rows]) -> Rows:
         parts = [
             filled[n][orders[n][positions[owners == n] - starts[n]]] for n in np.unique(owners)
         ]
-        rows = torch.cat(parts) if len(parts) > 1 else parts[0]
+        rows = _joined(parts)
         return rows if len(parts) == 1 else rows[np.argsort(np.argsort(owners, kind="stable"))]
 
     positions = [start + np.argsort(order) for start, order in zip(starts, orders, strict=False)]
     return LazyRows.of(read, np.concatenate(positions))
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    import torch
+
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _file_order(table: Rows) -> Positions:

@@ -32,7 +32,7 @@ _SAMPLE = 256
 _USUAL_SHARE, _USUAL_SHARE_OF_FEATURES, _USUAL_RANK = 0.15, 0.04, 10
 """What is usual is the distance to this neighbour, which lies beyond an image's own twins."""
 _CANDIDATES, _LEAF, _TREES = 3, 2048, 3
-_PAIRS_AT_ONCE, _ROWS_AT_ONCE = 512, 8192
+_PAIRS_AT_ONCE, _PAIRS_BETWEEN_JOINS, _ROWS_AT_ONCE = 512, 32_768, 8192
 _MANY, _SEARCHES_KEPT = 20_000, 4
 """Among more images, a search builds on an earlier one."""
 
@@ -214,13 +214,15 @@ def _search(signs: Signs, asking: NDArray[np.bool_]) -> NDArray[np.intp]:
         codes = [np.sort(pairs[may_be_twins(pairs)]) @ [len(groups), 1] for pairs in candidates]
         new = np.setdiff1d(np.concatenate([tried[:0], *codes]), tried)
         tried = np.append(tried, new)
-        twins = [found[0]]
-        for part in np.array_split(new, 1 + len(new) // _PAIRS_AT_ONCE) if len(new) else ():
-            pairs = np.column_stack(np.divmod(part, len(groups)))
-            twins.append(pairs[are_twins(pairs)])
-        found.append(np.concatenate(twins))
-        groups = connected(len(groups), *found)
-        asking = np.isin(groups, groups[found[-1]])
+        known = len(found)
+        for some in np.array_split(new, 1 + len(new) // _PAIRS_BETWEEN_JOINS):
+            pairs = np.column_stack(np.divmod(some, len(groups)))
+            pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
+            parts = np.array_split(pairs, 1 + len(pairs) // _PAIRS_AT_ONCE) if len(pairs) else []
+            found.append(np.concatenate([found[0], *(part[are_twins(part)] for part in parts)]))
+            if len(found[-1]):
+                groups = connected(len(groups), groups[found[-1]])[groups]
+        asking = np.isin(groups, groups[np.concatenate(found[known:])])
     return np.concatenate(found)
 
 

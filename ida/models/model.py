@@ -18,6 +18,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ida.console import log, progress_bar
+from ida.data.decoding import decode
 from ida.data.domain import Domain
 from ida.data.images import ImageFacts, ImageSource, Picture, UnreadableImage, image_facts
 from ida.data.rows import LazyRows, Rows, as_rows, mapped_columns, transformed, whole
@@ -262,6 +263,10 @@ class Model:
     def scores_of_images(self, images: Sequence[ImageSource]) -> Scores:
         """Of one batch, with no progress bar and no warning."""
         return self.scores(self._run([Picture(image) for image in images]))
+
+    def warnings_about(self, domain: Domain, workspace: Workspace | None) -> Iterator[str]:
+        facts, these = Counter(decode(domain, workspace).facts()), counted(len(domain), "image")
+        return framing_warnings(f"the {these}", facts, self.card.backbones, self.card.pixel_scale)
 
     def warn_about(self, images: Sequence[ImageSource]) -> None:
         """Judged by the first few."""

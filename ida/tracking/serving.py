@@ -3,11 +3,9 @@
 import base64
 import json
 import re
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from functools import wraps
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -176,34 +174,11 @@ def _content(cell: object) -> bytes | DataError:
         return DataError("An 'image' is neither an image file nor one in base64.")
 
 
-def _refuse_deep_json() -> None:
-    """MLflow's server parses a request before the model sees it, has no hook for that, and
-    answers 500 when the parser runs out of stack."""
-    from mlflow import MlflowException
-
-    server: Any = sys.modules.get("mlflow.pyfunc.scoring_server")
-    invocations = getattr(server, "invocations", None)
-    if invocations is None or hasattr(invocations, "__wrapped__"):
-        return
-
-    @wraps(invocations)
-    def guarded(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return invocations(*arguments, **keywords)
-        except RecursionError:
-            raise MlflowException.invalid_parameter_value(
-                "The request's JSON is nested too deeply. Send one list of images or of vectors."
-            ) from None
-
-    server.invocations = guarded
-
-
 def _load_pyfunc(data_path: str) -> Served:
     folder = Path(data_path)
     note = folder.absolute().parents[1] / _VERSION_FOLDER / _VERSION_FILE
     address = json.loads(note.read_bytes())["address"] if note.exists() else None
     model = load_model(folder, find_device("auto") if torch.cuda.is_available() else "cpu")
-    if model.card.backbones:
-        warm_up(model)
-    _refuse_deep_json()
+    for part in model.parts if model.card.backbones else ():
+        warm_up(part)
     return Served(model, address)

@@ -20,6 +20,7 @@ from ida.models.network import Network
 from ida.tracking.promotion import promote
 from ida.tracking.registry import find_version
 from ida.workspace import Workspace
+from tests.projects import read_rows
 
 pytestmark = pytest.mark.xdist_group("distil")
 CLASSES = ("blue", "green", "red")
@@ -81,11 +82,11 @@ def test_the_command_gives_an_ordinary_model_that_is_measured_and_can_ship(tiny_
     distil, promotion = example("docs/serving.md", "distil").replace("\\\n", "").splitlines()
     small = ["--backbone", "siglip2", "--set", f"weights={tiny_siglip}", "--set", "steps=60"]
     done = CliRunner().invoke(app, [*shlex.split(distil)[1:], *small], catch_exceptions=False)
-    assert "Agreement: 100.0 % of 9 images kept aside\n95 % interval: 66.4 to 100.0" in done.stdout
+    assert "on 9 images kept aside (95 % interval: 66.4 to 100.0 %)" in done.stdout
 
     figures = json.loads(Path("small/distillation.json").read_text())
-    assert (figures["format"], figures["trained_images"], figures["accuracy"]) == (1, 31, 100)
-    on_disk = sum(file.stat().st_size for file in Path("small/model").glob("*.safetensors"))
+    assert (figures["format"], figures["trained_images"], figures["accuracy"]) == (2, 31, 100)
+    on_disk = sum(file.stat().st_size for file in Path("small/model").rglob("*.safetensors"))
     assert figures["megabytes"] == pytest.approx(on_disk / 1e6, abs=0.02)
     assert ida.load("small").predict(files("new")) == [file.parent.name for file in files("new")]
     # The images that it learned would show the teacher's accuracy.
@@ -119,18 +120,75 @@ def test_agreement_is_low_where_the_student_cannot_see(tiny, tiny_siglip, tmp_pa
     weights["vision_model.embeddings.patch_embedding.weight"].zero_()
     save_file(weights, tmp_path / "blind" / "model.safetensors")
     done = ida.distil("teacher", "field", check_set="new", **tiny | {"weights": tmp_path / "blind"})
-    assert done.agreement <= 50
-    assert (done.accuracy, done.teacher_accuracy) == (pytest.approx(100 / 3), 100)
+    assert done.student.agreement <= 50 and done.student.accuracy == pytest.approx(100 / 3)
+    assert "alone is right on 33 % of the check set, and its teacher on 100 %" in done.warnings[0]
+    assert (done.passed_on, done.accuracy, done.teacher_accuracy) == (100, 100, 100)
+
+
+def test_the_pair_takes_each_answer_from_the_student_or_the_teacher(tiny, tmp_path):
+    import runpy
+
+    from ida.models.card import Handover
+    from ida.models.saved import write_model
+
+    done, new = ida.distil("teacher", "field", **tiny), files("new")
+    student, teacher = done.model.student, done.model.teacher
+    sureness = student.classify(new)[1].sureness
+    middle = float(np.mean(np.sort(sureness)[11:13]))
+    pair = type(done.model).of(
+        student, teacher, Handover(sureness_below=middle, unfamiliarity_above=9)
+    )
+    expected = np.where(
+        (sureness < middle)[:, None], teacher.predict_proba(new), student.predict_proba(new)
+    )
+    assert not np.allclose(expected, student.predict_proba(new), atol=1e-3)
+    write_model(pair, tmp_path / "pair")
+    assert (loaded := ida.load(tmp_path / "pair")).digest == pair.digest != student.digest
+    assert np.allclose(loaded.predict_proba(new), expected, atol=1e-5)
+    ida.predict(tmp_path / "pair", new, tmp_path / "rows.csv")
+    written = [float(row["confidence"]) for row in read_rows(tmp_path / "rows.csv")]
+    assert np.allclose(written, expected.max(1), atol=1e-4)
+
+    with pytest.raises(ModelError, match="Add --bundle"):
+        ida.export(pair, tmp_path / "pair.onnx")
+    deferring = pair.with_policy(defer_below=float(np.median(pair.classify(new)[1].sureness)))
+    ida.export(deferring, tmp_path / "bundle", bundle=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(tmp_path / "bundle")
+        classify = runpy.run_path(str(tmp_path / "bundle/predict.py"))["Classifier"]()
+        answers = [classify(file) for file in new]
+    assert np.allclose([answer["confidence"] for answer in answers], expected.max(1), atol=2e-3)
+    assert [answer["label"] for answer in answers] == deferring.predict(new)
+
+
+@pytest.mark.parametrize("part", ["", "student"])
+def test_the_pair_and_the_student_are_each_certified(tiny, part):
+    if not Path("proving").exists():
+        paint(Path("plenty"), 7, 60)
+        paint(Path("checks"), 8, 30)
+        ida.distil("teacher", "plenty", "proving", **tiny)
+    folder = Path("proving", part)
+    with pytest.raises(DataError, match="--check-set"):
+        ida.certify(folder, 10)
+    shutil.rmtree("swapped", ignore_errors=True)
+    for name, other in zip(CLASSES, CLASSES[::-1], strict=True):
+        shutil.copytree(Path("checks", name), Path("swapped", other))
+    assert not ida.certify(folder, 10, check_set="swapped").proven
+    proof = ida.certify(folder, 10, check_set="checks")
+    assert proof.proven and proof.certificate.attempt == 1
+    assert ida.load(folder).policy.certificate == proof.certificate.model_dump()
 
 
 def test_a_class_without_images_is_kept_and_named(tiny):
     done = ida.distil("teacher", "no-blue", "partial", **tiny)
     assert done.model.classes == CLASSES
     assert "no training image of 'blue'" in done.warnings[0]
-    student, (blue, known) = ida.load("partial"), np.split(files("new"), [8])
+    student, (blue, known) = ida.load("partial/student"), np.split(files("new"), [8])
     assert student.predict(list(known)) == [file.parent.name for file in known]
     assert student.unfamiliarity(list(blue)).mean() > student.unfamiliarity(list(known)).mean()
-    assert any("too few images of 'blue'" in w for w in ida.adapt("partial", "new").warnings)
+    assert any(
+        "too few images of 'blue'" in w for w in ida.adapt("partial/student", "new").warnings
+    )
 
 
 def test_a_student_can_be_monitored_and_adapted(tiny):
