@@ -2,7 +2,19 @@
 
 import sys
 
-from benchmarks import app, commands, features, gpu, refit, scale, serving, steps, studies
+from benchmarks import (
+    app,
+    commands,
+    features,
+    gpu,
+    refit,
+    scale,
+    serving,
+    spread,
+    steps,
+    student,
+    studies,
+)
 from benchmarks.timing import Case
 from ida.console import as_command
 from ida.data.spreadsheet import write_csv
@@ -22,11 +34,14 @@ CASES = {
     "overhead": studies.overhead,
     "million": scale.million,
     "files": scale.files,
+    "bucket": spread.bucket,
+    "workers": spread.workers,
+    "pair": student.pair,
     "app": app.app,
     "serve": serving.serve,
     "gpu": gpu.gpu,
 }
-_ON_REQUEST = ("million", "files")
+_ON_REQUEST = ("million", "files", "bucket", "workers", "pair")
 
 if __name__ == "__main__":
     with as_command():

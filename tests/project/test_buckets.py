@@ -99,6 +99,7 @@ def test_a_project_in_a_bucket_is_that_on_a_disk_and_reads_only_what_changed(buc
     names = sorted(line.split()[1].rpartition("/")[2] for line in bucket.downloads())
     assert names == ["00.png", "00.png", "new.png", "new.png"]
     command("adapt remote")
+    command(f"predict remote {target} --out {bucket.home}/out/rows.parquet --details")
     rows = pd.read_parquet(io.BytesIO(bucket.get("out/rows.parquet")))
     assert dict(zip(rows["path"], rows["label"], strict=True)) == predicted("remote")
     assert np.allclose(rows[["p:ball", "p:box", "p:cone"]].max(axis=1), rows["confidence"])
