@@ -7,7 +7,7 @@ BIN := "$(abspath $(VENV))/bin"
 # A virtual environment holds its own path, so it is installed again after the project moves.
 INSTALLED := $(VENV)/installed-$(shell pwd -P | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 
-.PHONY: demo run install test lint up bench
+.PHONY: demo run install test quick lint docs up bench
 
 run: install
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(BIN)/dvc config --local core.no_scm true
@@ -34,6 +34,12 @@ lint: install
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
+
+quick: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m quick
+
+docs: install
+	$(BIN)/python -m ida.cli.reference docs/reference.md
 
 up: install
 	@exec $(BIN)/python -m pipelines.services

@@ -23,7 +23,8 @@ from ida.evidence import advice, risk
 from ida.evidence.advice import USUAL_ERROR, Position, advise
 from ida.evidence.tally import Mistakes, Tally, thresholds_for
 
-BUDGET, USERS_A_HALF = 330, 30
+BUDGET = 330
+USERS_A_HALF = 30
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "teach 60 at most": {"_ENOUGH_TAUGHT": 60, "_MOST_TAUGHT": 60},
@@ -41,9 +42,11 @@ class Half:
 
     def __init__(self, task: Task, half: int) -> None:
         order = torch.randperm(len(task.truth), generator=torch.Generator().manual_seed(0))
-        self._task, self._world = task, order[half::2]
+        self._task = task
+        self._world = order[half::2]
         self._allowed = torch.ones(len(order), dtype=torch.bool).index_fill(0, self._world, False)
-        self._adapter, self._given = task.adapter(), torch.full_like(task.truth, -1)
+        self._adapter = task.adapter()
+        self._given = torch.full_like(task.truth, -1)
         self.teachable = int(self._allowed.sum())
         self._order: list[int] = []
         self.after = cache(self._after)
@@ -52,14 +55,16 @@ class Half:
         """The model's mistakes in the world, and its margins in the whole target."""
         truth = self._task.truth
         while len(self._order) < taught:
-            fit, asked = self._adapter.fit(self._given), self._given >= 0
+            fit = self._adapter.fit(self._given)
+            asked = self._given >= 0
             rows = choose(fit, advice.ROUND, self._allowed, asked)
             self._given[rows] = truth[rows]
             self._order += rows
         given = torch.full_like(truth, -1)
         given[self._order[:taught]] = truth[self._order[:taught]]
         best = self._adapter.fit(given).probabilities.topk(2)
-        margins, is_wrong = F.relu(-best.values.diff()[:, 0]), best.indices[:, 0] != truth
+        margins = F.relu(-best.values.diff()[:, 0])
+        is_wrong = best.indices[:, 0] != truth
         return Mistakes(
             margins[self._world].numpy(), is_wrong[self._world].numpy()
         ), margins.numpy()
@@ -94,7 +99,8 @@ class Half:
 
 def simulate(task: Task) -> Iterator[tuple[str, str, float]]:
     for number in (0, 1):
-        half, generator = Half(task, number), np.random.default_rng(number)
+        half = Half(task, number)
+        generator = np.random.default_rng(number)
         size = len(half.after(0)[0].margins)
         for draws in generator.integers(size, size=(USERS_A_HALF, BUDGET)):
             for taught in _FIXED:

@@ -37,7 +37,8 @@ from ida.workspace import Workspace
 _WIDTH, _CLASSES = 2304, 10
 """The default encoder's vectors are as wide."""
 _ANSWERS = 7
-_LABELS, _SEEDS = 30, 5
+_LABELS = 30
+_SEEDS = 5
 
 _UNTIL = """async ([done, start]) => {
   const started = performance.now();
@@ -155,7 +156,8 @@ def teach_against_label(source: str, target: str, seed: int, folder: Path) -> tu
     chosen = most_useful(learner.latest().applied, at_once.state(), learner.group, set(), _LABELS)
     review(at_once, {image: truth[image] for image in chosen}, "teach")
 
-    session, upcoming = Session(taught.folder, Workspace()), list[str]()
+    session = Session(taught.folder, Workspace())
+    upcoming = list[str]()
     person = asking.Person("teacher")
     while session.stage != "ready":
         assert not session.error, session.error

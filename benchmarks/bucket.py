@@ -12,7 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-KEY, SECRET = "LOOPBACKACCESSKEY", "loopback-secret-4f1c9a"
+KEY = "LOOPBACKACCESSKEY"
+SECRET = "loopback-secret-4f1c9a"
 BUCKET = "images"
 
 
@@ -90,7 +91,8 @@ class Relay:
     """Passes requests on to `port` after a delay, and hangs up on those that `drops` chooses."""
 
     def __init__(self, port: int, delay: float = 0) -> None:
-        self._target, self._delay = port, delay
+        self._target = port
+        self._delay = delay
         self.drops: Callable[[str], bool] = lambda _: False
         self.requests: list[str] = []
         """The first line of each."""

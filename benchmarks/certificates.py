@@ -1,9 +1,9 @@
 """How often a certificate is false, and how much it answers: `python -m benchmarks.certificates`
 
 On each real shift, the default learns from chosen labels in one half of the target. The other half
-is the world, with one image of each group of twins: simulated users draw their check answers from
-it with replacement, and a certificate is false if the error there passes its limit. Then the
-halves swap. It reads the images from IDA_DATA_MIRROR.
+is the world, with one image of each group of near-duplicates: simulated users draw their check
+answers from it with replacement, and a certificate is false if the error there passes its limit.
+Then the halves swap. It reads the images from IDA_DATA_MIRROR.
 """
 
 import os
@@ -25,7 +25,9 @@ from ida.fitting.run import Run
 from ida.fitting.settings import run_settings
 from ida.workspace import Workspace
 
-USERS_A_HALF, ROUND, ROUNDS = 500, 30, 3
+USERS_A_HALF = 500
+ROUND = 30
+ROUNDS = 3
 LOOKS = np.arange(20, 601, 20)
 LIMITS = (0.03, 0.05, 0.1)
 
@@ -38,8 +40,8 @@ class World(NamedTuple):
     wrong: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, sureness: NDArray[Any], wrong: NDArray[Any], rows: NDArray[Any]) -> "World":
-        return cls(sureness[rows, None] >= thresholds_for(sureness), wrong[rows])
+    def of(cls, margin: NDArray[Any], wrong: NDArray[Any], rows: NDArray[Any]) -> "World":
+        return cls(margin[rows, None] >= thresholds_for(margin), wrong[rows])
 
     @property
     def shares(self) -> NDArray[Any]:
@@ -59,25 +61,30 @@ class World(NamedTuple):
 
 def worlds_of(fitted: Fitted, truth: NDArray[Any], half: int) -> list[World]:
     """After each round of teaching."""
-    groups, samples = fitted.seen.target_groups, fitted.run.target.samples
+    groups = fitted.training_index.target_groups
+    samples = fitted.run.target.samples
     teaches = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == half
     rows = np.unique(groups, return_index=True)[1]
-    asked, worlds = np.zeros(len(truth), bool), []
+    asked = np.zeros(len(truth), bool)
+    worlds = []
     for _ in range(ROUNDS):
         asked[fitted.questions(ROUND, teaches & ~asked, asked, seed=0)] = True
         given = {samples[i].key: fitted.run.classes[truth[i]] for i in np.flatnonzero(asked)}
         fitted = fitted.with_labels(TargetLabels(given))
         wrong = fitted.decisions.classes != truth
-        worlds.append(World.of(fitted.scores.sureness, wrong, rows[~teaches[rows]]))
+        worlds.append(World.of(fitted.scores.margin, wrong, rows[~teaches[rows]]))
     return worlds
 
 
 def simulate(worlds: list[World], seed: int) -> dict[str, float]:
-    first, count = worlds[0], len(worlds[0].wrong)
-    size, generator = (USERS_A_HALF, len(LOOKS)), np.random.default_rng(seed)
+    first = worlds[0]
+    count = len(worlds[0].wrong)
+    size = (USERS_A_HALF, len(LOOKS))
+    generator = np.random.default_rng(seed)
     drawn = generator.multinomial(LOOKS[0], [1 / count] * count, size).cumsum(1, dtype=np.float32)
     tried = [(w, limit, w.proven(drawn, limit)) for w in worlds for limit in LIMITS]
-    at_5, at_10 = tried[1][2][:, LOOKS == 300], tried[2][2][:, LOOKS == 100]
+    at_5 = tried[1][2][:, LOOKS == 300]
+    at_10 = tried[2][2][:, LOOKS == 100]
     found = {
         "accuracy": 1 - first.wrong.mean(),
         "possible at 5": first.shares[first.errors <= 0.05].max(),
@@ -113,7 +120,7 @@ def tasks() -> Iterator[tuple[str, Fitted, NDArray[np.int64]]]:
 def main() -> None:
     rows = [
         {"set": name, "task": f"{fitted.run.source.name}->{fitted.run.target.name}"}
-        | {"images": len(truth), "groups": len(set(fitted.seen.target_groups))}
+        | {"images": len(truth), "groups": len(set(fitted.training_index.target_groups))}
         | simulate(worlds_of(fitted, truth, half), half)
         for name, fitted, truth in tasks()
         for half in (0, 1)

@@ -52,7 +52,8 @@ def predict() -> list[Case]:
 
 
 def readapt() -> list[Case]:
-    (folder, _), rounds = _adapted(), count()
+    (folder, _) = _adapted()
+    rounds = count()
     files = script.images_in(folder / "webcam")
 
     def with_new_labels() -> None:

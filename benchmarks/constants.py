@@ -26,7 +26,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def figures(task: Task, seed: int) -> dict[str, float]:
-    adapter, nothing = task.adapter(seed), torch.full_like(task.truth, -1)
+    adapter = task.adapter(seed)
+    nothing = torch.full_like(task.truth, -1)
     drawn = torch.randperm(len(nothing), generator=torch.Generator().manual_seed(seed))
     answers = {str(count): task.answered(adapter, count, seed) for count in (0, 10, 30, 100)}
     answers["30 singly"] = task.answered(adapter, 30, seed, at_once=1)

@@ -15,16 +15,21 @@ from numpy.typing import NDArray
 from benchmarks.tasks import Task, tasks
 from ida.evidence.counts import PRIOR_ANSWERS, confusion_rates
 
-_DRAWS, _PRIORS = 20, (1.0, 2.0, PRIOR_ANSWERS, 8.0, 16.0)
+_DRAWS = 20
+_PRIORS = (1.0, 2.0, PRIOR_ANSWERS, 8.0, 16.0)
 
 
 def miscounted(task: Task, seed: int) -> Iterator[tuple[int, int, str, float]]:
     """The teaching answers, the check answers, the way of counting, and its error in percent."""
-    adapter, truth, generator = task.adapter(seed), task.truth.numpy(), np.random.default_rng(seed)
+    adapter = task.adapter(seed)
+    truth = task.truth.numpy()
+    generator = np.random.default_rng(seed)
     for taught in (0, 30):
         answers = task.answered(adapter, taught, seed, at_once=10)
-        p, given = adapter.fit(answers).probabilities.numpy(), answers.numpy()
-        said, classes = p.argmax(1), np.eye(p.shape[1])
+        p = adapter.fit(answers).probabilities.numpy()
+        given = answers.numpy()
+        said = p.argmax(1)
+        classes = np.eye(p.shape[1])
 
         def error(shares: NDArray[Any], classes: NDArray[Any] = classes) -> float:
             return 50 * float(np.abs(shares - classes[truth].mean(0)).sum())

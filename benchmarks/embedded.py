@@ -30,7 +30,8 @@ class Embedded(NamedTuple):
 def real_sets(names: Sequence[str]) -> Iterator[tuple[str, Embedded, Embedded]]:
     """The name, the source and the target. The rows are as many principal components of the
     default backbone's output as the default reads."""
-    encoder, workspace = run_settings({}).encoder(depths=True), Workspace()
+    encoder = run_settings({}).encoder(depths=True)
+    workspace = Workspace()
     for name in names or SETS:
         domains = [catalog_domain(f"{name}/{own}", workspace) for own in SETS[name]]
         outputs = [encoder.embed(d, workspace)[:, : encoder.groups[0]].numpy() for d in domains]

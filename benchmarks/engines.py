@@ -26,9 +26,12 @@ def _on_another_processor(backbone: Backbone) -> Backbone:
 def main() -> None:
     chosen = {"experiments": "real-shifts", "tasks": "store->studio", "methods": "auto"}
     (planned,) = plan_study("real-shifts", {**chosen, "seeds": [0], "precision": "int8"}).runs
-    fitted, rows = fit(planned.run), planned.run.target_order[:_IMAGES]
-    images, own = planned.run.target.take(rows), fitted.scores.probabilities[rows]
-    (backbone,), spec = fitted.model.encoder.backbones, fitted.model.encoder.spec
+    fitted = fit(planned.run)
+    rows = planned.run.target_order[:_IMAGES]
+    images = planned.run.target.take(rows)
+    own = fitted.scores.probabilities[rows]
+    (backbone,) = fitted.model.encoder.backbones
+    spec = fitted.model.encoder.spec
     others = {
         "int8, last bit changed": Encoder.of(
             [_on_another_processor(backbone)], "fc7", ["int8"], spec
@@ -37,7 +40,8 @@ def main() -> None:
     }
     for name, encoder in others.items():
         other = fitted.model.scores(encoder.run([s.picture for s in images.samples])).probabilities
-        moved, same = np.abs(other - own).max(1), other.argmax(1) == own.argmax(1)
+        moved = np.abs(other - own).max(1)
+        same = other.argmax(1) == own.argmax(1)
         print(
             f"{name}: {same.mean():.1%} of the labels stay; probabilities move by "
             f"{moved.mean():.4f} on average, and {moved.max():.3f} at most"

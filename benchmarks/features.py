@@ -23,11 +23,13 @@ from ida.data.images import Picture
 from ida.data.inputs import read_domain
 from ida.encoders.devices import fast_products, threads
 from ida.encoders.encoder import Encoder
-from ida.encoders.graph import CONTRIB, Graph, compiled
+from ida.encoders.graph import CONTRIB, GraphBuilder, compiled
 from ida.workspace import Workspace
 
 _DOMAINS = ("amazon", "dslr", "webcam")
-_TOKENS, _WIDTH, _LAYERS = 196, 768, 12
+_TOKENS = 196
+_WIDTH = 768
+_LAYERS = 12
 _GFLOP_AN_IMAGE = _LAYERS * 2 * _TOKENS * _WIDTH * (12 * _WIDTH + 2 * _TOKENS) / 1e9
 """SigLIP 2's matrix products: six with weights in each layer, and attention's two."""
 
@@ -52,7 +54,8 @@ def _case(name: str, folder: Path, ours: Encoder, reference: Callable[[Any], obj
 
 
 def features() -> list[Case]:
-    default, reference = _encoder(), script.Embedder(script.has_bfloat16())
+    default = _encoder()
+    reference = script.Embedder(script.has_bfloat16())
     same = "bfloat16" if reference.bfloat16 else "float32"
     print(f"features: ours in {default.precisions[0]}, and the reference in {same}")
     with TemporaryDirectory() as scratch:
@@ -96,7 +99,9 @@ def _resnet18(folder: Path) -> Callable[[Sequence[Path]], None]:
 
 def _products(encoder: Encoder, folder: Path) -> Case:
     """Against large bare products on every core, in the backbone's own engine."""
-    side, repeats, cores = 1024, 100, torch.get_num_threads()
+    side = 1024
+    repeats = 100
+    cores = torch.get_num_threads()
     product = _bare_product(encoder.precisions[0], side)
 
     def on_one_core(_: int) -> None:
@@ -117,8 +122,10 @@ def _bare_product(precision: str, side: int) -> Callable[[], object]:
     if precision != "int8":
         x = x.to(getattr(torch, precision))
         return lambda: x @ x
-    graph, one = Graph(x.shape), np.float32(1)
-    rounded, weight = graph("QuantizeLinear", graph.input, one), np.ones((side, side), np.int8)
+    graph = GraphBuilder(x.shape)
+    one = np.float32(1)
+    rounded = graph("QuantizeLinear", graph.input, one)
+    weight = np.ones((side, side), np.int8)
     product = graph("MatMulIntegerToFloat", rounded, weight, one, one, domain=CONTRIB)
     run = compiled(graph.model(product, x.shape))
     return lambda: run(x)

@@ -54,15 +54,19 @@ class _Jpegs(Dataset[tuple[Tensor, int]]):
 
 
 def _alexnet() -> Case:
-    steps, backbone = 60, Backbone(BackboneSpec(name="alexnet", family="alexnet"))
-    canvases, labels = torch.randint(256, (512, 256, 256, 3)).byte(), torch.arange(512) % CLASSES
+    steps = 60
+    backbone = Backbone(BackboneSpec(name="alexnet", family="alexnet"))
+    canvases = torch.randint(256, (512, 256, 256, 3)).byte()
+    labels = torch.arange(512) % CLASSES
     data = TrainingSet(canvases, labels, canvases, backbone.spec.preprocessing)
     network = Network(split(backbone, "pixels")[1], 4096, CLASSES)
     ours = trainer("ida", data, network, "cuda", steps=steps)
-    files, model = _Jpegs(canvases), AlexNet(CLASSES).cuda()
+    files = _Jpegs(canvases)
+    model = AlexNet(CLASSES).cuda()
     endless = RandomSampler(files, replacement=True, num_samples=10**6)
     loader = iter(DataLoader(files, 128, sampler=endless, num_workers=4, pin_memory=True))
-    sgd, bfloat16 = plain_sgd(model.parameters()), has_bfloat16(torch.device("cuda"))
+    sgd = plain_sgd(model.parameters())
+    bfloat16 = has_bfloat16(torch.device("cuda"))
 
     def reference() -> None:
         for images, classes in islice(loader, steps):

@@ -78,7 +78,8 @@ def corrections(task: Task, seed: int) -> Figures:
         wrong = ((before.logits.argmax(1) != seen.truth) & (given < 0)).nonzero()[:, 0]
         for name, rows in {"ten": wrong[:10], "all": wrong}.items():
             answers = Answers.asked(given.clone())
-            answers.classes[rows], answers.volunteered[rows] = seen.truth[rows], True
+            answers.classes[rows] = seen.truth[rows]
+            answers.volunteered[rows] = True
             was, now = (
                 _percent(_labels(fit, unseen.target) == unseen.truth)
                 for fit in (before, adapter.fit(answers))
@@ -88,7 +89,9 @@ def corrections(task: Task, seed: int) -> Figures:
 
 def falls(task: Task, seed: int) -> Figures:
     """From one more true answer, from the second on: to a question, and of a class that is new."""
-    adapter, given, recalls = task.adapter(seed), torch.full_like(task.truth, -1), []
+    adapter = task.adapter(seed)
+    given = torch.full_like(task.truth, -1)
+    recalls = []
     fit = adapter.fit()
     for _ in range(30):
         (row,) = choose(fit, 1, given < 0, given >= 0, seed)
@@ -101,7 +104,9 @@ def falls(task: Task, seed: int) -> Figures:
         members = (lacking.truth == new).nonzero()[:, 0]
         if len(members) < _LARGE_CLASS:
             continue
-        adapter, given, recalls = lacking.adapter(seed), torch.full_like(task.truth, -1), []
+        adapter = lacking.adapter(seed)
+        given = torch.full_like(task.truth, -1)
+        recalls = []
         for row in members[_shuffled(len(members), seed)[:5]]:
             given[row] = new
             said = adapter.fit(given, new + 1).logits.argmax(1)
@@ -113,7 +118,8 @@ def falls(task: Task, seed: int) -> Figures:
 
 def slips(task: Task, seed: int) -> Figures:
     """Six of sixty answers name another class."""
-    adapter, generator = task.adapter(seed), torch.Generator().manual_seed(seed)
+    adapter = task.adapter(seed)
+    generator = torch.Generator().manual_seed(seed)
     count = int(task.truth.max()) + 1
     drawn = task.truth.where(_shuffled(len(task.truth), seed) < min(60, len(task.truth) // 2), -1)
     for how, given in {"chosen": task.answered(adapter, 60, seed, 10), "random": drawn}.items():
@@ -154,7 +160,8 @@ def rare_classes(task: Task, seed: int) -> Figures:
 def _plain(task: Task, given: Tensor, x: Tensor) -> Tensor:
     """A logistic regression on the standardised, normalised embeddings."""
     both = torch.cat([task.source, task.target])
-    centre, spread = both.mean(0), both.std(0)
+    centre = both.mean(0)
+    spread = both.std(0)
     trained, scored = (
         F.normalize((rows - centre) / spread).numpy()
         for rows in (torch.cat([task.source, task.target[given >= 0]]), x)
@@ -168,7 +175,8 @@ def _withheld(task: Task, seed: int, most: int | None = None) -> Iterator[tuple[
     last = int(task.labels.max())
     for number in _shuffled(last + 1, seed)[:most].tolist() if last > 1 else ():
         order = torch.tensor([*range(number), *range(number + 1, last + 1), number])
-        numbers, kept = order.argsort(), task.labels != number
+        numbers = order.argsort()
+        kept = task.labels != number
         lacking = task._replace(
             source=task.source[kept],
             labels=numbers[task.labels[kept]],
@@ -193,7 +201,8 @@ def _plain_rule(task: Task) -> Tensor:
     """The cosine to the nearest source image plus a probe's largest logit, each standardised, and
     averaged over ten neighbours in the target."""
     width = (task.groups or task.source.shape[1:])[0]
-    source, target = centred(task.source[:, :width]), centred(task.target[:, :width])
+    source = centred(task.source[:, :width])
+    target = centred(task.target[:, :width])
     weight, bias = Regression(source, constants.RIDGE).solve(F.one_hot(task.labels).float())
     scores = torch.stack([(target @ source.T).amax(1), (target @ weight + bias).amax(1)])
     familiarity = (scores / scores.std(1, keepdim=True)).sum(0)
@@ -211,7 +220,8 @@ def unknown(task: Task, seed: int) -> Figures:
         yield "AUROC of the plain rule", 100 * roc_auc_score(is_new, _plain_rule(lacking))
         yield "unknown images found", _percent(scores[is_new] > threshold)
         yield "known images called unknown", _percent(scores[~is_new] > threshold)
-        adapter, given = lacking.adapter(seed), torch.full_like(task.truth, -1)
+        adapter = lacking.adapter(seed)
+        given = torch.full_like(task.truth, -1)
         allowed = _shuffled(len(given), seed) >= len(given) / 5
         at_once = choose(fit, 10, allowed, given >= 0, seed)
         yield "asked about in a batch of ten, with --unknown", 100 * bool(is_new[at_once].any())
@@ -232,7 +242,8 @@ def none_of_these(task: Task, seed: int) -> Figures:
         return scores > threshold
 
     for row in _shuffled(len(task.truth), seed)[:3]:
-        found, is_own = called_unknown(task, row), task.truth == task.truth[row]
+        found = called_unknown(task, row)
+        is_own = task.truth == task.truth[row]
         yield "a slip: images of its class lost", int(found[is_own].sum())
         yield "a slip: images of other classes lost", int(found[~is_own].sum())
     for lacking, new in _withheld(task, seed, most=2):
@@ -269,7 +280,8 @@ def onward(task: Task, seed: int) -> Figures:
 
 
 def _children(parent: Fit, summary: Summary, new: Task, seed: int) -> Iterator[tuple[str, Fit]]:
-    said, names = _labels(parent, new.target), tuple(map(str, range(len(parent.bias))))
+    said = _labels(parent, new.target)
+    names = tuple(map(str, range(len(parent.bias))))
     drift = measure_drift(summary, new.target, said, names)[0].drift
     stand_ins, labels = summary.stand_in_source(seed)
     new = new._replace(source=stand_ins, labels=labels)
@@ -282,7 +294,8 @@ def _children(parent: Fit, summary: Summary, new: Task, seed: int) -> Iterator[t
         "ten corrections": wrong[:10],
     }.items():
         answers = Answers.asked(torch.full_like(said, -1))
-        answers.classes[rows], answers.volunteered[rows] = new.truth[rows], True
+        answers.classes[rows] = new.truth[rows]
+        answers.volunteered[rows] = True
         yield name, adapter.fit(answers)
 
 

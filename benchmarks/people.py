@@ -17,18 +17,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.embedded import Embedded, real_sets
+from ida.actions.assessment import Assessment, note_shown
 from ida.actions.count import WHOLE, counts_of
-from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learner
 from ida.actions.teaching import ask_checks, most_useful, review
 from ida.data.inputs import read_domain
 from ida.project.project import Project
 from ida.workspace import Workspace
 
-PEOPLE, STEPS = 500, 9
+PEOPLE = 500
+STEPS = 9
 
 _PARTS = {"first": 0.7, "week": 0.15, "bad-week": 0.15}
-_MISLEADING, _BURST = 0.3, 0.3
+_MISLEADING = 0.3
+_BURST = 0.3
 
 
 def write_world(folder: Path, source: Embedded, target: Embedded) -> dict[str, str]:
@@ -65,7 +67,8 @@ def write_world(folder: Path, source: Embedded, target: Embedded) -> dict[str, s
 
 class Person:
     def __init__(self, world: Path, truth: dict[str, str], seed: int) -> None:
-        self._world, self._truth = world, truth
+        self._world = world
+        self._truth = truth
         self._random = np.random.default_rng(seed)
         self.project = Project(world / "project", Workspace(world), is_new=True)
         self.project.start(world / "source.npz", world / "first.npz")
@@ -73,7 +76,7 @@ class Person:
         self._learner = Learner(self.project)
         self._max_error = float(self._random.choice([5, 10, 15]))
         self._skips, self._avoids_hard = self._random.random(2) < 0.25
-        self.seen: Counter[str] = Counter()
+        self.training_index: Counter[str] = Counter()
 
     def work(self) -> None:
         habits: list[Callable[[], None]] = [
@@ -84,14 +87,14 @@ class Person:
             habits[number]()
             self._compare(self._findings())
 
-    def _findings(self) -> Findings:
-        return Findings(self._learner, self._learner.latest())
+    def _findings(self) -> Assessment:
+        return Assessment(self._learner, self._learner.latest())
 
     def _mistakes(self) -> dict[str, str]:
         """The model's label for each image that it gets wrong."""
-        findings = self._findings()
-        said = findings.model.with_rule(defer=False).decide(findings.scores).labels
-        rows = findings.state.inputs.rows.items()
+        assessment = self._findings()
+        said = assessment.model.with_rule(defer=False).decide(assessment.scores).labels
+        rows = assessment.state.inputs.rows.items()
         return {image: str(said[row]) for image, row in rows if said[row] != self._truth[image]}
 
     def check(self) -> None:
@@ -107,7 +110,8 @@ class Person:
         review(self.project, {image: self._truth[image] for image in asked}, "check")
 
     def teach(self) -> None:
-        fitted, state = self._learner.latest().applied, self.project.state()
+        fitted = self._learner.latest().applied
+        state = self.project.state()
         chosen = most_useful(fitted, state, self._learner.group, set(state.history.given), 20)
         review(self.project, {image: self._truth[image] for image in chosen}, "teach")
 
@@ -117,10 +121,10 @@ class Person:
 
     def agree(self) -> None:
         """After a look at the mistakes, the answers are changed to the model's labels."""
-        findings = self._findings()
-        note_shown(self.project, findings.checked)
-        mistakes = findings.checked.mistakes if findings.checked else []
-        own = (one for one in mistakes if one.sample.digest in findings.state.history.checked)
+        assessment = self._findings()
+        note_shown(self.project, assessment.checked)
+        mistakes = assessment.checked.mistakes if assessment.checked else []
+        own = (one for one in mistakes if one.sample.digest in assessment.state.history.checked)
         review(self.project, {one.sample.digest: one.said for one in own}, "check")
 
     def add_batch(self) -> None:
@@ -136,31 +140,33 @@ class Person:
         if proof.charged:
             self.project.log.add([attempt])
 
-    def _compare(self, findings: Findings) -> None:
-        state, model = findings.state, findings.model
-        images, rows = list(state.inputs.rows), list(state.inputs.rows.values())
+    def _compare(self, assessment: Assessment) -> None:
+        state = assessment.state
+        model = assessment.model
+        images = list(state.inputs.rows)
+        rows = list(state.inputs.rows.values())
         truth = np.array([self._truth[image] for image in images])
         batches = np.array([state.batch_of(image) for image in images])
-        forced = model.with_rule(defer=False).decide(findings.scores).labels
+        forced = model.with_rule(defer=False).decide(assessment.scores).labels
         is_right = np.array(forced)[rows] == truth
         if certificate := model.policy.certificate:
-            answered = findings.scores.sureness[rows] >= certificate["threshold"]
+            answered = assessment.scores.margin[rows] >= certificate["threshold"]
             error = 100 * np.mean(~is_right[answered & np.isin(batches, certificate["covers"])])
-            self.seen["proofs"] += 1
-            self.seen["false proofs"] += bool(error > certificate["max_error"])
-        if not (found := findings.checked):
+            self.training_index["proofs"] += 1
+            self.training_index["false proofs"] += bool(error > certificate["max_error"])
+        if not (found := assessment.checked):
             return
         # An image that trained is no trial, and a measure does not speak of it.
-        is_untaught = ~np.isin(images, list(findings.fitted.run.labels.classes))
+        is_untaught = ~np.isin(images, list(assessment.fitted.run.labels.classes))
 
         def held(kind: str, low: Any, true: Any, high: Any) -> None:
-            self.seen[kind] += 1
-            self.seen[f"{kind} held"] += bool(low - 1e-6 <= true <= high + 1e-6)
+            self.training_index[kind] += 1
+            self.training_index[f"{kind} held"] += bool(low - 1e-6 <= true <= high + 1e-6)
 
         def accuracy(names: list[str]) -> float:
             """The lower of its two readings."""
             own = np.isin(batches, names)
-            groups = np.array([str(findings.group(image)) for image in images])[own & is_untaught]
+            groups = np.array([str(assessment.group(image)) for image in images])[own & is_untaught]
             scenes = is_right[own & is_untaught][np.unique(groups, return_index=True)[1]]
             return 100 * float(min(is_right[own].mean(), scenes.mean() if len(scenes) else 1))
 
@@ -169,7 +175,7 @@ class Person:
         for one in found.slices:
             if one.interval:
                 held("slices", one.interval[0], accuracy([one.name]), one.interval[1])
-        for row in counts_of(findings, {}):
+        for row in counts_of(assessment, {}):
             share = 100 * np.mean(truth == row.name)
             if row.slice == WHOLE:
                 held("rare counts" if share < 2 else "counts", row.low, share, row.high)
@@ -184,9 +190,9 @@ def simulate(source: Embedded, target: Embedded, people: int) -> dict[str, float
         for seed in range(people):
             person = Person(world, truth, seed)
             person.work()
-            seen += person.seen
-            seen.update({"ever proven": bool(person.seen["proofs"])})
-            seen.update({"ever misled": bool(person.seen["false proofs"])})
+            seen += person.training_index
+            seen.update({"ever proven": bool(person.training_index["proofs"])})
+            seen.update({"ever misled": bool(person.training_index["false proofs"])})
             shutil.rmtree(world / "project", ignore_errors=True)
     found = {name: 100 * seen[name] / people for name in ("ever proven", "ever misled")}
     for kind in ("accuracies", "slices", "counts", "rare counts"):

@@ -27,9 +27,11 @@ def supervised_step(
 
 
 def plain_ida(data: TrainingSet, steps: int, size: int = 64) -> None:
-    width, classes = data.source.shape[1], int(data.source_labels.max()) + 1
+    width = data.source.shape[1]
+    classes = int(data.source_labels.max()) + 1
     bottleneck = nn.Sequential(nn.Linear(width, 256), nn.BatchNorm1d(256), nn.ReLU())
-    classifier, discriminator = nn.Linear(256, classes), mlp(256, 256, 256, 1)
+    classifier = nn.Linear(256, classes)
+    discriminator = mlp(256, 256, 256, 1)
     gate = mlp(2 * width, 256, width)
     sgd = plain_sgd(nn.ModuleList([bottleneck, classifier, discriminator, gate]).parameters())
     is_source = (torch.arange(2 * size) < size).float()
@@ -38,11 +40,13 @@ def plain_ida(data: TrainingSet, steps: int, size: int = 64) -> None:
         sgd.param_groups[0]["lr"] = 0.01 * (1 + 10 * step / steps) ** -0.75
         rows = torch.randint(len(data.source), (size,))
         x = torch.cat([data.source[rows], data.target[torch.randint(len(data.target), (size,))]])
-        y, features = data.source_labels[rows], bottleneck(x)
+        y = data.source_labels[rows]
+        features = bottleneck(x)
         logits = classifier(features)
         labels = torch.cat([y, logits[size:].argmax(1)])
         partners, exists = (values.flatten() for values in draw_partners(labels))
-        parent, partner = x.repeat(2, 1), x[partners]
+        parent = x.repeat(2, 1)
+        partner = x[partners]
         a = reverse_gradient(gate(torch.cat([parent, partner], dim=1)).sigmoid())
         mixed = bottleneck(a * parent + (1 - a) * partner)
         others = (labels[:, None] != labels.repeat(2)) & exists

@@ -20,7 +20,8 @@ from benchmarks.script import BACKBONE, has_bfloat16
 def main(port: int) -> None:
     processor = transformers.AutoImageProcessor.from_pretrained(BACKBONE)
     backbone = transformers.SiglipVisionModel.from_pretrained(BACKBONE).eval()
-    head, app = torch.nn.Linear(backbone.config.hidden_size, 31), FastAPI()
+    head = torch.nn.Linear(backbone.config.hidden_size, 31)
+    app = FastAPI()
     bfloat16 = has_bfloat16()
 
     @app.get("/health")

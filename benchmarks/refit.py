@@ -14,15 +14,19 @@ from ida.fitting.run import Run
 from ida.fitting.settings import run_settings
 from ida.workspace import Workspace
 
-_IMAGES, _ANSWERS, _AIM_SECONDS = 2000, 30, 0.2
+_IMAGES = 2000
+_ANSWERS = 30
+_AIM_SECONDS = 0.2
 
 
 def refit() -> list[Case]:
     """On one core, with the default backbone. Its features are cached in the current folder."""
     images = office("amazon", "dslr", "webcam")
     images = [images[row] for row in np.random.default_rng(0).permutation(len(images))]
-    source, target = Domain("source", tuple(images[:_IMAGES])), tuple(images[-_IMAGES:])
-    unlabelled, settings = Domain("target", target).unlabelled(), run_settings({"device": "cpu"})
+    source = Domain("source", tuple(images[:_IMAGES]))
+    target = tuple(images[-_IMAGES:])
+    unlabelled = Domain("target", target).unlabelled()
+    settings = run_settings({"device": "cpu"})
     fitted = fit(Run(source, unlabelled, "auto", 0, settings, Workspace()))
     asked = np.zeros(_IMAGES, bool)
 

@@ -33,20 +33,22 @@ def _scored(model: Model, images: Domain, workspace: Workspace) -> Evaluation:
 
 
 def refreshed(source: Domain, target: Domain, folder: Path) -> tuple[Evaluation, Evaluation]:
-    workspace, order = Workspace(), np.random.default_rng(0).permutation(len(target))
+    workspace = Workspace()
+    order = np.random.default_rng(0).permutation(len(target))
     first, batch, unseen = (target.take(rows) for rows in np.array_split(order, 3))
     table = pd.DataFrame([(s.path, s.label) for s in source.samples], columns=["path", "label"])
     project = Project.create(folder, table, [s.path for s in first.samples], workspace)
     learner = Learner(project)
     model = save(learner, learner.latest, report=False).model
-    least_sure = model.scores(model.encode(batch, workspace)).sureness.argsort()[:_CORRECTIONS]
+    least_sure = model.scores(model.encode(batch, workspace)).margin.argsort()[:_CORRECTIONS]
     corrections = {s.path: str(s.label) for s in batch.take(least_sure).samples}
     refresh_project(learner, News([s.path for s in batch.samples], corrections))
     return _scored(model, unseen, workspace), _scored(load(folder), unseen, workspace)
 
 
 def main() -> None:
-    gains, known = [], [name for name in REAL_SHIFTS if not name.endswith("-unknown")]
+    gains = []
+    known = [name for name in REAL_SHIFTS if not name.endswith("-unknown")]
     for pair in permutations(known, 2):
         if pair[0].split("/")[0] != pair[1].split("/")[0]:
             continue

@@ -21,15 +21,21 @@ from benchmarks.processes import IDA, cost_of, own_environment, peak_gigabytes
 from benchmarks.timing import Case, time_case
 from ida.data.spreadsheet import write_csv
 
-ROWS, FILES = 1_000_000, 300_000
-_WIDTH, _CLASSES, _SOURCE = 2304, 10, 2000
+ROWS = 1_000_000
+FILES = 300_000
+_WIDTH = 2304
+_CLASSES = 10
+_SOURCE = 2000
 _ROWS_AT_ONCE = 10_000
-_AIM_GIGABYTES, _AIM_SHARE, _AIM_SECONDS = 2, 3, 300
+_AIM_GIGABYTES = 2
+_AIM_SHARE = 3
+_AIM_SECONDS = 300
 
 
 def write_collages(domain: str, count: int, folder: Path, side: int = 300, seed: int = 0) -> None:
     """Files that are no near-duplicates: each is an Office image, shrunk onto a part of another."""
-    generator, samples = np.random.default_rng(seed), office(domain)
+    generator = np.random.default_rng(seed)
+    samples = office(domain)
     images = [Image.open(sample.path).convert("RGB").resize((side, side)) for sample in samples]
     for number in range(count):
         shown, behind = generator.integers(len(samples), size=2)

@@ -21,7 +21,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 BACKBONE = "google/siglip2-base-patch16-224"
-VECTORS, PROBE, PREDICTIONS = Path("vectors.npz"), Path("probe.pickle"), Path("script.csv")
+VECTORS = Path("vectors.npz")
+PROBE = Path("probe.pickle")
+PREDICTIONS = Path("script.csv")
 
 
 def has_bfloat16() -> bool:
@@ -31,7 +33,8 @@ def has_bfloat16() -> bool:
 
 class Images(torch.utils.data.Dataset[torch.Tensor]):
     def __init__(self, paths: Sequence[Path], processor: Any) -> None:
-        self.paths, self.processor = paths, processor
+        self.paths = paths
+        self.processor = processor
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -60,8 +63,11 @@ def images_in(folder: str | Path) -> list[Path]:
 
 
 def adapt(source: str, target: str) -> None:
-    embed, labelled, others = Embedder(has_bfloat16()), images_in(source), images_in(target)
-    labels, paths = [path.parent.name for path in labelled], list(map(str, others))
+    embed = Embedder(has_bfloat16())
+    labelled = images_in(source)
+    others = images_in(target)
+    labels = [path.parent.name for path in labelled]
+    paths = list(map(str, others))
     np.savez(VECTORS, source=embed(labelled), labels=labels, target=embed(others), paths=paths)
     refit()
 
@@ -76,7 +82,8 @@ def refit() -> None:
 
 
 def predict(folder: str) -> None:
-    paths, probe = images_in(folder), pickle.loads(PROBE.read_bytes())
+    paths = images_in(folder)
+    probe = pickle.loads(PROBE.read_bytes())
     write(paths, probe.predict(Embedder(has_bfloat16())(paths)))
 
 

@@ -34,7 +34,8 @@ from ida.project.log import Log
 from ida.web.service.limits import MOST_BYTES
 
 CLIENTS = 8
-_NAME, _CHAMPION = "served", "models:/served@champion"
+_NAME = "served"
+_CHAMPION = "models:/served@champion"
 _PLAIN = (sys.executable, "-m", "benchmarks.plain_server")
 _MLFLOW = (sys.executable, "-m", "mlflow", "models", "serve", "--env-manager", "local")
 
@@ -162,7 +163,8 @@ def soak(
     mebibytes: list[int] = []
     corrections: dict[str, str] = {}
     stalled: list[socket.socket] = []
-    killed, bomb = threading.Event(), many_pixels()
+    killed = threading.Event()
+    bomb = many_pixels()
     classes = requests.get(f"{server.url}/health").json()["classes"]
 
     def send(number: int) -> tuple[str, int]:

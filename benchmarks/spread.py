@@ -17,8 +17,12 @@ from benchmarks.processes import IDA, cost_of, own_environment
 from benchmarks.timing import Case, rate_case
 from ida.console import log
 
-_DELAY, _FROM_THE_BUCKET, _FOR_WORKERS, _WITH_A_KILL = 0.03, 1000, 2800, 400
-_HUB, _SCHEDULER = "ida-bench-hub", "tcp://10.213.0.1:8786"
+_DELAY = 0.03
+_FROM_THE_BUCKET = 1000
+_FOR_WORKERS = 2800
+_WITH_A_KILL = 400
+_HUB = "ida-bench-hub"
+_SCHEDULER = "tcp://10.213.0.1:8786"
 
 
 def _adapt(folder: Path) -> None:
@@ -108,7 +112,7 @@ def _cluster(folder: Path, count: int) -> Iterator[list["subprocess.Popen[bytes]
             start_new_session=True,
         )
         stack.callback(process.wait)
-        stack.callback(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
+        stack.callback(process.kill)
         return process
 
     dask = sys.executable, "-m", "dask"

@@ -24,7 +24,8 @@ CLASSES = 31
 
 def office_sized(sources: int = 2816, targets: int = 795, width: int = 512) -> TrainingSet:
     """Clustered vectors, as many as amazon->webcam has. A step's time does not depend on values."""
-    centres, labels = torch.rand(CLASSES, width), torch.arange(max(sources, targets)) % CLASSES
+    centres = torch.rand(CLASSES, width)
+    labels = torch.arange(max(sources, targets)) % CLASSES
     source, target = (centres[labels[:n]] + torch.rand(n, width) for n in (sources, targets))
     return TrainingSet(source, labels[:sources], target)
 
@@ -55,7 +56,8 @@ class _SkadaDiscriminator(nn.Module):
 def dann_step() -> list[Case]:
     from skada.deep import DANN
 
-    data, epochs = office_sized(), 4
+    data = office_sized()
+    epochs = 4
     peer = DANN(
         _SkadaNetwork(nn.Sequential(), 512, CLASSES),
         "bottleneck",
@@ -81,11 +83,15 @@ def dann_step() -> list[Case]:
 
 
 def ida_step() -> list[Case]:
-    data, steps, side, products = office_sized(), 60, 1024, 20
+    data = office_sized()
+    steps = 60
+    side = 1024
+    products = 20
     counted = trainer("ida", data, steps=1)
     with FlopCounterMode(display=False) as counter:
         counted.fit()
-    ours, matrix = trainer("ida", data, steps=steps), torch.randn(side, side)
+    ours = trainer("ida", data, steps=steps)
+    matrix = torch.randn(side, side)
     work = steps * counter.get_total_flops() / 1e9, products * 2 * side**3 / 1e9
 
     with threads(1), fast_products():
@@ -97,8 +103,10 @@ def finetune_step() -> list[Case]:
     """The reference gets our precision, memory layout, kernel and frozen BatchNorm statistics."""
     import timm
 
-    size, (backbone,) = 8, find_backbones("resnet18")
-    canvases, labels = torch.randint(256, (32, 256, 256, 3)).byte(), torch.arange(32) % 4
+    size = 8
+    (backbone,) = find_backbones("resnet18")
+    canvases = torch.randint(256, (32, 256, 256, 3)).byte()
+    labels = torch.arange(32) % 4
     data = TrainingSet(canvases, labels, canvases, backbone.spec.preprocessing)
     network = Network(split(backbone, "pixels")[1], 512, CLASSES)
     ours = trainer("ida", data, network, steps=1, batch_size=size)
@@ -106,7 +114,8 @@ def finetune_step() -> list[Case]:
     model: Any = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=CLASSES)
     keep_statistics([model.to(memory_format=torch.channels_last)])
     images = torch.randn(2 * size, 3, 224, 224).contiguous(memory_format=torch.channels_last)
-    sgd, bfloat16 = plain_sgd(model.parameters()), uses_bfloat16("auto", torch.device("cpu"))
+    sgd = plain_sgd(model.parameters())
+    bfloat16 = uses_bfloat16("auto", torch.device("cpu"))
     with fast_products():
         times = alternate(
             ours.fit, lambda: supervised_step(model, sgd, images, labels[: 2 * size], bfloat16), 5

@@ -19,7 +19,9 @@ from ida.studies.datasets.catalog import catalog_domain
 from ida.workspace import Workspace
 
 TASKS = {"fish": ("fish/examples", "fish/reef"), "amazon": ("office31/dslr", "office31/amazon")}
-_LEARNED_ON, _SCORED_ON, _ANSWERS = 1800, 1000, 100
+_LEARNED_ON = 1800
+_SCORED_ON = 1000
+_ANSWERS = 100
 
 
 def pair() -> Iterator[Case]:
@@ -49,13 +51,15 @@ def teach(task: str, folder: Path) -> None:
 def distilled(task: str, folder: Path) -> Iterator[Case]:
     cost_of(folder, *IDA, "distil", "teacher", "target.csv", "--out", "small")
     told = json.loads((folder / "small" / "distillation.json").read_text())
-    rates, accuracies = {}, {}
+    rates = {}
+    accuracies = {}
     for name, model in {"pair": "small", "student": "small/student", "teacher": "teacher"}.items():
         command = "predict", model, "new", "--out", f"{name}.csv"
         seconds = cost_of(folder, *IDA, *command, IDA_CACHE=f"cache-of-{name}").seconds
         with (folder / f"{name}.csv").open() as file:
             right = [row["label"] == Path(row["path"]).parent.name for row in csv.DictReader(file)]
-        rates[name], accuracies[name] = len(right) / seconds, 100 * float(np.mean(right))
+        rates[name] = len(right) / seconds
+        accuracies[name] = 100 * float(np.mean(right))
     teachers_rate = told["teacher_images_per_second"]
     for name, own in (("pair", told), ("student", told["student"])):
         yield rate_case(f"{task}-{name}-accuracy", accuracies[name], accuracies["teacher"], "%")

@@ -58,7 +58,8 @@ def _all(pool: Executor, work: Callable[[PlannedRun], None], runs: Sequence[Plan
 
 def overhead() -> list[Case]:
     plan = _office(methods="source,dann,ida", tasks="amazon->webcam", seeds=[0])
-    data, names = _data(plan.runs[0].run), count()
+    data = _data(plan.runs[0].run)
+    names = count()
     with TemporaryDirectory() as scratch, threads(1):
         workspace = Workspace(Path(scratch))
         if workspace.features != plan.workspace.features:

@@ -47,7 +47,8 @@ class Task(NamedTuple):
 
     def summary(self, fit: Fit, expects_unknown: bool = True) -> Summary:
         """As a saved model holds it."""
-        rows, (_, labels, trust) = fit.sample.rows, fit.posterior
+        rows = fit.sample.rows
+        (_, labels, trust) = fit.posterior
         is_none = labels == len(fit.bias)
         return summarise(
             *(self.source, self.labels, self.target[rows], fit.probabilities[rows]),
@@ -72,7 +73,8 @@ class Task(NamedTuple):
 
     def joined(self, other: "Task") -> "Task":
         """With the other's target rows too."""
-        target, truth = torch.cat([self.target, other.target]), torch.cat([self.truth, other.truth])
+        target = torch.cat([self.target, other.target])
+        truth = torch.cat([self.truth, other.truth])
         return self._replace(target=target, truth=truth, files=self.files + other.files)
 
     def answered(
@@ -80,7 +82,8 @@ class Task(NamedTuple):
     ) -> Tensor:
         """What a person gives who answers the questions, about that share of the target at `most`.
         A fifth is set aside, as in a project."""
-        generator, given = torch.Generator().manual_seed(seed), torch.full_like(self.truth, -1)
+        generator = torch.Generator().manual_seed(seed)
+        given = torch.full_like(self.truth, -1)
         allowed = torch.rand(len(given), generator=generator) > 0.2
         count = min(count, int(most * len(given)))
         for done in range(0, count, at_once):
@@ -98,10 +101,12 @@ def tasks(*groups: str) -> Iterator[Task]:
     for group in groups:
         study, overrides = GROUPS[group]
         for planned in plan_study(study, {"methods": "auto", "seeds": [0], **overrides}).runs:
-            run, name = planned.run, planned.task.name
+            run = planned.run
+            name = planned.task.name
             x = embed(run)
             truth = torch.from_numpy(planned.target.class_numbers(run.classes)[run.target_order])
             data = SET_OF_DOMAIN[name.partition("->")[0]] if group == "shifts" else group
             files = [run.target.samples[row].path for row in run.target_order]
-            names, widths = run.name_vectors, run.encoder.groups
+            names = run.name_vectors
+            widths = run.encoder.groups
             yield Task(data, name, *x.source, whole(x.target), truth, names, widths, files)

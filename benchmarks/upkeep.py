@@ -13,7 +13,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from benchmarks.tasks import Task as Vectors
+from benchmarks.tasks import Task as Embeddings
 from ida.data.rows import whole
 from ida.encoders.encoder import Encoder
 from ida.encoders.text import phrases
@@ -23,7 +23,8 @@ from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.datasets.real_shifts import REAL_SHIFTS
 from ida.workspace import Workspace
 
-_BATCH, _DRAWS = 100, 10
+_BATCH = 100
+_DRAWS = 10
 
 Rows = tuple[Tensor, Tensor]
 """Vectors and their classes."""
@@ -52,7 +53,7 @@ class Task(NamedTuple):
 
     def adapted(self, x: Tensor) -> Adapted:
         """As `ida adapt --unknown` fits."""
-        task = Vectors("", "", *self.source, x, x[:, 0], self.names, self.groups, [])
+        task = Embeddings("", "", *self.source, x, x[:, 0], self.names, self.groups, [])
         fit = task.under_unknown()
         return Adapted(fit.weight, fit.bias, task.summary(fit))
 
@@ -82,8 +83,10 @@ def unknown_images(task: Task) -> Figures:
 
 def batches(task: Task) -> Iterator[tuple[str, Tensor]]:
     """From the half of the target that the model has not seen, and from the source's domain."""
-    (x, truth), generator = task.parts(2)[1], np.random.default_rng(0)
-    sizes, size = truth.bincount().numpy(), min(_BATCH, len(x))
+    (x, truth) = task.parts(2)[1]
+    generator = np.random.default_rng(0)
+    sizes = truth.bincount().numpy()
+    size = min(_BATCH, len(x))
     large = np.flatnonzero(sizes >= FEWEST_IMAGES)
     for draw in range(_DRAWS):
         same, other = (
@@ -106,7 +109,8 @@ def batches(task: Task) -> Iterator[tuple[str, Tensor]]:
 
 
 def drift(task: Task) -> Figures:
-    model, names = task.adapted(task.parts(2)[0][0]), tuple(map(str, range(len(task.names))))
+    model = task.adapted(task.parts(2)[0][0])
+    names = tuple(map(str, range(len(task.names))))
     for kind, x in batches(task):
         yield (
             f"drift found, {kind}",
@@ -115,7 +119,8 @@ def drift(task: Task) -> Figures:
 
 
 def tasks(workspace: Workspace) -> Iterator[tuple[str, Task]]:
-    encoder, sets = Encoder.open("siglip2", depths=True), defaultdict(list)
+    encoder = Encoder.open("siglip2", depths=True)
+    sets = defaultdict(list)
     for name in sorted(name for name in REAL_SHIFTS if not name.endswith("-unknown")):
         sets[name.partition("/")[0]].append(name)
     for own in sets.values():

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.linear_model import LinearRegression
 
 from benchmarks.tasks import GROUPS, Task, tasks
-from ida.adapting.signs import HIGHEST, LINE
+from ida.adapting.agreement import HIGHEST, LINE
 from ida.evidence.verdict import BAD, GOOD, judge_fit, pessimistic
 
 _SIGNS = [sign for sign in LINE if sign != "intercept"]
@@ -36,7 +36,7 @@ def cases(task: Task) -> Iterator[dict[str, object]]:
         given = task.answered(adapter, count)
         fit = adapter.fit(given)
         about = {"data": task.data, "labels": count, "accuracy": task.accuracy(fit, given)}
-        yield {**about, "chance": 100 / len(fit.bias), **judge_fit(fit).signs}
+        yield {**about, "chance": 100 / len(fit.bias), **judge_fit(fit).agreement_scores}
 
 
 def fitted(rows: pd.DataFrame) -> LinearRegression:

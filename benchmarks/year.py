@@ -14,17 +14,22 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.embedded import Embedded, real_sets
-from ida.actions.findings import Findings
+from ida.actions.assessment import Assessment
 from ida.actions.learning import Learner
 from ida.actions.teaching import ask_checks, most_useful, review
 from ida.data.inputs import read_domain
 from ida.project.project import Project
 from ida.workspace import Workspace
 
-WEEKS, IMAGES, MAX_ERROR = 52, 200, 5
-BAD_WEEKS, BAD_ERROR = 100, 0.25
+WEEKS = 52
+IMAGES = 200
+MAX_ERROR = 5
+BAD_WEEKS = 100
+BAD_ERROR = 0.25
 
-_WEEKS_A_MONTH, _MONTHLY_ANSWERS, _MOST_STEPS = 4, 10, 20
+_WEEKS_A_MONTH = 4
+_MONTHLY_ANSWERS = 10
+_MOST_STEPS = 20
 
 
 class Site:
@@ -32,7 +37,9 @@ class Site:
 
     def __init__(self, folder: Path, source: Embedded, target: Embedded, weeks: int) -> None:
         """It starts with the images of so many `weeks`."""
-        self._folder, self._target, self._random = folder, target, np.random.default_rng(0)
+        self._folder = folder
+        self._target = target
+        self._random = np.random.default_rng(0)
         self._truth: dict[str, str] = {}
         self.checks = self.taught = 0
         np.savez(folder / "source", features=source.rows, labels=source.labels)
@@ -59,13 +66,14 @@ class Site:
     def add(self, name: str, misleading: float = 0) -> None:
         self.project.extend((), self._batch(name, IMAGES, misleading))
 
-    def findings(self) -> Findings:
-        found = Findings(self._learner, self._learner.latest())
+    def assessment(self) -> Assessment:
+        found = Assessment(self._learner, self._learner.latest())
         self.project.log.add()
         return found
 
     def teach(self, count: int) -> None:
-        fitted, state = self._learner.latest().applied, self.project.state()
+        fitted = self._learner.latest().applied
+        state = self.project.state()
         chosen = most_useful(fitted, state, self._learner.group, set(state.history.given), count)
         review(self.project, {image: self._truth[image] for image in chosen}, "teach")
         self.taught += len(chosen)
@@ -75,39 +83,42 @@ class Site:
         review(self.project, {image: self._truth[image] for image in asked}, "check")
         self.checks += len(asked)
 
-    def follow_advice(self) -> Findings | None:
+    def follow_advice(self) -> Assessment | None:
         """None unless every batch comes to be proven at the wanted error."""
         for _ in range(_MOST_STEPS):
-            findings = self.findings()
-            step = findings.step
+            assessment = self.assessment()
+            step = assessment.step
             if step.kind == "ship":
-                return findings
+                return assessment
             if step.kind == "teach":
                 self.teach(step.answers)
             elif step.kind == "check":
                 self.check(step.answers)
             elif step.kind == "prove":
-                self._learner.prover(findings.learned).attempt(MAX_ERROR)
+                self._learner.prover(assessment.learned).attempt(MAX_ERROR)
             else:
                 break
         return None
 
-    def truly(self, findings: Findings) -> tuple[float, float]:
+    def truly(self, assessment: Assessment) -> tuple[float, float]:
         """The share of the target that the model answers, and its error there, in percent."""
-        said, rows = findings.model.decide(findings.scores).labels, findings.state.inputs.rows
+        said = assessment.model.decide(assessment.scores).labels
+        rows = assessment.state.inputs.rows
         wrong = [said[row] != self._truth[image] for image, row in rows.items() if said[row]]
         return 100 * len(wrong) / len(rows), 100 * float(np.mean(wrong))
 
 
 def year(site: Site, weeks: int = WEEKS) -> dict[str, float]:
     site.follow_advice()
-    checks, taught, proven = site.checks, site.taught, []
+    checks = site.checks
+    taught = site.taught
+    proven = []
     for number in range(1, weeks + 1):
         site.add(f"week-{number}")
         if number % _WEEKS_A_MONTH == 0:
             site.teach(_MONTHLY_ANSWERS)
-        if findings := site.follow_advice():
-            proven.append(site.truly(findings))
+        if assessment := site.follow_advice():
+            proven.append(site.truly(assessment))
     return {
         "checks at first": checks,
         "checks a week": (site.checks - checks) / weeks,
@@ -120,11 +131,12 @@ def year(site: Site, weeks: int = WEEKS) -> dict[str, float]:
 
 def audit(site: Site, weeks: int = BAD_WEEKS) -> dict[str, float]:
     assert site.follow_advice()
-    checks, called_out = site.checks, 0
+    checks = site.checks
+    called_out = 0
     for number in range(weeks):
         site.add(name := f"bad-{number}", BAD_ERROR)
-        site.check(site.findings().step.answers)
-        called_out += site.findings().refutation is not None
+        site.check(site.assessment().step.answers)
+        called_out += site.assessment().refutation is not None
         site.project.change(lambda settings, name=name: settings.retiring([name]))  # type: ignore[misc]
     return {
         "checks a bad week": (site.checks - checks) / weeks,

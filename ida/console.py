@@ -30,7 +30,8 @@ _collected: ContextVar[list[Notice] | None] = ContextVar("collected", default=No
 
 def _is_said_now(record: logging.LogRecord) -> bool:
     if ":/" in (text := record.getMessage()):
-        record.msg, record.args = with_whole_addresses(text), ()
+        record.msg = with_whole_addresses(text)
+        record.args = ()
     if (notices := _collected.get()) is not None:
         notices.append(Notice(record.levelno, record.getMessage()))
     return notices is None

@@ -55,7 +55,8 @@ def shortened(text: str, most: int = 200) -> str:
 
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> str:
     """Word the refusal of a name, with the nearest valid one."""
-    name, choices = shortened(name), sorted(valid)
+    name = shortened(name)
+    choices = sorted(valid)
     nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.3)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(choices) or 'none'}."

@@ -122,7 +122,8 @@ def local_folder(path: Location) -> Path:
     """As `local_copy`, for a folder and all that it holds."""
     if not is_remote(path):
         return Path(path)
-    start, objects = address(path), objects_under(path)
+    start = address(path)
+    objects = objects_under(path)
     copy = scratch_folder() / digest_of([start, objects]) / Path(path).name
     for name in objects:
         file = copy / name.removeprefix(f"{start}/")
@@ -141,7 +142,8 @@ def staged(out: Location) -> Iterator[Path]:
         yield Path(out)
         return
     with TemporaryDirectory() as scratch:
-        draft, start = Path(scratch, Path(out).name), address(out)
+        draft = Path(scratch, Path(out).name)
+        start = address(out)
         with _bucket(out) as bucket:
             if not bucket.exists(start[5:].partition("/")[0]):
                 raise StorageError(f"The bucket of '{start}' does not exist. Check the address.")
@@ -190,8 +192,8 @@ def objects_under(folder: Location) -> Objects:
     if (listed := _listed_under(start)) is not None:
         return listed
     with _bucket(start) as bucket:
-        found = bucket.find(start, detail=True)
-    objects = {start[:5] + name: _version(details) for name, details in found.items()}
+        listing = bucket.find(start, detail=True)
+    objects = {start[:5] + name: _version(details) for name, details in listing.items()}
     objects.pop(start, None)
     if (listings := _listings.get()) is not None:
         listings[start] = objects
@@ -297,7 +299,10 @@ def _file_system(scheme: str) -> Any:
     # A listing that the driver kept would hide the images that arrive while the app runs.
     options: dict[str, Any] = {"use_listings_cache": False}
     if scheme == "s3":
-        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         # With more than one request for each file, it would first ask for the file's size.
-        options |= {"config_kwargs": {"max_pool_connections": 64} | own, "max_concurrency": 1}
+        options |= {
+            "config_kwargs": {"max_pool_connections": 64} | configured,
+            "max_concurrency": 1,
+        }
     return fsspec.filesystem(scheme, **options)

@@ -17,8 +17,8 @@ def choose_study(name: str | None, workspace: Workspace) -> str:
     before = workspace.params.read_bytes().decode("utf-8-sig") if workspace.params.exists() else ""
     value = name if re.fullmatch(r"[a-z][\w-]*", name) else f"'{name}'"
     line = r"""^(["']?study["']?\s*:)[^#\r\n]*?(?=[ \t]+#|\r?$)"""
-    text, found = re.subn(line, rf"\1 {value}", before, count=1, flags=re.MULTILINE)
-    if not found:
+    text, replaced = re.subn(line, rf"\1 {value}", before, count=1, flags=re.MULTILINE)
+    if not replaced:
         text += f"\nstudy: {value}\n"
     if not params.studies:
         # DVC cannot loop over a null.

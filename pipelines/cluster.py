@@ -35,7 +35,9 @@ class Cluster:
     """Starts when there is first work for it, and ends with `lifetime`."""
 
     def __init__(self, workers: int, scheduler: str | None, lifetime: ExitStack) -> None:
-        self._workers, self._scheduler, self._lifetime = workers, scheduler, lifetime
+        self._workers = workers
+        self._scheduler = scheduler
+        self._lifetime = lifetime
         self._runner: Any = None
 
     def run(self, work: Work, runs: Sequence[PlannedRun]) -> Iterator[Ended]:
@@ -43,7 +45,8 @@ class Cluster:
             yield from in_the_flow(work, runs)
             return
         # Given all at once, Dask queues runs behind long ones while other workers stand idle.
-        waiting, under_way = deque(runs), 0
+        waiting = deque(runs)
+        under_way = 0
         ended: Queue[Ended] = Queue()
         while waiting or under_way:
             while waiting and under_way < max(1, len(self._runner.client.nthreads())):

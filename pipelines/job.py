@@ -142,7 +142,8 @@ def _do(planned: PlannedRun) -> None:
 
 def _page_of(planned: PlannedRun) -> str:
     """The run's page in MLflow, or its id where no address is known."""
-    workspace, logged = planned.run.workspace, planned.entry.find()
+    workspace = planned.run.workspace
+    logged = planned.entry.find()
     site = tracking_uri(workspace) if is_served(workspace) else os.environ.get(MLFLOW_UI)
     if not logged or not site:
         return logged.run_id if logged else ""

@@ -22,7 +22,9 @@ from ida.tracking.store import client, is_served, tracking_uri
 from ida.workspace import Workspace
 
 _HOST = "127.0.0.1"
-_SECONDS_TO_START, _SECONDS_TO_STOP, _SECONDS_BETWEEN_ROUNDS = 600, 20, 2
+_SECONDS_TO_START = 600
+_SECONDS_TO_STOP = 20
+_SECONDS_BETWEEN_ROUNDS = 2
 _HEADER = "# Written by `make up`, so that `prefect` finds the server with no export.\n"
 
 

@@ -31,16 +31,18 @@ def write_snapshot(plan: Plan) -> None:
 
 def restore_snapshot(plan: Plan) -> None:
     """Add what the project lacks. A run that is finished here, or under way, stays as it is."""
-    snapshot, workspace = _snapshot_of(plan), plan.workspace
+    snapshot = _snapshot_of(plan)
+    workspace = plan.workspace
     for file in snapshot.backbones.glob("*.safetensors"):
         if not (workspace.backbones / file.name).exists():
             _link(file, workspace.backbones / file.name)
     for record in snapshot.runs.glob("*/record.json"):
-        stored, own = RunFolder(record.parent), RunFolder(workspace.runs / record.parent.name)
-        if not own.record() and stored.record():
-            with suppress(Timeout), own.lock().acquire(blocking=False):
-                _link_run(stored, own.path)
-                own.checkpoint.unlink(missing_ok=True)
+        stored = RunFolder(record.parent)
+        local = RunFolder(workspace.runs / record.parent.name)
+        if not local.record() and stored.record():
+            with suppress(Timeout), local.lock().acquire(blocking=False):
+                _link_run(stored, local.path)
+                local.checkpoint.unlink(missing_ok=True)
 
 
 def _snapshot_of(plan: Plan) -> Workspace:

@@ -18,8 +18,8 @@ def scan(name: str) -> None:
     """Note the content of a user's study, whose folders `dvc.yaml` cannot know."""
     workspace = Workspace()
     chosen = read_params(workspace).study == name
-    found = download(plan_study()) if chosen else {}
-    write_json(workspace.root / "pipelines" / "scans" / f"{name}.json", found)
+    downloaded = download(plan_study()) if chosen else {}
+    write_json(workspace.root / "pipelines" / "scans" / f"{name}.json", downloaded)
 
 
 def run_stage(name: str) -> None:

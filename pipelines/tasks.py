@@ -53,7 +53,9 @@ def hide_tracebacks_of_mistakes() -> None:
 def _plainly(record: logging.LogRecord) -> bool:
     """A mistake's message names its cause and its fix, and a traceback would bury that."""
     if record.exc_info and isinstance(error := record.exc_info[1], IdaError | FailedRun):
-        record.msg, record.args, record.exc_info = str(error), (), None
+        record.msg = str(error)
+        record.args = ()
+        record.exc_info = None
     return True
 
 
@@ -80,7 +82,8 @@ class Request:
     def __init__(self, name: str, work: Callable[[], Any]) -> None:
         self.name = name
         self._packed = pickle.dumps(work)
-        self._root, self._host = Path.cwd(), socket.gethostname()
+        self._root = Path.cwd()
+        self._host = socket.gethostname()
         self._variables = {name: os.environ.get(name) for name in _SHARED_VARIABLES}
 
     def execute(self) -> Any:
@@ -96,7 +99,8 @@ class Request:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        host, store = socket.gethostname(), self._variables["MLFLOW_TRACKING_URI"] or "sqlite"
+        host = socket.gethostname()
+        store = self._variables["MLFLOW_TRACKING_URI"] or "sqlite"
         if host != self._host and store.startswith("sqlite"):
             raise SettingsError(
                 f"A worker on '{host}' cannot share a SQLite file safely. Start `mlflow server`, "

@@ -1,4 +1,5 @@
-"""Drawn images and hand-made models, for the tests of twins, measures and certificates."""
+"""Drawn images and hand-made models, for the tests of near-duplicates, measures and
+certificates."""
 
 import os
 import signal
@@ -39,7 +40,7 @@ def saved(folder, images, labels=None):
     return Domain(folder.name, tuple(samples)), torch.tensor(np.array(vectors)).float()
 
 
-def reader(classes, width=None, seen=None):
+def reader(classes, width=None, training_index=None):
     """A model whose logits are the first values of a vector."""
     width = width or len(classes)
     network = Network.linear(torch.eye(len(classes), width), torch.zeros(len(classes)))
@@ -52,7 +53,7 @@ def reader(classes, width=None, seen=None):
         method="source",
         run_key="key",
     )
-    return Model(card, network, Encoder(), seen=seen)
+    return Model(card, network, Encoder(), training_index=training_index)
 
 
 FIGURES = ("ball", "box", "cone")

@@ -10,7 +10,7 @@ import pytest
 from typer.main import get_command
 
 from ida.cli import app
-from ida.encoders.graph import Graph
+from ida.encoders.graph import GraphBuilder
 from ida.files import write_text
 from ida.models.bundle import runner_files
 from tests.conftest import CHECKOUT
@@ -20,7 +20,7 @@ BUNDLE = "import predict; predict.open_session('model.onnx', False)"
 
 
 def files_left_at_home(code, folder):
-    graph = Graph([1])
+    graph = GraphBuilder([1])
     model = graph.model(graph("Add", graph.input, np.ones(1, np.float32)), [1])
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     for name, code_of_file in runner_files().items():

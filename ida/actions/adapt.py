@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ida.actions.findings import Findings
+from ida.actions.assessment import Assessment
 from ida.actions.learning import Learner
 from ida.actions.outputs import OUTPUTS, save
 from ida.actions.predict import Prediction, predictions_of
@@ -18,8 +18,8 @@ from ida.data.wording import command_line, counted
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
 from ida.models.model import Model
-from ida.project.destination import claim
 from ida.project.intake import take_in
+from ida.project.output_folder import claim
 from ida.project.project import Project
 from ida.workspace import Workspace
 
@@ -114,53 +114,59 @@ def _claim_project(place: Any, out: str | Path | None) -> Path:
 def adapt_project(learner: Learner, register: bool = False, name: str | None = None) -> Adaptation:
     """With the answers that its project has taken in."""
     project = learner.project
-    inputs, earlier = project.state().inputs, project.stamp.run_key
+    inputs = project.state().inputs
+    earlier = project.stamp.run_key
     for role, domain in (("Source", inputs.source), ("Target", inputs.target)):
         log.info("%s '%s': %s", role, domain.name, describe(domain))
     if register:
         name = registry_name(project, name)
-    findings = (
-        save(learner, learner.latest) if project.is_kept else Findings(learner, learner.latest())
+    assessment = (
+        save(learner, learner.latest) if project.is_kept else Assessment(learner, learner.latest())
     )
-    state, fitted = findings.state, findings.learned.fitted
-    _tell(findings)
+    state = assessment.state
+    fitted = assessment.learned.fitted
+    _tell(assessment)
     # A quick refit with more answers is no new run until it is registered.
     is_refit = earlier and (state.history.standing or earlier == fitted.run.key)
     if not (is_refit and learner.is_quick):
-        track_fit(findings)
-    registered, step = None, findings.next_step
+        track_fit(assessment)
+    registered = None
+    step = assessment.next_step
     if register:
-        registered = register_model(findings, name)
+        registered = register_model(assessment, name)
         promotion = command_line("promote", name)
         step = f"Make it the champion: {promotion}"
         if not state.check_sample.classes:
             check = project.command("label", "--count", 50, "--check")
             step = f"`{promotion}` needs a measure. Label a random sample: {check}"
     return Adaptation(
-        model=findings.model,
-        predictions=predictions_of(findings.paths, findings.decisions),
-        metrics=findings.metrics,
+        model=assessment.model,
+        predictions=predictions_of(assessment.paths, assessment.decisions),
+        metrics=assessment.metrics,
         method=fitted.method,
-        warnings=findings.warnings,
+        warnings=assessment.warnings,
         registered=registered,
-        verdict=findings.verdict.name,
-        estimated_accuracy=findings.verdict.estimated_accuracy,
-        reasons=findings.verdict.reasons,
+        verdict=assessment.verdict.name,
+        estimated_accuracy=assessment.verdict.estimated_accuracy,
+        reasons=assessment.verdict.reasons,
         next_step=step,
-        measure=findings.measure,
+        measure=assessment.measure,
     )
 
 
-def _tell(findings: Findings) -> None:
-    project, state, fitted = findings.project, findings.state, findings.fitted
-    taught, checks = state.answers("train"), state.answers("check")
+def _tell(assessment: Assessment) -> None:
+    project = assessment.project
+    state = assessment.state
+    fitted = assessment.fitted
+    taught = state.answers("train")
+    checks = state.answers("check")
     if taught or checks:
         log.info("Answers: %d to learn from, %d to check with.", len(taught), len(checks))
     log.info("Device: %s, in %s.", fitted.run.device, fitted.run.resolved["precision"])
     if fitted.reason:
         log.info(fitted.reason)
     project.tell_state()
-    project.tell("model", findings.warnings)
+    project.tell("model", assessment.warnings)
     if count := len(project.notices.unrepeated):
         log.info("%s from before: %s", counted(count, "standing notice"), project.command("status"))
     if fitted.suggests_thorough and "thorough" not in state.settings.options:

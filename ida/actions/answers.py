@@ -13,10 +13,10 @@ from ida.data.spreadsheet import write_csv
 from ida.data.wording import counted, quoted
 from ida.errors import DataError, SettingsError, unknown_name
 from ida.files import editable
-from ida.project.destination import writable
 from ida.project.events import Answered, Withdrawn
 from ida.project.history import History
 from ida.project.intake import take_in
+from ida.project.output_folder import writable
 from ida.project.people import labeller_key
 from ida.project.project import Project
 from ida.project.state import Role, State
@@ -73,12 +73,12 @@ def answers(
     if withdraw is not None:
         _withdraw(project, withdraw, can_fit=state is not None)
         state = state and project.state()
-    found = standing_answers(project, state, conflicts)
+    standing = standing_answers(project, state, conflicts)
     if suspects:
-        return _suspect_answers(project, found, file)
+        return _suspect_answers(project, standing, file)
     if file:
-        write_answers(file, found)
-    return found
+        write_answers(file, standing)
+    return standing
 
 
 def _suspect_answers(project: Project, standing: list[Answer], file: Path | None) -> list[Answer]:
@@ -125,7 +125,8 @@ def standing_answers(project: Project, state: State | None, conflicts: bool) -> 
         role: Role = "check" if image in history.checked else "train"
         if state:
             path = state.path_of(image) or path
-            label, role = state.text_of(answer.label), state.role(image)
+            label = state.text_of(answer.label)
+            role = state.role(image)
         return Answer(image, path, label or "", role, answer.origin, answer.time, answer.labeller)
 
     images = history.conflicts if conflicts else history.standing

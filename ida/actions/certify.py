@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from ida.actions.assessment import Assessment, note_shown
 from ida.actions.certify_distilled import certify_distilled
 from ida.actions.evaluate import read_check_set
-from ida.actions.findings import Findings, note_shown
 from ida.actions.learning import Learned, Learner
 from ida.actions.outputs import bring_up_to_date, save
 from ida.actions.steps import MOST_QUESTIONS
@@ -12,8 +12,8 @@ from ida.data.domain import Domain
 from ida.data.reading import Labels, label_places
 from ida.errors import DataError
 from ida.evidence.certificate import Proof, fewest_answers
-from ida.project.destination import ASIDE, DISTILLATION, writable
 from ida.project.intake import take_in
+from ida.project.output_folder import ASIDE, DISTILLATION, writable
 from ida.project.project import Project
 from ida.workspace import Workspace
 
@@ -75,7 +75,7 @@ def prove(
     proof = learner.prover(learned).attempt(max_error, given)
     project.log.add()
     if not given:
-        note_shown(project, Findings(learner, learned).checked)
+        note_shown(project, Assessment(learner, learned).checked)
 
     def unchanged() -> Learned:
         if project.state().inputs is not inputs or project.stamp.run_key not in run_keys:

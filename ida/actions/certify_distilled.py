@@ -17,8 +17,8 @@ from ida.evidence.likeness import require_like_target
 from ida.files import atomic, write_json
 from ida.models.model import Scores
 from ida.models.saved import write_card
-from ida.project.destination import ASIDE, locked
 from ida.project.loading import load
+from ida.project.output_folder import ASIDE, locked
 
 ASIDE_FORMAT = ATTEMPTS_FORMAT = 1
 ATTEMPTS = "attempts.json"
@@ -49,17 +49,19 @@ def certify_distilled(
             f"'{folder}' has no check answers of its own. Name its teacher's project, or other "
             f"labelled images that did not train: {command} --check-set DIR"
         )
-    aside, model = _read_aside(folder), load(folder)
+    aside = _read_aside(folder)
+    model = load(folder)
     plain = model.with_policy(defer_below=None, certificate=None)
     labelled = read_check_set(places, root, model.classes)
     require_like_target(labelled.name, plain, plain.scores_of_domain(labelled, None), aside)
     with locked(folder):
         # The same claim with more answers is no new attempt.
-        claim, failed = f"{model.digest} {max_error:g}", _failed_claims(folder)
+        claim = f"{model.digest} {max_error:g}"
+        failed = _failed_claims(folder)
         claim += "" if labelled.coverage else f" {labelled.digest}"
         number = [*failed, claim].index(claim)
         proof = certificate.certify(
-            plain, labelled, max_error, in_target=aside.sureness, attempt=number
+            plain, labelled, max_error, in_target=aside.margin, attempt=number
         )
         if proof.certificate:
             proof.certificate.date = f"{datetime.now(UTC):%Y-%m-%d}"

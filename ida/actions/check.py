@@ -1,4 +1,5 @@
-"""What a frozen backbone's vectors show of the data: suspect labels, twins, and the distance."""
+"""What a frozen backbone's vectors show of the data: suspect labels, near-duplicates, and the
+distance."""
 
 import hashlib
 from collections.abc import Callable
@@ -12,8 +13,8 @@ from torch import Tensor
 
 from ida.adapting import LABELLING_VERSION
 from ida.data.domain import Domain, Sample
+from ida.data.near_duplicates import near_duplicate_groups
 from ida.data.spreadsheet import write_csv
-from ida.data.twins import twin_groups
 from ida.data.wording import counted, indented
 from ida.errors import DataError
 from ida.evidence.bound import a_distance
@@ -24,13 +25,14 @@ from ida.workspace import Workspace
 
 _COLUMNS = ("path", "label", "likelier", "lead")
 _NAMED = 10
-_FEWEST_COMPARED, _MOST_COMPARED = 4, 200
+_FEWEST_COMPARED = 4
+_MOST_COMPARED = 200
 
 
 class SourceFaults(NamedTuple):
     suspects: list[tuple[Sample, str, float]]
     """Each with its likelier class, and that class's lead."""
-    twins: list[list[Sample]]
+    near_duplicates: list[list[Sample]]
     """The groups, first those whose labels disagree."""
 
 
@@ -46,21 +48,22 @@ def find_source_faults(
     if not len(source):
         return SourceFaults([], [])
     rows = judged_rows(source)
-    x, labels = vectors[rows].cpu(), torch.from_numpy(source.class_numbers(source.classes)[rows])
+    x = vectors[rows].cpu()
+    labels = torch.from_numpy(source.class_numbers(source.classes)[rows])
     key = digest_of(
         [hashlib.sha256(x.numpy().data).hexdigest(), labels.tolist(), LABELLING_VERSION]
     )
-    found = remembered_json(
+    faults = remembered_json(
         workspace.checks / "suspects" / f"{key[:32]}.json", lambda: suspect_labels(x, labels)
     )
     members: dict[int, list[Sample]] = {}
-    groups = twin_groups(source, vectors, workspace) if groups is None else groups
+    groups = near_duplicate_groups(source, vectors, workspace) if groups is None else groups
     for group, sample in zip(groups.tolist(), source.samples, strict=True):
         members.setdefault(group, []).append(sample)
-    twins = [group for group in members.values() if len(group) > 1]
+    near_duplicates = [group for group in members.values() if len(group) > 1]
     return SourceFaults(
-        [(source.samples[rows[row]], source.classes[other], lead) for row, other, lead in found],
-        sorted(twins, key=lambda group: len({sample.label for sample in group}) == 1),
+        [(source.samples[rows[row]], source.classes[other], lead) for row, other, lead in faults],
+        sorted(near_duplicates, key=lambda group: len({sample.label for sample in group}) == 1),
     )
 
 
@@ -68,7 +71,7 @@ def fitted_faults(fitted: Fitted) -> SourceFaults:
     run = fitted.run
     if not run.settings.frozen or run.earlier:
         return SourceFaults([], [])
-    groups = fitted.vectors.seen.source_groups
+    groups = fitted.embeddings.training_index.source_groups
     return find_source_faults(run.source, fitted.source_x, run.workspace, groups)
 
 
@@ -82,9 +85,9 @@ def write_suspects(path: Path, faults: SourceFaults) -> None:
 def describe_faults(faults: SourceFaults) -> str:
     lines = [f"{s.path}: {s.label}, but looks like {other}" for s, other, _ in faults.suspects]
     text = f"Suspect source labels: {len(lines) or 'none'}{indented(lines, _NAMED)}"
-    if pairs := [f"{group[0].path} ~ {group[1].path}" for group in faults.twins]:
+    if pairs := [f"{group[0].path} ~ {group[1].path}" for group in faults.near_duplicates]:
         text += (
-            f"\nTwins: {sum(map(len, faults.twins)):,} source images are near-duplicates, in "
+            f"\nTwins: {sum(map(len, faults.near_duplicates)):,} source images are near-duplicates, in "
             f"{counted(len(pairs), 'group')}. A holdout takes a group whole.{indented(pairs, 3)}"
         )
     return text

@@ -12,9 +12,9 @@ from ida.data.target_labels import UNKNOWN
 from ida.data.wording import quoted
 from ida.errors import SettingsError, unknown_name
 from ida.project.classes import Classes
-from ida.project.destination import writable
 from ida.project.events import ClassAdded, ClassDropped, ClassRenamed, Event
 from ida.project.intake import take_in
+from ida.project.output_folder import writable
 from ida.project.project import Project
 from ida.project.settings import free_name
 from ida.project.state import State
@@ -110,7 +110,8 @@ class _Edit:
 
     def rename(self, pairs: list[tuple[str, str]]) -> None:
         """All at once, so that two classes can swap their names."""
-        classes, names = self._classes, dict[str, str]()
+        classes = self._classes
+        names = dict[str, str]()
         for old, new in pairs:
             new = _checked(new)
             is_done = not classes.bearers(old) and classes.id_of(old) in classes.bearers(new)

@@ -47,7 +47,9 @@ class Cleaning(NamedTuple):
 
 class _Part:
     def __init__(self, name: str, places: list[Path], kept: str = "") -> None:
-        self.name, self.places, self.kept = name, places, kept
+        self.name = name
+        self.places = places
+        self.kept = kept
         self.stats: dict[Path, os.stat_result] = {}
         for path in [*places, *_named(places, ".+")]:
             with suppress(FileNotFoundError):  # a run renames its files as it goes
@@ -74,13 +76,14 @@ def clean(dry_run: bool = False) -> Cleaning:
 
 
 def _parts(workspace: Workspace) -> list[_Part]:
-    cache, features = workspace.features, _feature_folders(workspace)
+    cache = workspace.features
+    features = _feature_folders(workspace)
     # Another project's runs cannot be seen from here.
     homes = workspace.root.resolve(), workspace.runs.parent.resolve()
-    own = any(cache.resolve().is_relative_to(home) for home in homes)
-    shared = "" if own else f"other projects may be reading '{cache}'"
+    is_ours = any(cache.resolve().is_relative_to(home) for home in homes)
+    shared = "" if is_ours else f"other projects may be reading '{cache}'"
     stores = [workspace.runs, workspace.backbones, workspace.raw, workspace.checks]
-    drafts = _named([*stores, *features] if own else stores, _DRAFT)
+    drafts = _named([*stores, *features] if is_ours else stores, _DRAFT)
     return [
         _Part("feature cache", _named(features, _FEATURES), shared),
         _Part("data checks", _named([workspace.checks], _CHECKS)),
@@ -98,18 +101,18 @@ def _parts(workspace: Workspace) -> list[_Part]:
 
 def _feature_folders(workspace: Workspace) -> list[Path]:
     """IDA_CACHE may name a folder that holds much else."""
-    found = workspace.features.glob("v*")
-    return [f for f in found if re.fullmatch(_FEATURE_FOLDER, f.name) and not f.is_symlink()]
+    folders = workspace.features.glob("v*")
+    return [f for f in folders if re.fullmatch(_FEATURE_FOLDER, f.name) and not f.is_symlink()]
 
 
 def _named(folders: Iterable[Path], pattern: str) -> list[Path]:
     """By their paths inside the folders. No symbolic link there is listed or followed."""
-    found = []
+    matches = []
     for folder in folders:
         for parent, subfolders, files in os.walk(folder):
             paths = (Path(parent, name) for name in subfolders + files)
-            found += [p for p in paths if re.fullmatch(pattern, p.relative_to(folder).as_posix())]
-    return [path for path in found if not path.is_symlink()]
+            matches += [p for p in paths if re.fullmatch(pattern, p.relative_to(folder).as_posix())]
+    return [path for path in matches if not path.is_symlink()]
 
 
 def _is_abandoned(draft: Path) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ida.actions.findings import Findings
+from ida.actions.assessment import Assessment
 from ida.actions.learning import Learner
 from ida.actions.slices import slices_of
 from ida.data.spreadsheet import write_csv
@@ -53,7 +53,7 @@ def count(
             f"some: {project.command('label', '--count', 50, '--check')}"
         )
     learner = Learner(project)
-    counts = counts_of(Findings(learner, learner.in_use()), slices)
+    counts = counts_of(Assessment(learner, learner.in_use()), slices)
     project.tell_state()
     if file:
         rounded = ((*row[:3], *(round(share, 2) for share in row[3:])) for row in counts)
@@ -62,21 +62,24 @@ def count(
     return counts
 
 
-def counts_of(findings: Findings, slices: dict[str, list[str]]) -> list[Count]:
-    state, model = findings.state, findings.model.with_rule(defer=False)
-    images, rows = list(state.inputs.rows), np.fromiter(state.inputs.rows.values(), np.intp)
+def counts_of(assessment: Assessment, slices: dict[str, list[str]]) -> list[Count]:
+    state = assessment.state
+    model = assessment.model.with_rule(defer=False)
+    images = list(state.inputs.rows)
+    rows = np.fromiter(state.inputs.rows.values(), np.intp)
     answered = state.labelled(state.history.standing.keys() | set(state.draw.sample))
     answers = {sample.digest: sample.label for sample in answered.samples}
     others = {*filter(None, answers.values())} - {*model.classes, UNKNOWN}
     names = [*model.classes, UNKNOWN, *sorted(others)]
     numbers: dict[str | None, int] = {name: n for n, name in reversed(list(enumerate(names)))}
     true = np.array([numbers.get(answers.get(image), -1) for image in images])
-    said = model.decide(findings.fitted.scores).classes[rows]
+    said = model.decide(assessment.fitted.scores).classes[rows]
     probabilities = np.zeros((len(rows), len(names)), np.float32)
-    probabilities[:, : len(model.classes)] = findings.fitted.scores.probabilities[rows]
+    probabilities[:, : len(model.classes)] = assessment.fitted.scores.probabilities[rows]
     is_unknown = said == len(model.classes)
     probabilities[is_unknown] = np.eye(len(names))[len(model.classes)]
-    drawn, covered = set(state.draw.sample), set(state.draw.covered)
+    drawn = set(state.draw.sample)
+    covered = set(state.draw.covered)
     is_drawn = np.array([image in drawn for image in images])
     is_covered = np.array([state.batch_of(image) in covered for image in images])
     chances = confusion_rates(probabilities, said, true, is_drawn)
@@ -84,14 +87,14 @@ def counts_of(findings: Findings, slices: dict[str, list[str]]) -> list[Count]:
 
     counts = []
     for title, members in [(WHOLE, images), *slices.items()]:
-        own = rows.searchsorted([state.inputs.rows[image] for image in members])
+        positions = rows.searchsorted([state.inputs.rows[image] for image in members])
         totals = np.zeros((3, len(names)))
         # The sample says nothing of a batch that it does not cover, whose interval stays wide.
-        for part in (own[is_covered[own]], own[~is_covered[own]]):
+        for part in (positions[is_covered[positions]], positions[~is_covered[positions]]):
             if len(part):
                 shares = class_shares(chances[part], said[part], true[part], is_drawn[part])
                 totals += len(part) * np.array(shares)
         for number in np.flatnonzero(is_listed):
-            percentages = (100 * totals[:, number] / len(own)).tolist()
+            percentages = (100 * totals[:, number] / len(positions)).tolist()
             counts.append(Count(title, names[number], round(totals[0, number]), *percentages))
     return counts

@@ -34,8 +34,8 @@ from ida.models.card import Handover
 from ida.models.model import Model
 from ida.models.pair import Pair
 from ida.models.saved import read_card, size_in_bytes, write_model
-from ida.project.destination import ASIDE, DISTILLATION, claim, replacing
-from ida.project.loading import SEEN, home_of, load
+from ida.project.loading import TRAINING_INDEX, home_of, load
+from ida.project.output_folder import ASIDE, DISTILLATION, claim, replacing
 from ida.project.project import Project
 from ida.storage import with_staged_out
 from ida.tracking.names import checked_name
@@ -47,7 +47,11 @@ DISTILLATION_FORMAT = 2
 STUDENT = "student"
 LIGHT_BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
 
-_FEWEST_IMAGES, _ASIDE, _MOST_ASIDE, _TIMED, _WARM_UP = 10, 0.2, 1000, 64, 8
+_FEWEST_IMAGES = 10
+_ASIDE = 0.2
+_MOST_ASIDE = 1000
+_TIMED = 64
+_WARM_UP = 8
 _DIFFERING = 0.01
 """The share of all images on which the pair may name another class than the teacher."""
 _FAR_SHORT = 5
@@ -113,20 +117,23 @@ def distil(
     Unless it is given, a project's check answers serve. Any other keyword is a setting, such as
     `backbone="resnet18"`.
     """
-    chosen, workspace = _checked(settings, seed), Workspace()
+    chosen = _checked(settings, seed)
+    workspace = Workspace()
     if register != (name is not None):
         raise SettingsError("Give --register and --name together, as in --name pets-small.")
     name = None if name is None else checked_name(name)
     folder = None if out is None else _claim(Path(out).expanduser())
     teacher = load(model, chosen.device)
     if isinstance(teacher, Pair):
-        teacher = replace(teacher.teacher, seen=teacher.seen)
+        teacher = replace(teacher.teacher, training_index=teacher.training_index)
     if not teacher.card.backbones:
         raise ModelError(
             "This model was trained on feature files, so it reads no images and has no backbone "
             "to replace. Distil a model that was adapted on images."
         )
-    checks, skip, is_own = None, chosen.skip_unreadable, check_set is None
+    checks = None
+    skip = chosen.skip_unreadable
+    is_own = check_set is None
     if not isinstance(model, Model) and Project.exists(home := home_of(model)):
         # The teacher's vectors lie in its project's caches.
         workspace = Project.caches_of(home, workspace)
@@ -171,7 +178,7 @@ def _write(folder: Path, fitted: Fitted, done: Distilled) -> None:
         for model, home in ((done.model, draft), (fitted.model, draft / STUDENT)):
             home.mkdir(exist_ok=True)
             write_model(model, home / "model", run.workspace.backbones)
-            fitted.seen.save(home / SEEN)
+            fitted.training_index.save(home / TRAINING_INDEX)
             write_aside(home, model.scores_of_domain(aside, run.workspace))
         write_json(draft / DISTILLATION, done.model_dump())
         # Attempts at a proof stay on record, as the same check images may serve again.
@@ -185,9 +192,10 @@ def _paired(fitted: Fitted, teacher: Model) -> tuple[Pair, NDArray[np.bool_]]:
 
     For that, the rule comes from the other scenes alone.
     """
-    run, student = fitted.run, fitted.model
-    _, rows, twins = run.split
-    if len(np.unique(twins)) < 2:
+    run = fitted.run
+    student = fitted.model
+    _, rows, near_duplicates = run.split
+    if len(np.unique(near_duplicates)) < 2:
         raise DataError(
             f"The images of '{run.source.name}' are too few or too alike to keep any aside. Give "
             "more, and of other scenes."
@@ -196,24 +204,26 @@ def _paired(fitted: Fitted, teacher: Model) -> tuple[Pair, NDArray[np.bool_]]:
     differs = scores.probabilities.argmax(1) != run.source.class_numbers(student.classes)[rows]
     strange = student.policy.unknown_threshold or 0.0
     is_strange = scores.unfamiliarity > strange
-    doubts = np.where(is_strange, -1.0, scores.sureness)
-    scenes, firsts = np.unique(twins, return_index=True)
+    doubts = np.where(is_strange, -1.0, scores.margin)
+    scenes, firsts = np.unique(near_duplicates, return_index=True)
     agrees = [
-        not differs[row] or doubts[row] < _handover(doubts[twins != scene], differs[twins != scene])
+        not differs[row]
+        or doubts[row]
+        < _handover(doubts[near_duplicates != scene], differs[near_duplicates != scene])
         for scene, row in zip(scenes, firsts, strict=True)
     ]
     handover = Handover(
-        sureness_below=_handover(doubts, differs),
+        margin_below=_handover(doubts, differs),
         unfamiliarity_above=strange,
         unfamiliarity_shift=strange - (teacher.policy.unknown_threshold or 0.0),
     )
     return Pair.of(student, teacher, handover), np.array(agrees)
 
 
-def _handover(sureness: NDArray[Any], differs: NDArray[np.bool_]) -> float:
-    """The lowest sureness from which on the student seldom differs from its teacher."""
-    mistakes = np.sort(sureness[differs])[::-1]
-    allowed = int(_DIFFERING * len(sureness))
+def _handover(margin: NDArray[Any], differs: NDArray[np.bool_]) -> float:
+    """The lowest margin from which on the student seldom differs from its teacher."""
+    mistakes = np.sort(margin[differs])[::-1]
+    allowed = int(_DIFFERING * len(margin))
     if len(mistakes) <= allowed:
         return 0.0
     return max(0.0, float(np.nextafter(np.float32(mistakes[allowed]), np.float32(2))))
@@ -234,7 +244,7 @@ def _claim(folder: Path) -> Path:
             raise DataError(f"'{folder}' holds another model. Name a new folder for the small one.")
     if (folder / STUDENT).exists() and not (folder / STUDENT / ASIDE).exists():
         raise DataError(f"'{folder / STUDENT}' would be replaced, and is not ida's. Move it away.")
-    return claim(folder, ("model", STUDENT, SEEN, ASIDE, DISTILLATION), "ida distil")
+    return claim(folder, ("model", STUDENT, TRAINING_INDEX, ASIDE, DISTILLATION), "ida distil")
 
 
 def _distinct(images: Domain, checks: Domain | None, teacher: Model) -> Domain:
@@ -258,14 +268,17 @@ def _measured(
     fitted: Fitted, pair: Pair, agrees: NDArray[np.bool_], measures: list[Evaluation]
 ) -> Distilled:
     """`measures` are those of the pair, the student and the teacher, if there is a check set."""
-    run, student, teacher = fitted.run, fitted.model, pair.teacher
+    run = fitted.run
+    student = fitted.model
+    teacher = pair.teacher
     assert fitted.holdout
     accuracies: list[float | None] = [m.accuracy for m in measures] if measures else [None] * 3
     aside = run.source.take(run.split.held)
     passed_on = float(pair.passes_on(student.scores(fitted.source_x[run.split.held])).mean())
     files = [sample.path for sample in run.source.samples[-_TIMED:]]
     student.warn_about(files)
-    rate, teachers_rate = _rate(student, files), _rate(teacher, files)
+    rate = _rate(student, files)
+    teachers_rate = _rate(teacher, files)
     alone = Alone(
         agreement=fitted.holdout.accuracy,
         accuracy=accuracies[1],

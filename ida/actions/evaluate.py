@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ida.actions.findings import Findings, note_shown
+from ida.actions.assessment import Assessment, note_shown
 from ida.actions.learning import Learner
 from ida.actions.outputs import bring_up_to_date
 from ida.actions.slices import sliced, slices_of
@@ -74,40 +74,41 @@ def evaluate_and_advise(
         images = _check_sample(project)
         if project and by is not None:
             slices_of(project.state(), by)  # a mistyped tag is refused before any work
-        loaded, findings = _open(model, learner, device)
+        loaded, assessment = _open(model, learner, device)
     else:
-        loaded, findings = _open(model, learner, device)
+        loaded, assessment = _open(model, learner, device)
         images = read_check_set(labelled, root, loaded.classes, project, skip_unreadable)
         if learner:  # a table may have brought check answers
             with suppress(IdaError):
                 bring_up_to_date(learner)
-    if loaded.seen is None:
+    if loaded.training_index is None:
         log.warning(
             "This model lies apart from its project, so the images that trained it are not known, "
             "and none is left out. Make sure that these are others."
         )
-    ruled, step = loaded.with_rule(unknown), None
-    if findings and labelled is None and ruled is loaded and findings.checked:
-        found = findings.checked
+    ruled = loaded.with_rule(unknown)
+    step = None
+    if assessment and labelled is None and ruled is loaded and assessment.checked:
+        evaluation = assessment.checked
     else:
         caches = project.caches if project else None
-        found = score(ruled, images, workspace=caches, others=labelled is None)
+        evaluation = score(ruled, images, workspace=caches, others=labelled is None)
     if project and labelled is None:
         state = project.state()
         tag = by or ("batch" if len(state.inputs.images) > 1 else None)
         if tag:
-            found = sliced(found, ruled, state, tag, project.caches)
-        note_shown(project, found)
+            evaluation = sliced(evaluation, ruled, state, tag, project.caches)
+        note_shown(project, evaluation)
     if file:
         with editable(file):
-            write_json(file, found.model_dump())
+            write_json(file, evaluation.model_dump())
     if learner:
         with suppress(IdaError):
             learner.project.tell_state()
             if advises:
-                findings = findings or Findings(learner, learner.in_use())
-                step = "\n".join(filter(None, [findings.refutation, findings.next_step]))
-    return found, step
+                assessment = assessment or Assessment(learner, learner.in_use())
+                step = "\n".join(filter(None, [assessment.refutation, assessment.next_step]))
+    return evaluation, step
 
 
 def _project_around(model: Model | str | Path, by_checks: bool) -> Project | None:
@@ -120,7 +121,7 @@ def _project_around(model: Model | str | Path, by_checks: bool) -> Project | Non
 
 def _open(
     model: Model | str | Path, learner: Learner | None, device: str
-) -> tuple[Model, Findings | None]:
+) -> tuple[Model, Assessment | None]:
     """The report and `metrics.json` may not go on giving an earlier figure beside this one."""
     if learner:
         # Other images can measure a model even where the project's own have gone.
@@ -169,8 +170,8 @@ def _read_place(
         return read_labelled(place, root, classes)
     history = project.history()
     if not (table := LabelTable(place, history, project.home)).is_asked:
-        found = read_labelled(place, root, [*classes, *history.classes.former])
-        return _in_todays_terms(with_ids(found, history.aliases), project)
+        images_read = read_labelled(place, root, [*classes, *history.classes.former])
+        return _in_todays_terms(with_ids(images_read, history.aliases), project)
     take_in_asked(project, table)
     state = project.state()
     rows = [(state.find(row.image), row.text) for row in table.bound if row.image]

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from ida import storage
 from ida.encoders.int8 import has_int8
-from ida.encoders.names import Precision
+from ida.encoders.names import FROZEN, Precision
 from ida.errors import ModelError, SettingsError
 from ida.models.bundle import write_bundle
 from ida.models.model import Model
 from ida.models.onnx_export import export_onnx, on_engine
 from ida.models.pair import Pair
-from ida.project.destination import writable
 from ida.project.loading import load
+from ida.project.output_folder import writable
 
 
 class Exported(NamedTuple):
@@ -46,20 +46,20 @@ def _write(
             f"--out should name a file that ends in .onnx, not '{name}'. A folder needs --bundle."
         )
     writable(path if bundle else path.parent)
-    own = load(model, "cpu")
-    if bundle and not own.backbones:
+    loaded = load(model, "cpu")
+    if bundle and not loaded.backbones:
         raise ModelError(
             "A bundle reads images, and this model reads feature files. Leave --bundle out."
         )
-    if isinstance(own, Pair) and not bundle:
+    if isinstance(loaded, Pair) and not bundle:
         raise ModelError(
             "This model is a student with its teacher, which takes two graphs. Add --bundle, or "
             "export the student alone, which lies in the folder 'student' of `ida distil --out`."
         )
-    shipped = _as_exported(own.with_rule(unknown), bundle)
+    shipped = _as_exported(loaded.with_rule(unknown), bundle)
     difference = (write_bundle if bundle else export_onnx)(shipped, path)
 
-    pairs = zip(own.parts, shipped.parts, strict=True)
+    pairs = zip(loaded.parts, shipped.parts, strict=True)
     changed = [(a, b) for a, b in pairs if a.encoder.precisions != b.encoder.precisions]
     notes = [f"Wrote {name}. Its probabilities are within {difference:.1e} of the model's."]
     for before, after in changed:
@@ -72,7 +72,7 @@ def _write(
             f"That is with its backbone in {engine}. `ida predict` runs it in {other}, so images "
             f"between two classes can get other labels. {fix}."
         )
-    if own.policy.certificate and not shipped.policy.certificate:
+    if loaded.policy.certificate and not shipped.policy.certificate:
         cause = "on another engine" if changed else "with another rule for `unknown`"
         notes.append(
             f"It defers as the model does, but has no certificate: that was earned {cause}."
@@ -91,7 +91,7 @@ def _can_int8(model: Model) -> bool:
 
 def _as_exported(model: Model, bundle: bool) -> Model:
     """On the engines that its graphs have. On another engine, it has no certificate."""
-    is_int8 = bundle and _can_int8(model) and model.card.cut == "fc7"
+    is_int8 = bundle and _can_int8(model) and model.card.cut == FROZEN
     engine: Precision = "int8" if is_int8 else "float32"
     shipped = on_engine(model, engine)
     if isinstance(shipped, Pair):

@@ -26,7 +26,7 @@ def take_feedback(
     if not (name := class_name(text)) or not class_key(name).strip():
         raise DataError("The label is empty. Give a class, or 'unknown' for none of them.")
     classes = project.history().classes
-    name = next((own for own in served if class_key(own) == class_key(name)), name)
+    name = next((known for known in served if class_key(known) == class_key(name)), name)
     label = classes.label_of(name)
     waits = label.kind == "class" and name not in served and label.class_id not in classes.accepted
     answer = Answered(

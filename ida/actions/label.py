@@ -17,8 +17,8 @@ from ida.errors import DataError, SettingsError
 from ida.evidence.advice import ROUND
 from ida.files import digest_of, set_aside
 from ida.fitting.fitted import Fitted
-from ida.project.destination import locked, writable
 from ida.project.intake import take_in
+from ida.project.output_folder import locked, writable
 from ida.project.project import Project
 from ida.project.state import State
 from ida.report.label_page import Item, Origin, write_label_page
@@ -58,7 +58,8 @@ def label(
     fitted = (learner.latest() if learner.is_quick else learner.in_use()).applied
     project.tell_state()
     purpose = "check" if check else "label"
-    table, page = project.folder / f"to-{purpose}.csv", project.folder / f"{purpose}.html"
+    table = project.folder / f"to-{purpose}.csv"
+    page = project.folder / f"{purpose}.html"
     with locked(project.folder):
         project.store()
         if check:
@@ -80,7 +81,8 @@ def label(
 
 
 def _ask_for_teaching(learner: Learner, fitted: Fitted, count: int, seed: int) -> list[str]:
-    project, state = learner.project, learner.project.state()
+    project = learner.project
+    state = learner.project.state()
     done = state.history.questions.keys() | state.history.given.keys()
     with progress_bar("Choosing", count, "image") as bar:
 
@@ -92,15 +94,15 @@ def _ask_for_teaching(learner: Learner, fitted: Fitted, count: int, seed: int) -
     return asked
 
 
-def _require_some(project: Project, found: int, count: int, check: bool) -> None:
+def _require_some(project: Project, available: int, count: int, check: bool) -> None:
     done = "answered" if check else "asked about or set aside for checking"
-    if not found:
+    if not available:
         raise DataError(
             f"Every image of '{project.folder}' has been {done}. Add target images: "
             f"{project.command('adapt', '--target', 'MORE')}"
         )
-    if found < count:
-        log.warning("Only %s had not been %s.", counted(found, "image"), done)
+    if available < count:
+        log.warning("Only %s had not been %s.", counted(available, "image"), done)
 
 
 def _holds_work(table: Path) -> bool:
@@ -114,7 +116,9 @@ def _holds_work(table: Path) -> bool:
 
 
 def _items(state: State, fitted: Fitted, asked: list[str]) -> list[Item]:
-    target, names, offered = state.inputs.target, fitted.classes, set(state.classes)
+    target = state.inputs.target
+    names = fitted.classes
+    offered = set(state.classes)
     items = []
     for image in asked:
         row = state.inputs.rows[image]
@@ -126,7 +130,8 @@ def _items(state: State, fitted: Fitted, asked: list[str]) -> list[Item]:
 
 
 def _examples(state: State) -> dict[str, list[str]]:
-    source, examples = state.inputs.source, {name: list[str]() for name in state.classes}
+    source = state.inputs.source
+    examples = {name: list[str]() for name in state.classes}
     for sample in sorted(source.samples, key=lambda sample: sample.key):
         if source.vectors is None and sample.label in examples:
             examples[sample.label].append(sample.path)

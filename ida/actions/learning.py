@@ -8,10 +8,10 @@ from ida.data.domain import Domain, pool, short_id
 from ida.data.target_labels import TargetLabels
 from ida.encoders.encoder import Encoder
 from ida.evidence.draw import Group
+from ida.fitting.embeddings import Embeddings
 from ida.fitting.fitted import Fitted, Progress, embed
 from ida.fitting.run import Run
 from ida.fitting.thorough import learn_encoder
-from ida.fitting.vectors import Vectors
 from ida.models.model import Model
 from ida.project.events import Basis, EncoderTaught, Label
 from ida.project.loading import with_questions
@@ -19,7 +19,7 @@ from ida.project.people import labeller_key
 from ida.project.project import Project
 from ida.project.stamp import Stamp, answers_digest
 from ida.project.state import State
-from ida.training.looking import FEWEST_ANSWERS
+from ida.training.attention_pooling import FEWEST_ANSWERS
 
 _KEPT_EMBEDDINGS = 2
 """Of the whole target, and of the part that a proven model was fitted to."""
@@ -38,13 +38,14 @@ class Learner:
     """For one thread at a time. After its first fit, a refit of the default is quick."""
 
     def __init__(self, project: Project, progress: Progress = None) -> None:
-        self.project, self.progress = project, progress
+        self.project = project
+        self.progress = progress
         self.teaches_encoder = False
         """Whether a thorough fit starts anew, and not from what an earlier one has learned."""
         self.group: Group = str
         """Tells near-duplicates, once the target is embedded."""
-        self._grouped: Vectors | None = None
-        self._embeddings: list[tuple[tuple[object, ...], Vectors]] = []
+        self._grouped: Embeddings | None = None
+        self._embeddings: list[tuple[tuple[object, ...], Embeddings]] = []
         self._latest_fit: tuple[object, Fitted, Fitted] | None = None
         self._taught: tuple[Encoder, str] | None = None
 
@@ -84,12 +85,14 @@ class Learner:
         return self.prover(learned).in_force().model
 
     def prover(self, learned: Learned) -> Prover:
-        model, saved = learned.applied.model, self.project.saved_model
+        model = learned.applied.model
+        saved = self.project.saved_model
         # A refit may differ from the saved model by rounding, and would then have another digest.
         if saved and saved.card.run_key == model.card.run_key:
-            model = replace(saved, seen=model.seen)
+            model = replace(saved, training_index=model.training_index)
         model = with_questions(model, self.project.history())
-        stamp, target_x = learned.stamp, learned.applied.target_x
+        stamp = learned.stamp
+        target_x = learned.applied.target_x
         return Prover(self.project, model, stamp, target_x, lambda: learned.fitted.unseen_margins)
 
     def _behind(self, saved: Model) -> Learned | None:
@@ -123,14 +126,18 @@ class Learner:
         return Learned(applied, applied, stamp.model_copy(update={"inputs": ""}))
 
     def _fit(self, state: State, basis: Basis, digests: Mapping[str, object]) -> Learned:
-        own = self._embed(state, basis.batches, basis.labels)
+        basis_embeddings = self._embed(state, basis.batches, basis.labels)
         whole = self._embed(state, state.inputs.images, basis.labels)
-        labels = _named(state, own.run, basis.labels)
-        key = own, whole, labels
+        labels = _named(state, basis_embeddings.run, basis.labels)
+        key = basis_embeddings, whole, labels
         if not self._latest_fit or self._latest_fit[0] != key:
-            run = own.run.with_labels(labels)
-            fitted = run.fitter.fit(run, own)
-            self._latest_fit = key, fitted, fitted if whole is own else fitted.applied_to(whole)
+            run = basis_embeddings.run.with_labels(labels)
+            fitted = run.fitter.fit(run, basis_embeddings)
+            self._latest_fit = (
+                key,
+                fitted,
+                fitted if whole is basis_embeddings else fitted.applied_to(whole),
+            )
         _, fitted, applied = self._latest_fit
         stamp = Stamp(
             basis=basis,
@@ -145,8 +152,9 @@ class Learner:
         state = self.project.state()
         whole = self._embed(state, state.inputs.images, state.training)
         if whole is not self._grouped:
-            groups = whole.seen.shared_groups()
-            self.group, self._grouped = lambda image: groups.get(short_id(image), image), whole
+            groups = whole.training_index.shared_groups()
+            self.group = lambda image: groups.get(short_id(image), image)
+            self._grouped = whole
         if state.settings.reserve is None and not self.project.is_partial:
             reserve = state.order.reserve_for(self.group)
             self.project.change(lambda s: s.changed(reserve=reserve) if s.reserve is None else s)
@@ -161,9 +169,10 @@ class Learner:
         measuring = self._measuring(state)
         return {i: label for i, label in state.training.items() if self.group(i) not in measuring}
 
-    def _embed(self, state: State, batches: Collection[str], taught: Collection[str]) -> Vectors:
+    def _embed(self, state: State, batches: Collection[str], taught: Collection[str]) -> Embeddings:
         """Those batches, and the taught images that lie outside them."""
-        settings, more = state.settings, _outside(state, batches, taught)
+        settings = state.settings
+        more = _outside(state, batches, taught)
         how = settings.method, settings.seed, settings.options, state.dropped, self._taught
         key = state.inputs, set(batches), more.samples, how
         for earlier, embeddings in self._embeddings:
@@ -176,7 +185,8 @@ class Learner:
 
     def _run(self, state: State, batches: Collection[str], more: Domain) -> Run:
         """Without answers."""
-        inputs, target = state.inputs, state.inputs.target
+        inputs = state.inputs
+        target = state.inputs.target
         if set(batches) != set(inputs.images):
             target = target.take(row for row, name in enumerate(inputs.batches) if name in batches)
         return Run(
@@ -197,7 +207,8 @@ class Learner:
         if not project.run_settings.thorough:
             self._taught = None
             return
-        history, saved = project.history(), project.saved_model
+        history = project.history()
+        saved = project.saved_model
         earlier = history.of_kind(EncoderTaught)[-1:]
         event = earlier[0].id if earlier else ""
         stands = not earlier or earlier[0].basis.labels.items() <= project.state().training.items()
@@ -211,7 +222,9 @@ class Learner:
             self._teach_encoder(earlier[0] if earlier else None)
 
     def _teach_encoder(self, earlier: EncoderTaught | None) -> None:
-        project, self._taught, self.teaches_encoder = self.project, None, False
+        project = self.project
+        self._taught = None
+        self.teaches_encoder = False
         state = self._grouped_state()
         now = Basis(batches=tuple(state.inputs.images), labels=self._training_labels(state))
         basis = earlier.basis if earlier and set(earlier.basis.batches) <= set(now.batches) else now
@@ -252,6 +265,10 @@ def _named(state: State, run: Run, labels: dict[str, Label]) -> TargetLabels:
 def _basis_of(model: Model, state: State) -> Basis:
     """For a model without a stamp, as far as its record of the images that it has seen tells."""
     settled = state.history.settled
-    trained = model.seen.holds(settled).tolist() if model.seen else [False] * len(settled)
+    trained = (
+        model.training_index.holds(settled).tolist()
+        if model.training_index
+        else [False] * len(settled)
+    )
     labels = {i: settled[i].label for i, did in zip(settled, trained, strict=True) if did}
     return Basis(batches=tuple(state.inputs.images), labels=labels)

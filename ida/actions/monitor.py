@@ -16,15 +16,17 @@ from ida.data.inputs import read_images
 from ida.data.reading import Places, listed
 from ida.data.rows import Rows
 from ida.data.wording import counted
+from ida.encoders.names import FROZEN
 from ida.errors import DataError
 from ida.evidence.drift import FEWEST_IMAGES, MOST_IMAGES, Drift, measure_drift
 from ida.files import write_json
 from ida.models.model import Model
-from ida.project.destination import writable
 from ida.project.loading import load
+from ida.project.output_folder import writable
 from ida.report.page import thumbnail, write_page
 
-_MOVED, _MOST_CLASSES = 30, 200
+_MOVED = 30
+_MOST_CLASSES = 200
 _OUTPUTS = {"report.html": b": drift report</title>", "drift.json": b'"reference_images"'}
 """Each with a mark that tells it from a user's own file."""
 
@@ -42,7 +44,8 @@ def monitor(
     folder = None if out is None else Path(out).expanduser()
     if folder and not storage.is_remote(folder):
         _claim(folder)
-    opened, places = load(model, device), listed(paths)
+    opened = load(model, device)
+    places = listed(paths)
     opened.require_summary("look for drift")
     images = read_images(places, root=root)
     # By content: copies of one image are no more evidence than the image.
@@ -54,7 +57,7 @@ def monitor(
     drift, moved_first = drift_of(opened, opened.encode(images))
     if not isinstance(model, Model):
         drift.model = str(model) if str(model).startswith("models:/") else _absolute(model)
-        if drift.drift and opened.card.cut == "fc7":
+        if drift.drift and opened.card.cut == FROZEN:
             drift.command = _command(drift.model, places, root, skip_unreadable, folder or Path())
     if folder:
         with storage.staged(folder) as draft:

@@ -30,7 +30,9 @@ from ida.project.project import Project
 from ida.workspace import Workspace
 
 _ROWS_AT_ONCE = 16_384
-_FEWEST_FOR_A_HINT, _TIMED, _PAIRS_GAIN = 10_000, 32, 4
+_FEWEST_FOR_A_HINT = 10_000
+_TIMED = 32
+_PAIRS_GAIN = 4
 _PARQUET = (".parquet", ".pq")
 
 
@@ -139,16 +141,17 @@ def write_predictions(
     out: Path, model: Model, paths: Sequence[str], scores: Scores, details: bool = False
 ) -> Counter[str | None]:
     """Return the rows of each label."""
-    counts, defers = Counter[str | None](), model.policy.defer_below is not None
+    counts = Counter[str | None]()
+    defers = model.policy.defer_below is not None
 
     def rows_from(start: int) -> Iterator[Sequence[object]]:
         part = slice(start, start + _ROWS_AT_ONCE)
-        own = Scores(*(column[part] for column in scores))
-        decisions = model.decide(own)
+        some_scores = Scores(*(column[part] for column in scores))
+        decisions = model.decide(some_scores)
         counts.update(decisions.labels)
         for number, row in enumerate(predictions_of(paths[part], decisions)):
             guesses = ["|".join(decisions.guesses[number])] if defers else []
-            yield [*row, *guesses, *(_details(decisions, own, number) if details else ())]
+            yield [*row, *guesses, *(_details(decisions, some_scores, number) if details else ())]
 
     header = [*Prediction._fields, "guesses"] if defers else [*Prediction._fields]
     if details:

@@ -41,7 +41,9 @@ class Prover:
         self, project: Project, model: Model, stamp: Stamp, target_x: Rows, unseen: Margins
     ) -> None:
         """`target_x` has the embedding of each row of the project's target."""
-        self._project, self._stamp, self._unseen = project, stamp, unseen
+        self._project = project
+        self._stamp = stamp
+        self._unseen = unseen
         self._target_x = target_x
         self._state = project.state()
         self._model = model
@@ -58,19 +60,20 @@ class Prover:
 
         A mere look spares the refits that tell the share of new images.
         """
-        state, stamp = self._state, self._stamp
+        state = self._state
+        stamp = self._stamp
         labelled = state.check_sample if given is None else given
         covers = labelled.coverage.batches if labelled.coverage else tuple(state.inputs.images)
         claim, number = self._claim(max_error, labelled)
         in_target = self._scores_in(covers)
         if not labelled.coverage:
-            found = self._model.scores(self._model.encode(labelled, self._project.caches))
-            require_like_target(labelled.name, self._model, found, in_target)
+            check_scores = self._model.scores(self._model.encode(labelled, self._project.caches))
+            require_like_target(labelled.name, self._model, check_scores, in_target)
         proof = certificate.certify(
             self._plain,
             labelled,
             max_error,
-            in_target=in_target.sureness,
+            in_target=in_target.margin,
             attempt=number,
             workspace=self._project.caches,
             keep=keep,
@@ -103,16 +106,16 @@ class Prover:
 
     def outlook(self, max_error: float) -> tuple[Tally, int]:
         """The check sample's tally, and the number that an attempt would have."""
-        sample, sureness = (
-            self._state.check_sample,
-            self._scores_in(self._state.draw.covered).sureness,
-        )
-        tally, _ = certificate.tally_of(self._plain, sample, sureness, self._project.caches)
+        sample = self._state.check_sample
+        margin = self._scores_in(self._state.draw.covered).margin
+        tally, _ = certificate.tally_of(self._plain, sample, margin, self._project.caches)
         return tally, self._claim(max_error, sample)[1]
 
     def _claim(self, max_error: float, labelled: Domain) -> tuple[str, int]:
         """It, and the count of the other claims that have failed on any of these answers."""
-        history, since, sample = self._state.history, 0.0, labelled.digest
+        history = self._state.history
+        since = 0.0
+        sample = labelled.digest
         if labelled.coverage:
             drawn = (image for image in self._state.draw.sample if image in history.standing)
             since = min((history.first_answered[image] for image in drawn), default=0.0)
@@ -139,10 +142,10 @@ class Prover:
             return {}
         truth = true_names(answered, self._model.classes, others=True)
         x = self._target_x[[state.inputs.rows[sample.digest] for sample in answered.samples]]
-        found = mistakes_of(self._plain, x, truth)
+        mistakes = mistakes_of(self._plain, x, truth)
         batches = np.array([state.batch_of(sample.digest) for sample in answered.samples])
         names = dict.fromkeys(batches.tolist())
-        return {name: Mistakes(*(column[batches == name] for column in found)) for name in names}
+        return {name: Mistakes(*(column[batches == name] for column in mistakes)) for name in names}
 
     def _is_refuted(self, thresholds: NDArray[np.float32], max_error: float) -> NDArray[np.bool_]:
         """Many good weeks would hide a bad one, so no batch on its own may speak against it."""
@@ -152,7 +155,8 @@ class Prover:
         return is_refuted
 
     def _refutation(self, proven: Stored) -> str | None:
-        threshold, max_error = np.array([proven["threshold"]], np.float32), proven["max_error"]
+        threshold = np.array([proven["threshold"]], np.float32)
+        max_error = proven["max_error"]
         for name, mistakes in self._by_batch.items():
             answered, wrong = mistakes.counted(threshold)
             if risk.refutes(answered, wrong, max_error / 100)[0]:
@@ -227,8 +231,8 @@ class Prover:
         attempts = self._project.history().attempts
         if attempt.certificate:
             attempts = [earlier for earlier in attempts if earlier.certificate][-1:]
-        own = attempt.model_dump(exclude={"id", "time", "labeller"})
-        return any(earlier.model_dump(include=set(own)) == own for earlier in attempts)
+        content = attempt.model_dump(exclude={"id", "time", "labeller"})
+        return any(earlier.model_dump(include=set(content)) == content for earlier in attempts)
 
     def _under(self, proven: Stored | None) -> Model:
         if not proven:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ida import storage
 from ida.actions.adapt import Adaptation, adapt, adapt_project
-from ida.actions.findings import Findings
+from ida.actions.assessment import Assessment
 from ida.actions.learning import Learned, Learner
 from ida.actions.monitor import drift_of, monitor
 from ida.actions.outputs import save
@@ -23,8 +23,8 @@ from ida.errors import DataError, SettingsError
 from ida.evidence.drift import Drift
 from ida.evidence.scoring import NothingToScore, score_together
 from ida.models.model import Model
-from ida.project.destination import writable
 from ida.project.intake import take_in
+from ida.project.output_folder import writable
 from ida.project.project import Project
 from ida.project.settings import checked_tags
 from ida.tracking.history import CHAMPION
@@ -119,13 +119,13 @@ def _refresh(learner: Learner, news: News) -> Refreshed:
     takes_new, reason = _compare(learner, current)
     adaptation = adapt_project(learner) if takes_new else None
     if takes_new:
-        findings = Findings(learner, learner.latest())
+        assessment = Assessment(learner, learner.latest())
     else:
-        findings = save(learner, lambda: _kept(learner))
+        assessment = save(learner, lambda: _kept(learner))
     project.tell_state()
     # To retire a batch is an answer to what its checks have shown.
-    refutation = findings.refutation or (None if news.retired else refutation)
-    why += filter(None, [refutation, reason, *_to_do(findings, current)])
+    refutation = assessment.refutation or (None if news.retired else refutation)
+    why += filter(None, [refutation, reason, *_to_do(assessment, current)])
     return Refreshed(drift, why, adaptation, refuted=refutation is not None)
 
 
@@ -138,19 +138,20 @@ def _kept(learner: Learner) -> Learned:
     return replace(learned, stamp=learned.stamp.model_copy(update={"is_kept": True}))
 
 
-def _to_do(findings: Findings, before: Model) -> list[str]:
+def _to_do(assessment: Assessment, before: Model) -> list[str]:
     said = []
-    if before.policy.certificate and not findings.model.policy.certificate:
+    if before.policy.certificate and not assessment.model.policy.certificate:
         said.append("The certificate has ended.")
-    if names := findings.unproven:
+    if names := assessment.unproven:
         said.append(f"The model keeps its threshold, but its proof does not cover {quoted(names)}.")
-    return said if findings.step.kind == "ship" else [*said, findings.next_step]
+    return said if assessment.step.kind == "ship" else [*said, assessment.next_step]
 
 
 def _drift(
     project: Project, model: Model, images: Places, root: str | Path | None
 ) -> tuple[Drift | None, list[str]]:
-    caches, skip = project.caches, project.settings.options.get("skip_unreadable")
+    caches = project.caches
+    skip = project.settings.options.get("skip_unreadable")
     batch = pool(read_places(images, root, "target", caches))
     batch = drop_or_refuse_unreadable(batch, caches, skip=bool(skip))
     distinct = {sample.key: row for row, sample in enumerate(batch.samples)}
@@ -175,8 +176,10 @@ def _keep_taught_images(project: Project) -> None:
 
 def _compare(learner: Learner, current: Model) -> tuple[bool, str]:
     """Whether the latest model takes the place of the current one, and why."""
-    project, latest = learner.project, learner.latest()
-    state, new = project.state(), learner.model(latest)
+    project = learner.project
+    latest = learner.latest()
+    state = project.state()
+    new = learner.model(latest)
     if new.card.run_key == current.card.run_key:
         return False, "Kept the current model: there is nothing new for it to learn."
     if project.stamp.naming != state.naming_digest:
@@ -232,7 +235,8 @@ def refresh_registered(
 ) -> Refreshed:
     """A refresh that ends in the promotion check. `name` is a project, or a registered model:
     then `out` gets the folder `drift` and, on drift or with corrections, the project `adapted`."""
-    workspace, skip = Workspace(), bool(settings.get("skip_unreadable"))
+    workspace = Workspace()
+    skip = bool(settings.get("skip_unreadable"))
     for key in settings.keys() & {"source", "target", "register"}:
         raise SettingsError(f"'{key}' is not a setting of a refresh. Leave it out.")
     # Mistakes show on the first day, and not only on the one that drift comes.
@@ -246,8 +250,9 @@ def refresh_registered(
         done = refresh_project(learner, News([images], labels))
         if not (done.adaptation and project.settings.name):
             return _with_champion(done, project)
-        name, check = project.settings.name, check or project.state().check_sample
-        address = register_model(Findings(learner, learner.latest()))
+        name = project.settings.name
+        check = check or project.state().check_sample
+        address = register_model(Assessment(learner, learner.latest()))
         adaptation = replace(done.adaptation, registered=address)
         done = replace(done, adaptation=adaptation)
     else:

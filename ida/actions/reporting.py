@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ida.actions.assessment import Assessment
 from ida.actions.check import fitted_faults
-from ida.actions.findings import Findings
 from ida.actions.teaching import hidden
 from ida.data.classes import class_key
 from ida.data.domain import Sample
@@ -23,8 +23,14 @@ from ida.report.confusion import confusion_matrix
 from ida.report.glossary import explained
 from ida.report.page import Thumbnail, enlarged, thumbnail, write_page
 
-_MOST_GROUPED, _MOST_GROUPS, _MOST_IN_A_GROUP, _MOST_SUSPECTS = 2000, 12, 8, 20
-_MOST_THUMBNAILS, _MOST_AT_EACH_END, _MOST_CHANGED, _MOST_CLASSES = 600, 4, 16, 1000
+_MOST_GROUPED = 2000
+_MOST_GROUPS = 12
+_MOST_IN_A_GROUP = 8
+_MOST_SUSPECTS = 20
+_MOST_THUMBNAILS = 600
+_MOST_AT_EACH_END = 4
+_MOST_CHANGED = 16
+_MOST_CLASSES = 1000
 _LARGE, _MOST_LARGE = 1000, 24
 """The side to which a mistake can be enlarged. With more mistakes, it is half."""
 _ALIKE = 0.4
@@ -34,22 +40,27 @@ _ALIKE = 0.4
 class Report:
     """The images that are set aside for checking are counted, but not shown before an answer."""
 
-    def __init__(self, findings: Findings) -> None:
-        self.findings, self.fitted, self.model = findings, findings.fitted, findings.model
-        self.samples = [self.fitted.run.target.samples[row] for row in findings.rows]
-        self.decisions = findings.decisions
-        self.best = findings.scores.probabilities.argmax(1)
+    def __init__(self, assessment: Assessment) -> None:
+        self.assessment = assessment
+        self.fitted = assessment.fitted
+        self.model = assessment.model
+        self.samples = [self.fitted.run.target.samples[row] for row in assessment.rows]
+        self.decisions = assessment.decisions
+        self.best = assessment.scores.probabilities.argmax(1)
         self.faults = fitted_faults(self.fitted)
-        aside = hidden(findings.state, findings.group, (sample.digest for sample in self.samples))
-        aside -= findings.state.history.standing.keys()
-        aside -= {sample.digest for sample in findings.labelled.samples if sample.label}
+        aside = hidden(
+            assessment.state, assessment.group, (sample.digest for sample in self.samples)
+        )
+        aside -= assessment.state.history.standing.keys()
+        aside -= {sample.digest for sample in assessment.labelled.samples if sample.label}
         self.may_show = np.array([sample.digest not in aside for sample in self.samples])
         self._thumbnail = cache(thumbnail)
 
     def write(self, path: Path) -> None:
-        findings, measure = self.findings, self.findings.measure
-        suspects, twins = self.faults
-        notices = findings.state.notices(findings.project.where)
+        assessment = self.assessment
+        measure = self.assessment.measure
+        suspects, near_duplicates = self.faults
+        notices = assessment.state.notices(assessment.project.where)
         write_page(
             path,
             "adaptation.html",
@@ -57,19 +68,19 @@ class Report:
             date=f"{datetime.now(UTC):%Y-%m-%d at %H:%M} UTC",
             run=self.fitted.run,
             fitted=self.fitted,
-            notes=[*filter(None, [self.fitted.reason]), *notices, *findings.warnings],
-            unproven=findings.unproven,
-            slices=findings.slices,
-            verdict=findings.verdict,
-            next_step=findings.next_step,
+            notes=[*filter(None, [self.fitted.reason]), *notices, *assessment.warnings],
+            unproven=assessment.unproven,
+            slices=assessment.slices,
+            verdict=assessment.verdict,
+            next_step=assessment.next_step,
             measure=measure,
             matrix=measure and confusion_matrix(measure),
             mistakes=list(self._mistakes(measure)) if measure else [],
             scores=explained(self.fitted.metrics),
             suspects=[(self._tile(s), s.label, other) for s, other, _ in suspects[:_MOST_SUSPECTS]],
-            twins=[
+            near_duplicates=[
                 [(self._tile(s), s.label) for s in group[:_MOST_AT_EACH_END]]
-                for group in twins[:_MOST_AT_EACH_END]
+                for group in near_duplicates[:_MOST_AT_EACH_END]
             ],
         )
 
@@ -89,21 +100,26 @@ class Report:
         surest = sorted(measure.mistakes, key=lambda mistake: -mistake.confidence)
         side = _LARGE if len(surest) <= _MOST_LARGE else _LARGE // 2
         for true, said, count in measure.confusions[: 2 * _MOST_GROUPS]:
-            own = [m for m in surest if (m.true, m.said) == (true, said)][:_MOST_IN_A_GROUP]
+            of_this_kind = [m for m in surest if (m.true, m.said) == (true, said)][
+                :_MOST_IN_A_GROUP
+            ]
             tiles = [
-                (self._tile(m.sample, m.confidence), enlarged(m.sample.path, side)) for m in own
+                (self._tile(m.sample, m.confidence), enlarged(m.sample.path, side))
+                for m in of_this_kind
             ]
             yield {"true": true, "said": said, "count": count, "tiles": tiles}
 
     @cached_property
     def counts(self) -> list[dict[str, Any]]:
         """As in predictions.csv: the most predicted classes, `unknown`, and None for deferred."""
-        said, source = self.decisions.classes, self.fitted.run.source
+        said = self.decisions.classes
+        source = self.fitted.run.source
         names = [*self.model.classes, UNKNOWN, None]
         counts = np.bincount(said % len(names), minlength=len(names))
-        sureness = np.bincount(said % len(names), self.decisions.confidence, len(names))
+        margin = np.bincount(said % len(names), self.decisions.confidence, len(names))
         shown = np.sort(np.argsort(-counts[:-2], kind="stable")[:_MOST_CLASSES]).tolist()
-        policy, in_source = self.model.policy, Counter(sample.label for sample in source.samples)
+        policy = self.model.policy
+        in_source = Counter(sample.label for sample in source.samples)
         shown += [-2] * policy.unknown + [-1] * (policy.defer_below is not None)
         return [
             {
@@ -111,7 +127,7 @@ class Report:
                 "number": n,
                 "source_share": in_source[names[n]] / len(source) if source and n >= 0 else None,
                 "count": int(counts[n]),
-                "confidence": sureness[n] / counts[n] if counts[n] and n >= 0 else None,
+                "confidence": margin[n] / counts[n] if counts[n] and n >= 0 else None,
             }
             for n in shown
         ]
@@ -122,29 +138,25 @@ class Report:
         classes = [one for one in self.counts if one["count"] and one["number"] >= 0]
         most = sorted(classes, key=lambda one: -one["count"])[: _MOST_THUMBNAILS // 2]
         each = min(_MOST_AT_EACH_END, _MOST_THUMBNAILS // 2 // (len(most) or 1))
-        found = []
+        tiles_by_group = []
         for one in sorted(most, key=lambda one: one["number"]):
             rows = self._ranked(self.decisions.classes == one["number"], self.decisions.confidence)
             surest, rest = np.split(rows, [min(each, (len(rows) + 1) // 2)])
-            found.append(one | {"ends": [self._tiles(surest), self._tiles(rest[-each:])]})
-        return found
+            tiles_by_group.append(one | {"ends": [self._tiles(surest), self._tiles(rest[-each:])]})
+        return tiles_by_group
 
     @property
     def changes(self) -> dict[str, Any] | None:
         """Against the source alone, where that takes no training of its own."""
-        run, after = (
-            self.fitted.run,
-            self.model.with_rule(defer=False).decide(self.findings.scores).classes,
-        )
+        run = self.fitted.run
+        after = self.model.with_rule(defer=False).decide(self.assessment.scores).classes
         is_adapted = self.fitted.method != "source" or run.labels
         if not (is_adapted and run.settings.frozen and run.source and not run.earlier):
             return None
-        before, names = (
-            self.fitted.source_only_classes[self.findings.rows],
-            (*self.model.classes, UNKNOWN),
-        )
+        before = self.fitted.source_only_classes[self.assessment.rows]
+        names = (*self.model.classes, UNKNOWN)
         numbers = {class_key(name): n for n, name in reversed(list(enumerate(names)))}
-        judged = self.findings.untrained.samples if self.findings.measure else ()
+        judged = self.assessment.untrained.samples if self.assessment.measure else ()
         known = {s.digest: numbers.get(class_key(s.label), -1) for s in judged if s.label}
         labels = np.array([known.get(sample.digest, -1) for sample in self.samples])
         outcomes = np.select([labels == after, labels == before], ["right", "wrong"], "")
@@ -164,13 +176,16 @@ class Report:
     @property
     def unfamiliar(self) -> dict[str, Any]:
         """The images above the threshold in groups of look-alikes, and the most unfamiliar rest."""
-        unfamiliarity = self.findings.scores.unfamiliarity
+        unfamiliarity = self.assessment.scores.unfamiliarity
         threshold = self.model.policy.unknown_threshold
         assert self.model.summary and threshold is not None
         above = unfamiliarity > threshold
         rows = self._ranked(above, unfamiliarity)[:_MOST_GROUPED]
-        placed = self.model.summary.placed(self.fitted.target_x[np.array(self.findings.rows)[rows]])
-        groups, rest = [rows[some] for some in _look_alikes(placed)], np.ones_like(above)
+        placed = self.model.summary.placed(
+            self.fitted.target_x[np.array(self.assessment.rows)[rows]]
+        )
+        groups = [rows[some] for some in _look_alikes(placed)]
+        rest = np.ones_like(above)
         rest[np.concatenate([rows[:0], *groups])] = False
         return {
             "count": int(above.sum()),
@@ -198,4 +213,5 @@ def _look_alikes(placed: torch.Tensor) -> Iterator[NDArray[np.intp]]:
         if len(members) < 2:
             return
         yield members
-        alike[members], alike[:, members] = False, False
+        alike[members] = False
+        alike[:, members] = False

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ida.actions.assessment import Assessment
 from ida.actions.evaluate import read_check_set
-from ida.actions.findings import Findings
 from ida.actions.learning import Learner
 from ida.actions.outputs import bring_up_to_date
 from ida.data.reading import Labels, label_places
@@ -28,32 +28,33 @@ _EXPERIMENT = "adapt"
 _PLACES_SHOWN = 5
 
 
-def track_fit(findings: Findings) -> Entry:
-    fitted = findings.learned.fitted
+def track_fit(assessment: Assessment) -> Entry:
+    fitted = assessment.learned.fitted
     task = f"{fitted.run.source.name}->{fitted.run.target.name}"
-    return track(fitted, _EXPERIMENT, task, findings.project.workspace, findings.metrics)
+    return track(fitted, _EXPERIMENT, task, assessment.project.workspace, assessment.metrics)
 
 
 def registry_name(project: Project, name: str | None) -> str:
     """Asked before fitting, which may be long."""
-    inputs, settings = project.state().inputs, project.settings
+    inputs = project.state().inputs
+    settings = project.settings
     wanted = name or settings.name
     chosen = name_for(wanted, settings.parent, inputs.source, inputs.target, project.workspace)
     project.change(lambda settings: settings.changed(name=chosen))
     return chosen
 
 
-def register_model(findings: Findings, name: str | None = None) -> str:
+def register_model(assessment: Assessment, name: str | None = None) -> str:
     """Make that very model the candidate, and return its address."""
-    project = findings.project
+    project = assessment.project
     address = register(
-        findings.learned.fitted,
-        track_fit(findings),
+        assessment.learned.fitted,
+        track_fit(assessment),
         project.workspace,
         name=registry_name(project, name),
         parent=project.settings.parent,
-        model=findings.model,
-        measure=findings.measure,
+        model=assessment.model,
+        measure=assessment.measure,
         project=project.folder if project.is_kept else None,
     )
     if project.is_kept:
@@ -78,8 +79,8 @@ def _project_of(version: Any, workspace: Workspace) -> Project | None:
     # Where the workspace has moved with its projects, the path has changed at its start.
     parts = Path(stored).parts
     places = [workspace.root.joinpath(*parts[cut:]) for cut in range(1, len(parts))]
-    found = (Project(p, workspace) for p in [*places, Path(stored)] if Project.exists(p))
-    return next((project for project in found if stored in project.home.earlier), None)
+    projects = (Project(p, workspace) for p in [*places, Path(stored)] if Project.exists(p))
+    return next((project for project in projects if stored in project.home.earlier), None)
 
 
 def promote(
@@ -101,14 +102,15 @@ def promote(
     workspace = workspace or Workspace()
     find_model(name, workspace)
     candidate = latest_version(name, workspace, CANDIDATE)
-    project, check = _project_of(candidate, workspace), None
+    project = _project_of(candidate, workspace)
+    check = None
     if places := label_places(check_set):
         classes = json.loads(candidate.tags.get("classes", "[]")) if candidate else []
         check = read_check_set(places, root, classes, project)
     elif project:
         take_in(project)
-        found = project.state().check_sample
-        check = found if found.classes else None
+        check_sample = project.state().check_sample
+        check = check_sample if check_sample.classes else None
     return promotion.promote(
         name,
         workspace,

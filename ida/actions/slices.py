@@ -33,18 +33,19 @@ def slices_of(state: State, tag: str) -> dict[str, list[str]]:
 
 
 def sliced(
-    found: Evaluation, model: Model, state: State, tag: str, caches: Workspace
+    whole: Evaluation, model: Model, state: State, tag: str, caches: Workspace
 ) -> Evaluation:
     """The evaluation with a measure for each slice, and the worst if it is measurably worse."""
-    if found.by == tag:
-        return found
+    if whole.by == tag:
+        return whole
     slices = slices_of(state, tag)
-    measured = [_measured(name, own, model, state, caches) for name, own in slices.items()]
-    return found.model_copy(update={"by": tag, "slices": measured, "worst": _worst(measured)})
+    measured = [_measured(name, members, model, state, caches) for name, members in slices.items()]
+    return whole.model_copy(update={"by": tag, "slices": measured, "worst": _worst(measured)})
 
 
 def _measured(name: str, images: list[str], model: Model, state: State, caches: Workspace) -> Slice:
-    members, batches = set(images), list(dict.fromkeys(map(state.batch_of, images)))
+    members = set(images)
+    batches = list(dict.fromkeys(map(state.batch_of, images)))
     draw = state.draw
     # Within one batch, all that was reached is an even sample, also before the batch is covered.
     drawn = draw.start_of(batches[0]) if len(batches) == 1 else draw.sample
@@ -52,17 +53,21 @@ def _measured(name: str, images: list[str], model: Model, state: State, caches: 
     sample = state.labelled(image for image in drawn if image in members)
     # A removed image's tags are not known, so each slice of its batch answers for it.
     removed = sum(draw.questions[i].batch in batches for i in drawn if i not in state.inputs.rows)
-    if found := score_checks(model, sample.covering(Coverage((), {}, removed)), caches):
-        assert found.interval
-        figures = {"accuracy": found.accuracy, "interval": (found.lowest, found.interval[1])}
-        return Slice(name=name, size=len(images), images=found.images, due=due, **figures)
+    if evaluation := score_checks(model, sample.covering(Coverage((), {}, removed)), caches):
+        assert evaluation.interval
+        figures = {
+            "accuracy": evaluation.accuracy,
+            "interval": (evaluation.lowest, evaluation.interval[1]),
+        }
+        return Slice(name=name, size=len(images), images=evaluation.images, due=due, **figures)
     return Slice(name=name, size=len(images), due=due)
 
 
 def _worst(slices: list[Slice]) -> str | None:
     """By Fisher's test of each against the rest, at a level that all of them share."""
     measured = [one for one in slices if one.images]
-    trials, wrong = sum(one.images for one in measured), sum(one.wrong for one in measured)
+    trials = sum(one.images for one in measured)
+    wrong = sum(one.wrong for one in measured)
 
     def chance(one: Slice) -> float:
         ways = sum(

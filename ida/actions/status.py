@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ida.actions.findings import Findings
+from ida.actions.assessment import Assessment
 from ida.actions.learning import Learner
 from ida.actions.outputs import is_fresh, save
 from ida.data.wording import counted, quoted
@@ -102,20 +102,20 @@ def status(folder: str | Path, out: str | Path | None = None) -> Status:
     project = Project(folder, Workspace())
     project.notices.is_silent = True
     take_in(project)
-    found = status_of(project)
+    summary = status_of(project)
     if file:
         with editable(file):
-            write_json(file, found.model_dump())
-    return found
+            write_json(file, summary.model_dump())
+    return summary
 
 
 def status_of(project: Project) -> Status:
-    findings = _findings(project)
+    assessment = _findings(project)
     state = project.state()
     has_model = (project.folder / "model" / "model.json").is_file()
     is_current = has_model and project.stamp.teaching == state.teaching_digest
     step = f"Bring the model up to date: {project.command('adapt')}"
-    warnings = findings.warnings if findings else state.inputs.warnings
+    warnings = assessment.warnings if assessment else state.inputs.warnings
     checks = Counter(state.batch_of(i) for i in state.answers("check") if i in state.inputs.rows)
     return Status(
         state=state.digest,
@@ -128,10 +128,10 @@ def status_of(project: Project) -> Status:
         conflicts=len(state.history.conflicts),
         labellers=dict(state.history.labellers),
         model="current" if is_current else "behind" if has_model else "none",
-        measure=findings.measure if findings else None,
-        certificate=findings.model.policy.certificate if findings else None,
+        measure=assessment.measure if assessment else None,
+        certificate=assessment.model.policy.certificate if assessment else None,
         notices=[*state.notices(project.where), *project.notices.warnings, *warnings],
-        next_step=findings.next_step if findings else step,
+        next_step=assessment.next_step if assessment else step,
     )
 
 
@@ -144,11 +144,11 @@ def _batch(state: State, batch: Batch, checks: int) -> BatchStatus:
     )
 
 
-def _findings(project: Project) -> Findings | None:
+def _findings(project: Project) -> Assessment | None:
     """Of the saved model, by the latest check answers. None where it no longer suits them."""
     learner = Learner(project)
     if not (learned := learner.saved()):
         return None
     if is_fresh(project) or not is_writable(project.folder):
-        return Findings(learner, learned)
+        return Assessment(learner, learned)
     return save(learner, learner.in_use)

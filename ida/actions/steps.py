@@ -37,7 +37,8 @@ class Step(NamedTuple):
 
 
 def next_step(learner: Learner, learned: Learned, model: Model, is_refuted: bool) -> Step:
-    project, state = learner.project, learner.project.state()
+    project = learner.project
+    state = learner.project.state()
     certificate = model.policy.certificate
     if due := state.draw.due:
         step = _step(project, Advice("check", checks_due(due), sum(due.values())))
@@ -82,7 +83,8 @@ def _position(learner: Learner, learned: Learned) -> Position:
 
 
 def _step(project: Project, advice: Advice) -> Step:
-    count, max_error = min(advice.answers, MOST_QUESTIONS), advice.max_error
+    count = min(advice.answers, MOST_QUESTIONS)
+    max_error = advice.max_error
     words = {
         "teach": ["label", "--count", str(count)],
         "check": ["label", "--count", str(count), "--check"],

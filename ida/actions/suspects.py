@@ -37,7 +37,9 @@ class Suspect(NamedTuple):
 
 def suspects_of(fitted: Fitted, state: State) -> list[Suspect]:
     """The most suspect first."""
-    run, names, found = fitted.run, (*fitted.run.classes, UNKNOWN), []
+    run = fitted.run
+    names = (*fitted.run.classes, UNKNOWN)
+    suspects = []
     for row, likelier, chance in fitted.direct.contradicted():
         sample = run.target.samples[run.target_order[row]]
         answer = state.history.settled.get(sample.digest)
@@ -46,8 +48,10 @@ def suspects_of(fitted: Fitted, state: State) -> list[Suspect]:
         stands = answer and state.text_of(answer.label) == label
         if answer and stands and sample.digest not in state.history.confirmed:
             who = answer.labeller
-            found.append(Suspect(sample.digest, sample.path, label, who, names[likelier], chance))
-    return found
+            suspects.append(
+                Suspect(sample.digest, sample.path, label, who, names[likelier], chance)
+            )
+    return suspects
 
 
 def suspect_notices(project: Project, suspects: Sequence[Suspect]) -> list[str]:

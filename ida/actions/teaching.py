@@ -36,16 +36,17 @@ def most_useful(
 ) -> list[str]:
     """A near-duplicate would get the same answer, and so comes only when nothing else is left."""
     digests = [sample.digest for sample in fitted.run.target.samples]
-    aside, taken = hidden(state, group, digests), set(map(group, done))
+    aside = hidden(state, group, digests)
+    taken = set(map(group, done))
     asked = np.array([digest in done and digest not in aside for digest in digests])
     fresh, repeats = np.zeros((2, len(digests)), bool)
     for digest, copies in groupby(fitted.run.target_order, key=digests.__getitem__):
         if digest not in aside and digest not in done:
-            own = group(digest)
-            kind = repeats if own in taken else fresh
+            its_group = group(digest)
+            kind = repeats if its_group in taken else fresh
             kind[max(copies)] = True
-            if own != digest:  # else it has no near-duplicate
-                taken.add(own)
+            if its_group != digest:  # else it has no near-duplicate
+                taken.add(its_group)
     rows = fitted.questions(count, fresh, asked, seed, progress)
     if len(rows) < count and repeats.any():
         asked[rows] = True
@@ -56,14 +57,14 @@ def most_useful(
 def ask_checks(project: Project, group: Group, count: int, for_a_table: bool) -> list[str]:
     """The next images of the draw. A table offers its gaps again, and notes every row's path."""
     state = project.state()
-    found = state.draw.next(count, group, again=for_a_table)
-    new = [image for image in found.images if for_a_table or image not in state.draw.questions]
+    upcoming = state.draw.next(count, group, again=for_a_table)
+    new = [image for image in upcoming.images if for_a_table or image not in state.draw.questions]
     events: list[Event] = [question(project, state, image, "check") for image in new]
-    for image, others in found.stand_ins.items():
+    for image, others in upcoming.stand_ins.items():
         events.append(StandsFor(image=image, others=list(map(short_id, others))))
     if events:
         project.log.add(events)
-    return found.images
+    return upcoming.images
 
 
 def question(project: Project, state: State, image: str, purpose: str) -> Asked:
@@ -95,7 +96,9 @@ def review(
 
 def answer_of(project: Project, image: str, text: str | None, origin: Origin, via: str) -> Answered:
     state = project.state()
-    path = state.path_of(image) or (found.samples[0].path if (found := state.find(image)) else None)
+    path = state.path_of(image) or (
+        outside.samples[0].path if (outside := state.find(image)) else None
+    )
     return Answered(
         image=image,
         label=state.history.classes.label_of(text) if text else SKIP,
@@ -109,5 +112,6 @@ def answer_of(project: Project, image: str, text: str | None, origin: Origin, vi
 
 def retraction(project: Project, image: str) -> Retracted:
     """Of the user's own answers, which brings back what they had overruled. Else of everyone's."""
-    given, user = project.history().given.get(image, ()), labeller_key(project.log.user)
+    given = project.history().given.get(image, ())
+    user = labeller_key(project.log.user)
     return Retracted(image=image, of_everyone=all(labeller_key(a.labeller) != user for a in given))

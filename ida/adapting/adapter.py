@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.adapting import constants
+from ida.adapting.agreement import score_agreement, temperature_for
 from ida.adapting.answers import UNANSWERED, Answers
 from ida.adapting.fit import Fit
 from ida.adapting.geometry import Regression, centred, stratified_rows
@@ -17,9 +18,8 @@ from ida.adapting.names import name_classifier, nearest_names
 from ida.adapting.neighbours import nearest
 from ida.adapting.parent import Parent
 from ida.adapting.posterior import Posterior, posterior_of
-from ida.adapting.sample import Sample
-from ida.adapting.signs import signs_of, temperature_for
 from ida.adapting.space import Space
+from ida.adapting.subset import Subset
 from ida.data.rows import Rows
 
 LABELLING_VERSION = 5
@@ -52,19 +52,21 @@ class Adapter:
         self._class_count = class_count
         self._parent = parent
         self._seed = seed
-        generator, labels = torch.Generator().manual_seed(seed), labels.cpu()
+        generator = torch.Generator().manual_seed(seed)
+        labels = labels.cpu()
         rows = stratified_rows(labels, SAMPLE_SIZE, generator) if len(labels) else labels
         source = source[rows].cpu().float().reshape(len(rows), target.shape[1])
         self._order = torch.randperm(len(target), generator=generator)
         domains = [x for x in (source, self._target[self._order[:SAMPLE_SIZE]]) if len(x)]
         self._space = Space(domains, groups or [target.shape[1]], generator)
-        self._labels, self._names = labels[rows], None if names is None else names.cpu().float()
+        self._labels = labels[rows]
+        self._names = None if names is None else names.cpu().float()
         self._name_weight = self._weigh_names(self._space(source))
-        # Earlier depths hold what no caption says, so they count as far as the names fail.
+        # Intermediate layers hold what no caption says, so they count as far as the names fail.
         self._space.weigh_depths(1 - (self._name_weight or 0))
         self._source = self._space(source)
-        self._whole: Sample | None = None
-        self._last: Sample | None = None
+        self._whole: Subset | None = None
+        self._last: Subset | None = None
 
     def fit(
         self,
@@ -83,7 +85,7 @@ class Adapter:
         count = class_count or self._class_count
         posterior = posterior_of(sample, answers.take(sample.rows), count)
         weight, bias, logits = self._head(sample, posterior, count)
-        estimate = signs_of(sample.labelling, posterior, logits.argmax(1)).accuracy
+        estimate = score_agreement(sample.labelling, posterior, logits.argmax(1)).accuracy
         temperature = temperature_for(logits, estimate / 100)
         return Fit(weight / temperature, bias / temperature, self._target, sample, posterior)
 
@@ -98,7 +100,7 @@ class Adapter:
         return self._space.raw_head(*Regression(output, constants.RIDGE).solve(y))
 
     def _head(
-        self, sample: Sample, posterior: Posterior, count: int
+        self, sample: Subset, posterior: Posterior, count: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Its weight and its bias on the raw vectors, and its logits for the sample's rows."""
         if self._parent is None:
@@ -107,10 +109,11 @@ class Adapter:
         x = self._target[sample.rows]
         weight, bias = self._parent.head(x, count)
         added = self._space.raw_head(*fit_head(sample, posterior, F.linear(x, weight, bias)))
-        weight, bias = weight + added[0], bias + added[1]
+        weight = weight + added[0]
+        bias = bias + added[1]
         return weight, bias, F.linear(x, weight, bias)
 
-    def _sample(self, answers: Answers, steers: Tensor | None) -> Sample:
+    def _sample(self, answers: Answers, steers: Tensor | None) -> Subset:
         """The first rows of the random order, and any answered ones beyond. The last is kept."""
         beyond = self._order[SAMPLE_SIZE:]
         answered = beyond[answers.is_given[beyond]][:SAMPLE_SIZE]
@@ -124,17 +127,20 @@ class Adapter:
             self._last = self._without(self._whole, set_aside)
         return self._last
 
-    def _without(self, whole: Sample, set_aside: Tensor) -> Sample:
+    def _without(self, whole: Subset, set_aside: Tensor) -> Subset:
         """The other rows are labelled again, as if these were not there."""
         if not set_aside.any():
             return whole
-        rest, graph = self._labelled(whole.rows[~set_aside]), whole.labelling.graph
+        rest = self._labelled(whole.rows[~set_aside])
+        graph = whole.labelling.graph
         # A row that was set aside takes after the nearest one that was not.
         model = (~set_aside).cumsum(0) - 1
         model[set_aside] = nearest(graph.whitened[set_aside], graph.whitened[~set_aside], 1)[:, 0]
-        own = rest.labelling
-        labelling = own._replace(
-            logits=own.logits[model], witnesses=own.witnesses[model], graph=graph
+        of_the_rest = rest.labelling
+        labelling = of_the_rest._replace(
+            logits=of_the_rest.logits[model],
+            neighbour_labels=of_the_rest.neighbour_labels[model],
+            graph=graph,
         )
         return replace(
             whole,
@@ -145,9 +151,12 @@ class Adapter:
             whole=whole,
         )
 
-    def _labelled(self, rows: Tensor) -> Sample:
-        source, labels, names = self._source, self._labels, self._names
-        target, names_alone = self._space(self._target[rows]), not len(labels)
+    def _labelled(self, rows: Tensor) -> Subset:
+        source = self._source
+        labels = self._labels
+        names = self._names
+        target = self._space(self._target[rows])
+        names_alone = not len(labels)
         # Target rows that fit its name stand in for a class without images. Names that do badly
         # on the other classes would let it swallow its look-alikes.
         reliable = self._name_weight is None or self._name_weight > constants.DOUBTFUL
@@ -165,10 +174,10 @@ class Adapter:
         if names_alone:
             # Stand-ins would bear witness to themselves, so the neighbours' nearest names do.
             others = labelling.graph.neighbours
-            witnesses = by_name[others] if others.numel() else labelling.witnesses
-            labelling = labelling._replace(witnesses=witnesses, name_weight=1.0)
+            neighbour_labels = by_name[others] if others.numel() else labelling.neighbour_labels
+            labelling = labelling._replace(neighbour_labels=neighbour_labels, name_weight=1.0)
         nothing = torch.zeros(len(rows), dtype=torch.bool)
-        sample = Sample(self._space, source, labels, target, rows, labelling, names_alone, nothing)
+        sample = Subset(self._space, source, labels, target, rows, labelling, names_alone, nothing)
         return self._parent.relabelled(sample, self._target[rows]) if self._parent else sample
 
     def _weigh_names(self, source: Tensor) -> float | None:

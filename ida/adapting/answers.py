@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-UNANSWERED, NONE_OF_THESE = -1, -2
+UNANSWERED = -1
+NONE_OF_THESE = -2
 
 
 class Answers(NamedTuple):

@@ -16,7 +16,7 @@ from ida.adapting.geometry import best_of_each_class, class_means, span, whiteni
 from ida.adapting.neighbours import class_similarities, nearest_others, smooth
 
 
-class Graph(NamedTuple):
+class NeighbourGraph(NamedTuple):
     smoothed: Tensor
     """Each target row, drawn towards its neighbours."""
     neighbours: Tensor
@@ -26,7 +26,7 @@ class Graph(NamedTuple):
     """The source's rows, likewise."""
 
 
-def graph_of(source: Tensor, labels: Tensor, target: Tensor) -> Graph:
+def graph_of(source: Tensor, labels: Tensor, target: Tensor) -> NeighbourGraph:
     """Directions in which a class varies, or the whole target does, count less for neighbours."""
     count = int(labels.max()) + 1
     covariance = within_scatter(source, labels) / len(source)
@@ -35,13 +35,15 @@ def graph_of(source: Tensor, labels: Tensor, target: Tensor) -> Graph:
     most = max(0, min(constants.NEIGHBOURS, len(target) // count - 1))
     neighbours = nearest_others(F.normalize(target @ white), most)
     smoothed = smooth(target, neighbours)
-    return Graph(smoothed, neighbours, F.normalize(smoothed @ white), F.normalize(source @ white))
+    return NeighbourGraph(
+        smoothed, neighbours, F.normalize(smoothed @ white), F.normalize(source @ white)
+    )
 
 
 def cluster(
     source: Tensor,
     labels: Tensor,
-    graph: Graph,
+    graph: NeighbourGraph,
     names: Tensor | None = None,
     trust: float = 0.0,
     start: Tensor | float = 0.0,
@@ -55,20 +57,24 @@ def cluster(
     count = len(means)
     if count == 1:
         return torch.ones(len(graph.smoothed), 1)
-    means, source_scatter = means - means.mean(0), within_scatter(source, labels)
+    means = means - means.mean(0)
+    source_scatter = within_scatter(source, labels)
     nearest = class_similarities(graph.whitened, graph.source, labels)
-    target, prior = graph.smoothed + start, torch.zeros(count)
-    joint, scatter = means, source_scatter
+    target = graph.smoothed + start
+    prior = torch.zeros(count)
+    joint = means
+    scatter = source_scatter
     for done in range(constants.ROUNDS + 1):
         white = whitening(scatter, constants.RIDGE, len(source))
         axes = white @ span(joint @ white)
-        points, prototypes = _shortened(target @ axes), F.normalize(means @ axes)
+        points = _shortened(target @ axes)
+        prototypes = F.normalize(means @ axes)
         others = constants.SHARPNESS * nearest + prior + (0 if names is None else target @ names)
         if not done:
             p = (2 * constants.SHARPNESS * points @ prototypes.T + others).softmax(1)
         # A recognised target starts from the source's means. All end at their own.
-        own = F.normalize(p.T @ points + prototypes)
-        cosines = points @ own.lerp(prototypes, trust * (1 - done / constants.ROUNDS)).T
+        target_means = F.normalize(p.T @ points + prototypes)
+        cosines = points @ target_means.lerp(prototypes, trust * (1 - done / constants.ROUNDS)).T
         p = (2 * constants.SHARPNESS * cosines + others).softmax(1)
         if done == constants.ROUNDS:
             break
@@ -81,8 +87,8 @@ def cluster(
         best = p.argmax(1)
         quotas = torch.bincount(best, minlength=count) * (done + 1) / constants.ROUNDS
         rows = best_of_each_class(cosines.gather(1, best[:, None])[:, 0], best, quotas)
-        found, found_sizes = class_means(target[rows], best[rows], count)
-        joint = means.lerp(found, (found_sizes / (found_sizes + sizes))[:, None])
+        new_means, found_sizes = class_means(target[rows], best[rows], count)
+        joint = means.lerp(new_means, (found_sizes / (found_sizes + sizes))[:, None])
         scatter = source_scatter + within_scatter(target[rows], best[rows])
     return p
 

@@ -1,7 +1,7 @@
 """Every number of the default that bears on its accuracy. See docs/auto.md."""
 
 DIMENSIONS = 256
-"""The principal components that are kept of the output. Earlier depths share as many."""
+"""The principal components that are kept of the output. Intermediate layers share as many."""
 NEIGHBOURS = 5
 RIDGE = 1.0
 """Added to a covariance whose mean eigenvalue is 1, and to a regression on unit vectors."""

@@ -9,9 +9,10 @@ from torch import Tensor
 from ida.adapting import constants
 from ida.adapting.prior import prior_logits
 from ida.adapting.process import MOST_ANSWERS, Process
-from ida.adapting.sample import Sample
+from ida.adapting.subset import Subset
 
-_FEWEST_WITNESSES, _LONGEST_ODDS = 192, 20
+_FEWEST_WITNESSES = 192
+_LONGEST_ODDS = 20
 
 
 class Witnesses(NamedTuple):
@@ -31,7 +32,7 @@ class Witnesses(NamedTuple):
         return self.silence * credit / credit.sum().clamp_min(1e-12)
 
 
-def witnesses_of(sample: Sample, labels: Tensor, volunteered: Tensor, count: int) -> Witnesses:
+def witnesses_of(sample: Subset, labels: Tensor, volunteered: Tensor, count: int) -> Witnesses:
     """`labels` are the rows' answers among `count` classes, or negative."""
     nobody = Witnesses(labels[:0], labels[:0], 0.0, 0.0)
     if not volunteered.any():
@@ -57,7 +58,7 @@ def correction_count(volunteered: Tensor, seen: Tensor) -> int:
     return max(0, len(seen) - 3 * agreeing)
 
 
-def _labels_seen(sample: Sample, asked: Tensor, count: int) -> Tensor:
+def _labels_seen(sample: Subset, asked: Tensor, count: int) -> Tensor:
     """Those of the model that had only the answers to its own questions."""
     logits = prior_logits(sample, asked, count)
     if len(rows := (asked >= 0).nonzero()[:MOST_ANSWERS, 0]):

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from ida.adapting import constants
+from ida.adapting.agreement import AgreementScores, score_agreement
 from ida.adapting.geometry import Regression
 from ida.adapting.posterior import Posterior
-from ida.adapting.sample import Sample
-from ida.adapting.signs import Signs, signs_of
+from ida.adapting.subset import Subset
 from ida.data.rows import Rows, mapped
 from ida.models.summarising import Suspicion
 
-_ENOUGH_ANSWERS, _STALLED = 30, 85.0
+_ENOUGH_ANSWERS = 30
+_STALLED = 85.0
 _SURE = 0.99
 
 
@@ -25,7 +26,7 @@ class Fit:
     """With `weight`, the calibrated head on the raw vectors."""
     target: Rows
     """The whole target's raw vectors."""
-    sample: Sample
+    sample: Subset
     posterior: Posterior
     """What the head was fitted to."""
 
@@ -49,7 +50,7 @@ class Fit:
     def suggests_thorough(self) -> bool:
         """Many answers have not made the model good, so the vectors lack what parts the classes."""
         enough = self.answer_count >= max(_ENOUGH_ANSWERS, 2 * len(self.bias))
-        return enough and self.signs(self.logits).accuracy < _STALLED
+        return enough and self.agreement_scores(self.logits).accuracy < _STALLED
 
     def contradicted(self) -> list[tuple[int, int, float]]:
         """The answers that the fit would not give without them, the least trusted first: the
@@ -64,8 +65,10 @@ class Fit:
     @property
     def suspicion(self) -> Suspicion:
         """Of the sample's rows, for the model's summary."""
-        sample, p = self.sample, self.posterior.probabilities()
-        labelling, taught = sample.labelling, (self.posterior.labels >= 0) & (p[:, -1] < 0.5)
+        sample = self.sample
+        p = self.posterior.probabilities()
+        labelling = sample.labelling
+        taught = (self.posterior.labels >= 0) & (p[:, -1] < 0.5)
         # The source's evidence no longer counts where answers have spoken.
         stands = (p[:, :-1].argmax(1) == labelling.classes[labelling.logits.argmax(1)]).float()
         if taught.any():
@@ -78,7 +81,7 @@ class Fit:
         weight, bias = self.sample.space.raw_head(*regression.solve(values[:, None]))
         return torch.cat([weight[0], bias])
 
-    def signs(self, logits: Tensor) -> Signs:
+    def agreement_scores(self, logits: Tensor) -> AgreementScores:
         """Of any network's logits for the whole target."""
         predicted = logits[self.sample.rows].argmax(1)
-        return signs_of(self.sample.labelling, self.posterior, predicted)
+        return score_agreement(self.sample.labelling, self.posterior, predicted)

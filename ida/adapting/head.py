@@ -7,10 +7,10 @@ from torch import Tensor
 from ida.adapting import constants
 from ida.adapting.geometry import Regression
 from ida.adapting.posterior import Posterior
-from ida.adapting.sample import Sample
+from ida.adapting.subset import Subset
 
 
-def fit_head(sample: Sample, posterior: Posterior, start: Tensor | None) -> tuple[Tensor, Tensor]:
+def fit_head(sample: Subset, posterior: Posterior, start: Tensor | None) -> tuple[Tensor, Tensor]:
     """The weight and the bias, in the sample's space. Each domain stays where it lies.
 
     With a parent's outputs for the target's rows as a `start`, it is what must be added to them.
@@ -30,10 +30,8 @@ def fit_head(sample: Sample, posterior: Posterior, start: Tensor | None) -> tupl
     # An answer that the others do not lead to may be true, but teaches a plane only noise.
     borne_out = posterior.trust * (posterior.logits.softmax(1) * p).sum(1)
     target_weights = _balanced(known, wanted, taught) * (1 + constants.ANSWER_WEIGHT * borne_out)
-    x, weights = (
-        torch.cat([sample.source, sample.target]),
-        torch.cat([source_weights, target_weights]),
-    )
+    x = torch.cat([sample.source, sample.target])
+    weights = torch.cat([source_weights, target_weights])
     ridge = constants.SOURCE_WEIGHT * constants.RIDGE * (1 + taught)
     return Regression(x, ridge, weights).solve(y)
 
@@ -45,10 +43,11 @@ def _balanced(weights: Tensor, wanted: Tensor, taught: float) -> Tensor:
     return balanced * weights.sum() / balanced.sum().clamp_min(1e-30)
 
 
-def _source_weights(sample: Sample, target_total: float, taught: float) -> Tensor:
+def _source_weights(sample: Subset, target_total: float, taught: float) -> Tensor:
     """A source that would teach a spurious feature counts less, but must still be fitted. A class
     with few source images counts more, as they may be all that is known of it."""
-    linear, members = sample.labelling.linear, sample.labels.bincount()
+    linear = sample.labelling.linear
+    members = sample.labels.bincount()
     light = constants.SOURCE_WEIGHT * max(linear, constants.SOURCE_WEIGHT)
     of_a_class = constants.TAUGHT_SOURCE * target_total / (members > 0).sum()
     return (taught * linear * of_a_class / members[sample.labels]).clamp_min(light)

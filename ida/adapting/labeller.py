@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.adapting import constants
-from ida.adapting.clusters import Graph, cluster, graph_of
+from ida.adapting.clusters import NeighbourGraph, cluster, graph_of
 from ida.adapting.geometry import Regression, class_means, whitening, within_scatter
 from ida.adapting.modes import are_coarse, cluster_modes, without_class_means
 from ida.adapting.names import name_classifier
@@ -21,8 +21,8 @@ class Labelling(NamedTuple):
     """A column for each of them."""
     probe: Tensor
     """Likewise, what a regression on the source alone says of the smoothed rows."""
-    graph: Graph
-    witnesses: Tensor
+    graph: NeighbourGraph
+    neighbour_labels: Tensor
     """The labels of each target row's nearest source rows."""
     reach: float
     """How far the target, less its shift, lies towards the source's classes; the source has 1."""
@@ -37,7 +37,7 @@ class Labelling(NamedTuple):
 
         Where the source's classes form no clusters, a target may reach far by mere noise.
         """
-        agreed = float((self.witnesses == predicted[:, None])[rows].float().mean())
+        agreed = float((self.neighbour_labels == predicted[:, None])[rows].float().mean())
         return agreed - self.clustered * max(0.0, agreed - self.reach)
 
 
@@ -54,11 +54,13 @@ def label(
     count = len(classes)
     # Between the classes, so that a common class does not shrink to the origin.
     centre = class_means(source, labels)[0].mean(0)
-    source, target = source - centre, target - centre
+    source = source - centre
+    target = target - centre
     reach, centred_reach, uncentred = _shift(source[:, :output], labels, target[:, :output])
     mean = target.mean(0)
     start = uncentred * mean / (target - mean).norm(dim=1).mean().clamp_min(1e-3)
-    source, target = F.normalize(source), F.normalize(target - mean)
+    source = F.normalize(source)
+    target = F.normalize(target - mean)
     means, sizes = class_means(source, labels)
 
     coarse = are_coarse(source, labels, generator)
@@ -66,26 +68,28 @@ def label(
     clustered = _ramp(neighbour_kappa(view, labels, 2 * constants.NEIGHBOURS))
     # Only a target whose classes are recognised as it lies can tell that some are absent.
     trust = 0.0 if coarse else clustered * _ramp(reach)
-    by_name, name_weight = torch.zeros(source.shape[1], count), 0.0
+    by_name = torch.zeros(source.shape[1], count)
+    name_weight = 0.0
     if names is not None:
         by_name, name_weight = name_classifier(source, labels, names[classes])
 
-    graph, found = graph_of(source, labels, target), torch.zeros(len(target), count)
+    graph = graph_of(source, labels, target)
+    clustered_labels = torch.zeros(len(target), count)
     if clustered and coarse:
-        found = cluster_modes(source, labels, target, generator)
+        clustered_labels = cluster_modes(source, labels, target, generator)
     elif clustered:
-        found = cluster(source, labels, graph, by_name, trust, trust * start)
-    moved = target + (sizes / len(source)).lerp(found.mean(0), trust) @ means
+        clustered_labels = cluster(source, labels, graph, by_name, trust, trust * start)
+    moved = target + (sizes / len(source)).lerp(clustered_labels.mean(0), trust) @ means
     weight, bias = Regression(source, constants.RIDGE).solve(F.one_hot(labels).float())
     logits = constants.SHARPNESS * (moved @ weight + bias) + moved @ by_name
     # With coarse classes, the probe would follow a spurious feature, too sure to be outvoted.
     linear = 1 - clustered if coarse else 1.0
-    logits = linear * logits + clustered * constants.VOTE * found
-    witnesses = classes[labels[nearest(moved, source, constants.NEIGHBOURS)]]
+    logits = linear * logits + clustered * constants.VOTE * clustered_labels
+    neighbour_labels = classes[labels[nearest(moved, source, constants.NEIGHBOURS)]]
     reach = centred_reach + trust * max(0.0, reach - centred_reach)
     probe = graph.smoothed @ weight + bias
     return Labelling(
-        classes, logits, probe, graph, witnesses, reach, clustered, name_weight, linear
+        classes, logits, probe, graph, neighbour_labels, reach, clustered, name_weight, linear
     )
 
 
@@ -99,7 +103,8 @@ def _shift(source: Tensor, labels: Tensor, target: Tensor) -> tuple[float, float
     lies, and centred. Then whether centring spoils the fit, as it does for very few classes."""
     white = whitening(within_scatter(source, labels), constants.RIDGE, len(source))
     prototypes = F.normalize(class_means(source, labels)[0] @ white)
-    plain, centred = target @ white, (target - target.mean(0)) @ white
+    plain = target @ white
+    centred = (target - target.mean(0)) @ white
 
     def towards(x: Tensor) -> float:
         return float((x @ prototypes.T).amax(1).mean())

@@ -43,12 +43,15 @@ def _split(
     x: Tensor, labels: Tensor, total: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     """Each row's mode, and each mode's class. A mode has as many rows as a row has neighbours."""
-    count, modes = int(labels.max()) + 1, torch.empty_like(labels)
+    count = int(labels.max()) + 1
+    modes = torch.empty_like(labels)
     owners: list[int] = []
     for label in range(count):
-        own = x[labels == label]
-        wanted = min(max(2, round(total / count)), max(1, len(own) // constants.NEIGHBOURS))
-        found = k_means(own, own[torch.randperm(len(own), generator=generator)[:wanted]])
-        modes[labels == label] = found + len(owners)
-        owners += [label] * (int(found.max()) + 1)
+        members = x[labels == label]
+        wanted = min(max(2, round(total / count)), max(1, len(members) // constants.NEIGHBOURS))
+        centres = k_means(
+            members, members[torch.randperm(len(members), generator=generator)[:wanted]]
+        )
+        modes[labels == label] = centres + len(owners)
+        owners += [label] * (int(centres.max()) + 1)
     return modes, torch.tensor(owners)

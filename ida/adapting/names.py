@@ -16,7 +16,8 @@ def name_classifier(x: Tensor, labels: Tensor, names: Tensor) -> tuple[Tensor, f
     that they remove at their best scale, with all classes alike. They count by its root."""
     if len(names) == 1:
         return 0 * names.T, 0.0
-    similarities, balance = x @ names.T, 1 / (len(names) * torch.bincount(labels)[labels])
+    similarities = x @ names.T
+    balance = 1 / (len(names) * torch.bincount(labels)[labels])
     loss, scale = min(
         (float(F.cross_entropy(scale * similarities, labels, reduction="none") @ balance), scale)
         for scale in _SCALES
@@ -30,5 +31,6 @@ def nearest_names(x: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
     cosines = F.normalize(x[:, : names.shape[1]]) @ names.T
     # Some names are near to every image. The mean holds that, but also the class mix.
     best, classes = (cosines - cosines.mean(0) / 2).masked_fill(~names.any(1), -2).topk(2)
-    lead, classes = best[:, 0] - best[:, 1], classes[:, 0]
+    lead = best[:, 0] - best[:, 1]
+    classes = classes[:, 0]
     return classes, best_of_each_class(lead, classes, torch.bincount(classes) / 2)

@@ -22,11 +22,12 @@ def neighbour_kappa(x: Tensor, labels: Tensor, most: int) -> float:
     """Cohen's kappa between a row's class and its neighbours'. A small class asks fewer."""
     sizes = torch.bincount(labels)
     step = 1 + len(x) // CHUNK
-    near, own = nearest(x[::step], x, most + 1)[:, 1:], labels[::step, None]
-    asked = torch.arange(near.shape[1]) < sizes[own] // 2
+    near = nearest(x[::step], x, most + 1)[:, 1:]
+    probed_labels = labels[::step, None]
+    asked = torch.arange(near.shape[1]) < sizes[probed_labels] // 2
     if not asked.any() or len(sizes) == 1:
         return 1.0
-    agreed = ((labels[near] == own) & asked).sum() / asked.sum()
+    agreed = ((labels[near] == probed_labels) & asked).sum() / asked.sum()
     chance = (sizes / len(labels)).square().sum()
     return float((agreed - chance) / (1 - chance))
 
@@ -50,7 +51,8 @@ def smooth(x: Tensor, neighbours: Tensor) -> Tensor:
     if not neighbours.shape[1]:
         return x
     mutual = (neighbours[neighbours] == torch.arange(len(x))[:, None, None]).any(2)
-    weights, smoothed = mutual / neighbours.shape[1], x
+    weights = mutual / neighbours.shape[1]
+    smoothed = x
     for _ in range(2):
         pulled = F.embedding_bag(neighbours, smoothed, per_sample_weights=weights, mode="sum")
         smoothed = (x + pulled) / (1 + weights.sum(1, keepdim=True))

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.adapting import constants
-from ida.adapting.sample import Sample
+from ida.adapting.subset import Subset
 
 
 class Parent(NamedTuple):
@@ -20,7 +20,7 @@ class Parent(NamedTuple):
     has_drifted: bool
     """Whether the target is unlike the images that it was adapted to."""
 
-    def relabelled(self, sample: Sample, x: Tensor) -> Sample:
+    def relabelled(self, sample: Subset, x: Tensor) -> Subset:
         """`x` has the sample's raw vectors. Only after drift has its own labelling a say."""
         labelling = sample.labelling
         logits = F.linear(x, self.weight, self.bias)[:, labelling.classes]
@@ -32,7 +32,8 @@ class Parent(NamedTuple):
 
     def head(self, x: Tensor, class_count: int) -> tuple[Tensor, Tensor]:
         """Scaled as a regression on its own labels of `x` would be. New classes get zeros."""
-        weight, bias = self.weight - self.weight.mean(0), self.bias - self.bias.mean()
+        weight = self.weight - self.weight.mean(0)
+        bias = self.bias - self.bias.mean()
         logits = F.linear(x, weight, bias)
         scale = constants.SHARPNESS * logits.amax(1).sum() / logits.square().sum().clamp_min(1e-12)
         bias = scale * bias + constants.SHARPNESS / len(bias)

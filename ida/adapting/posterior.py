@@ -14,8 +14,8 @@ from ida.adapting.answers import NONE_OF_THESE, Answers
 from ida.adapting.corrections import witnesses_of
 from ida.adapting.prior import prior_logits
 from ida.adapting.process import MOST_ANSWERS, Process
-from ida.adapting.sample import Sample
 from ida.adapting.slips import calibrated, trust_in, weight_of
+from ida.adapting.subset import Subset
 
 _ROUNDS = 2
 """In which the witnesses are weighed anew, and then the answers."""
@@ -37,7 +37,7 @@ class Posterior(NamedTuple):
         return expected.lerp(answers, weight_of(self.trust)[:, None])
 
 
-def posterior_of(sample: Sample, answers: Answers, class_count: int) -> Posterior:
+def posterior_of(sample: Subset, answers: Answers, class_count: int) -> Posterior:
     labels = answers.classes.where(answers.classes != NONE_OF_THESE, class_count)
     prior = prior_logits(sample, labels, class_count + 1)
     trust = answers.is_given.float()
@@ -46,24 +46,25 @@ def posterior_of(sample: Sample, answers: Answers, class_count: int) -> Posterio
 
     answered = answers.is_given.nonzero()[:, 0]
     rows = answered[:MOST_ANSWERS]
-    witnesses = witnesses_of(sample, labels, answers.volunteered, class_count + 1)
-    taught = torch.cat([labels[rows], witnesses.labels])
-    process = Process(sample, prior, torch.cat([rows, witnesses.rows]), taught)
+    neighbour_labels = witnesses_of(sample, labels, answers.volunteered, class_count + 1)
+    taught = torch.cat([labels[rows], neighbour_labels.labels])
+    process = Process(sample, prior, torch.cat([rows, neighbour_labels.rows]), taught)
 
     def weights(logits: Tensor) -> Tensor:
-        return torch.cat([weight_of(trust[rows]), witnesses.weights(logits)])
+        return torch.cat([weight_of(trust[rows]), neighbour_labels.weights(logits)])
 
     # At first every answer is believed. That says what to expect of the rows beyond the bound.
     logits = prior
-    for _ in range(_ROUNDS if len(witnesses.rows) else int(len(rows) < len(answered))):
+    for _ in range(_ROUNDS if len(neighbour_labels.rows) else int(len(rows) < len(answered))):
         logits = process.logits(weights(logits))
 
     # Then each is trusted as far as the others bear it out, which they do better once they are
     # weighed themselves.
-    expected, rivals = logits.clone(), max(1, int(prior.isfinite().any(0).sum()) - 1)
+    expected = logits.clone()
+    rivals = max(1, int(prior.isfinite().any(0).sum()) - 1)
     for _ in range(_ROUNDS):
         expected[rows] = process.held_out(weights(logits), len(rows))
-        excused = expected + witnesses.excuses
+        excused = expected + neighbour_labels.excuses
         sharpness, agreement = calibrated(excused[answered], labels[answered], rivals)
         trust[answered] = trust_in(answers.take(answered), agreement, rivals)
     logits = process.logits(weights(logits))

@@ -6,26 +6,27 @@ from torch import Tensor
 
 from ida.adapting import constants
 from ida.adapting.geometry import Regression
-from ida.adapting.sample import Sample
+from ida.adapting.subset import Subset
 
 
-def prior_logits(sample: Sample, labels: Tensor, count: int) -> Tensor:
+def prior_logits(sample: Subset, labels: Tensor, count: int) -> Tensor:
     """`labels` are the rows' answers among `count` classes, or negative. The last class is "none
     of these". A class that neither the source nor an answer shows is impossible."""
-    labelling, answered = sample.labelling, labels[labels >= 0]
-    own = sample.belief * (labelling.logits - labelling.logits.mean(1, keepdim=True))
+    labelling = sample.labelling
+    answered = labels[labels >= 0]
+    prior_logits = sample.belief * (labelling.logits - labelling.logits.mean(1, keepdim=True))
     logits = torch.full([len(labels), count], -torch.inf)
-    logits[:, labelling.classes] = own
+    logits[:, labelling.classes] = prior_logits
     for new in answered[~torch.isin(answered, labelling.classes)].unique():
-        logits[:, new] = _new_class(sample, own.amax(1), labels == new)
-    logits[sample.set_aside, -1] = own[sample.set_aside].amax(1) + 2
+        logits[:, new] = _new_class(sample, prior_logits.amax(1), labels == new)
+    logits[sample.set_aside, -1] = prior_logits[sample.set_aside].amax(1) + 2
     if len(answered):
         share = len(answered) / (len(answered) + len(sample.source))
         logits += constants.PROBE * share * labelling.linear * _probe(sample, labels, count)
     return logits
 
 
-def _new_class(sample: Sample, best: Tensor, is_answered: Tensor) -> Tensor:
+def _new_class(sample: Subset, best: Tensor, is_answered: Tensor) -> Tensor:
     """The logits of a class that the source lacks, against the `best` one's of each row.
 
     Its images are probably strange, and taken for the same classes as the answered ones were. In
@@ -37,7 +38,7 @@ def _new_class(sample: Sample, best: Tensor, is_answered: Tensor) -> Tensor:
     return start.where(~sample.set_aside, best + 1)
 
 
-def _probe(sample: Sample, labels: Tensor, count: int) -> Tensor:
+def _probe(sample: Subset, labels: Tensor, count: int) -> Tensor:
     """A regression on the source and the answers together, in which all classes count alike. So a
     rare class keeps what its source images say, while answers pile up for the common ones."""
     rows = (labels >= 0).nonzero()[:, 0]
@@ -50,7 +51,9 @@ def _probe(sample: Sample, labels: Tensor, count: int) -> Tensor:
     weight, bias = regression.solve(wanted)
     outputs = sample.target @ weight + bias
     # An answer must not vouch for itself.
-    own = slice(len(sample.source), None)
-    leverages = regression.leverages(own)[:, None]
-    outputs[rows] = (outputs[rows] - leverages * wanted[own]) / (1 - leverages).clamp_min(1e-3)
+    target_rows = slice(len(sample.source), None)
+    leverages = regression.leverages(target_rows)[:, None]
+    outputs[rows] = (outputs[rows] - leverages * wanted[target_rows]) / (1 - leverages).clamp_min(
+        1e-3
+    )
     return outputs

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ida.adapting import constants
 from ida.adapting.geometry import class_means
-from ida.adapting.sample import Sample
+from ida.adapting.subset import Subset
 
 MOST_ANSWERS = 1024
 """A bound on the work. The probe and the head learn from further answers too."""
@@ -27,14 +27,16 @@ _FEWEST_FOLDS, _MOST_FOLDS, _WORK = 3, 12, 1024
 class Process:
     """Over all rows of the graph, with labels for `rows` among them."""
 
-    def __init__(self, sample: Sample, prior: Tensor, rows: Tensor, labels: Tensor) -> None:
+    def __init__(self, sample: Subset, prior: Tensor, rows: Tensor, labels: Tensor) -> None:
         graph = sample.labelling.graph
         plain = F.normalize(graph.smoothed)
         nearby = (constants.LOCALITY * (graph.whitened @ graph.whitened[rows].T - 1)).exp()
         wholes = _class_wide(sample, rows, labels)
         self._kernel = constants.CORRECTION * (nearby + plain @ plain[rows].T + wholes)
-        self._among, self._prior = self._kernel[rows], prior
-        self._rows, self._labels = rows, labels
+        self._among = self._kernel[rows]
+        self._prior = prior
+        self._rows = rows
+        self._labels = labels
 
     def logits(self, weights: Tensor) -> Tensor:
         """Of all rows. A label's weight counts as so many answers."""
@@ -67,7 +69,8 @@ class Process:
             ahead = added + step / (step + 3) * (added - before)  # Nesterov's momentum
             aim = ahead + steps * (wanted - (prior + ahead).softmax(2))
             coefficients = inverse @ aim.flatten(1)
-            before, added = added, (self._among @ coefficients).view_as(aim)
+            before = added
+            added = (self._among @ coefficients).view_as(aim)
         return coefficients.view_as(added)
 
     def _inverse(self, weights: Tensor) -> Tensor:
@@ -75,11 +78,12 @@ class Process:
         return torch.cholesky_inverse(lower)
 
 
-def _class_wide(sample: Sample, rows: Tensor, labels: Tensor) -> Tensor:
+def _class_wide(sample: Subset, rows: Tensor, labels: Tensor) -> Tensor:
     """The part of the kernel by which a predicted class moves as one, if it is a cluster. That is
     likely where the probe had no say in its name, or where answers agree on another name for it."""
     labelling = sample.labelling
-    classes, logits = labelling.classes, labelling.logits
+    classes = labelling.classes
+    logits = labelling.logits
     top, predicted = (logits - logits.mean(1, keepdim=True)).max(1)
     usual = class_means(top[:, None], predicted, len(classes))[0][predicted[rows]]
     # An answer overrules its image's class as far as the labelling was sure of that image.

@@ -30,10 +30,12 @@ def choose(
     progress: Callable[[int, int], None] | None = None,
 ) -> list[int]:
     """Rows that are `allowed` and not `asked`, one at a time, so a short list starts a long one."""
-    free, pool = allowed & ~asked, fit.sample.rows[: len(fit.sample.likeness)]
+    free = allowed & ~asked
+    pool = fit.sample.rows[: len(fit.sample.likeness)]
     others = _by_doubt(fit, free.index_fill(0, pool, False), seed)
     herded = (int(pool[row]) for row in _herd(fit, free[pool], asked[pool]))
-    chosen, count = [], min(count, int(free.sum()))
+    chosen = []
+    count = min(count, int(free.sum()))
     for row in islice(_mixed(herded, others, int(asked.sum())), count):
         chosen.append(row)
         if progress:

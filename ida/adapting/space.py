@@ -18,8 +18,9 @@ class Space:
     def __init__(
         self, domains: Sequence[Tensor], groups: Sequence[int], generator: torch.Generator
     ) -> None:
-        """The output counts as much as all earlier depths together."""
-        self._origin, self._groups = torch.cat(list(domains)).mean(0), list(groups)
+        """The output counts as much as all intermediate layers together."""
+        self._origin = torch.cat(list(domains)).mean(0)
+        self._groups = list(groups)
         spread = torch.cat([x - x.mean(0) for x in domains])
         # Domains that hardly vary within have only the way between them to give the unit.
         if len(spread) <= len(domains) + 1 or not spread.any():
@@ -40,7 +41,9 @@ class Space:
 
     def __call__(self, x: Tensor) -> Tensor:
         parts = (x - self._origin).split(self._groups, 1)
-        return torch.cat([part @ own for part, own in zip(parts, self._maps, strict=True)], 1)
+        return torch.cat(
+            [part @ projection for part, projection in zip(parts, self._maps, strict=True)], 1
+        )
 
     @property
     def output(self) -> int:
@@ -48,15 +51,17 @@ class Space:
         return self._maps[0].shape[1]
 
     def weigh_depths(self, weight: float) -> None:
-        self._maps[1:] = [weight**0.5 * own for own in self._maps[1:]]
+        self._maps[1:] = [weight**0.5 * projection for projection in self._maps[1:]]
 
     def directions(self, names: Tensor) -> Tensor:
         """Unit vectors among the output's features, as directions here."""
         placed = names @ F.normalize(self._maps[0], dim=0, eps=_TINY)
-        return F.pad(placed, (0, sum(own.shape[1] for own in self._maps[1:])))
+        return F.pad(placed, (0, sum(projection.shape[1] for projection in self._maps[1:])))
 
     def raw_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """The head (K, D) and (K) that gives raw vectors the logits `self(x) @ weight + bias`."""
-        parts = weight.split([own.shape[1] for own in self._maps])
-        raw = torch.cat([own @ part for own, part in zip(self._maps, parts, strict=True)]).T
+        parts = weight.split([projection.shape[1] for projection in self._maps])
+        raw = torch.cat(
+            [projection @ part for projection, part in zip(self._maps, parts, strict=True)]
+        ).T
         return raw.contiguous(), bias - (raw.double() @ self._origin.double()).float()

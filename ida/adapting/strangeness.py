@@ -13,7 +13,8 @@ from ida.adapting.neighbours import class_similarities, nearest
 
 def strangeness(labelling: Labelling, labels: Tensor) -> Tensor:
     """In standard deviations over the target. `labels` are the source's."""
-    graph, classes = labelling.graph, labels.unique(return_inverse=True)[1]
+    graph = labelling.graph
+    classes = labels.unique(return_inverse=True)[1]
     similarities = class_similarities(graph.whitened, graph.source, classes)
     familiarity = torch.zeros(len(similarities))
     for scores in (labelling.probe, similarities, labelling.logits):

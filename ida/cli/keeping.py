@@ -14,7 +14,8 @@ class WithPairs(TyperCommand):
     """Typer has no option that takes two values and may repeat, so each value gets its own."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        words, spread = iter(args), []
+        words = iter(args)
+        spread = []
         for word in words:
             option, _, attached = word.partition("=")
             if option != "--rename":
@@ -87,6 +88,6 @@ def answers(
 
     if out is None and withdraw is None:
         out = Path("answers.csv")
-    found = answers_of(folder, out, conflicts=conflicts, suspects=suspects, withdraw=withdraw)
+    given = answers_of(folder, out, conflicts=conflicts, suspects=suspects, withdraw=withdraw)
     if out:
-        print(f"Answers: {out} ({len(found)} rows)")
+        print(f"Answers: {out} ({len(given)} rows)")

@@ -45,7 +45,7 @@ def evaluate(
     """Measure a model's accuracy, with its 95 % interval."""
     from ida.actions.evaluate import evaluate_and_advise
 
-    found, step = evaluate_and_advise(
+    evaluation, step = evaluate_and_advise(
         model,
         labelled or None,
         out,
@@ -55,7 +55,7 @@ def evaluate(
         device=device,
         by=by,
     )
-    print(*found.lines(), *filter(None, [step]), sep="\n")
+    print(*evaluation.lines(), *filter(None, [step]), sep="\n")
 
 
 def certify(
@@ -71,7 +71,7 @@ def certify(
     Exits with 0 where it is proven, 1 where it is not, and 2 where it cannot judge.
     """
     from ida.actions import certify as certifying
-    from ida.actions.findings import Findings
+    from ida.actions.assessment import Assessment
     from ida.actions.learning import Learner
     from ida.project.project import Project
     from ida.workspace import Workspace
@@ -88,7 +88,7 @@ def certify(
         feedback = f" --project {where}" if learner else ""
         print(f"To serve it as it is, run `ida serve {where}{feedback}`.")
     if learner:
-        print(f"Next: {Findings(learner, learner.in_use()).next_step}")
+        print(f"Next: {Assessment(learner, learner.in_use()).next_step}")
     if not proof.proven:
         raise Exit(1)
 

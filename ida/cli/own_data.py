@@ -89,9 +89,11 @@ def adapt(
     if done.registered:
         print(f"Registered: {done.registered}")
     if done.measure:
-        basis, remarks = "as measured", done.measure.remarks()
+        basis = "as measured"
+        remarks = done.measure.remarks()
     else:
-        basis, remarks = "as nothing is measured yet", []
+        basis = "as nothing is measured yet"
+        remarks = []
     print(f"Verdict: {done.verdict}, {basis}", *done.reasons, *remarks, done.next_step, sep="\n  ")
 
 
@@ -142,15 +144,19 @@ def check(
     from ida.encoders.encoder import Encoder
     from ida.project.project import Project
 
-    workspace, flags = Workspace(), {"skip_unreadable": skip_unreadable}
+    workspace = Workspace()
+    flags = {"skip_unreadable": skip_unreadable}
     given = {"backbone": backbone, "root": root} | settings_of(assignments, flags, ["root"])
-    sources, targets = [source, *(more_sources or ())], [target, *(more_targets or ())]
+    sources = [source, *(more_sources or ())]
+    targets = [target, *(more_targets or ())]
     with TemporaryDirectory() as scratch:
         project = Project(scratch, workspace, is_new=True)
         project.is_kept = False
         project.start(sources, targets, **given)
-        inputs, settings = project.state().inputs, project.run_settings
-    labelled, unlabelled = inputs.source, inputs.target
+        inputs = project.state().inputs
+        settings = project.run_settings
+    labelled = inputs.source
+    unlabelled = inputs.target
     for role, domain in (("Source", labelled), ("Target", unlabelled)):
         print(f"{role} '{domain.name}': {describe(domain)}")
     for warning in inputs.warnings:

@@ -101,7 +101,8 @@ def distil(
     settings = settings_of(assignments, flags, ["model", "images", "out", *options])
     done = distilling.distil(model, images, out, **options, **settings)
     low, high = done.interval
-    alone, teachers_rate = done.student, done.teacher_images_per_second
+    alone = done.student
+    teachers_rate = done.teacher_images_per_second
 
     def row(what: str, form: str, *values: float | None) -> None:
         if None not in values:

@@ -64,14 +64,14 @@ def monitor(
     from ida.actions import monitor as monitoring
     from ida.storage import address
 
-    found = monitoring.monitor(
+    drift = monitoring.monitor(
         model, paths, out, root=root, skip_unreadable=skip_unreadable, device=device
     )
-    print("Drift." if found.drift else "No drift.", *found.reasons, sep="\n  ")
+    print("Drift." if drift.drift else "No drift.", *drift.reasons, sep="\n  ")
     print(f"Report: {address(out / 'report.html')}")
-    if found.command:
-        print(f"Next: {found.command}")
-    if found.drift:
+    if drift.command:
+        print(f"Next: {drift.command}")
+    if drift.drift:
         raise Exit(1)
 
 
@@ -107,8 +107,8 @@ def explain(
     from ida.data.images import image_facts
     from ida.evidence.grad_cam import grad_cam
     from ida.files import atomic
-    from ida.project.destination import writable
     from ida.project.loading import load
+    from ida.project.output_folder import writable
 
     for image in images:
         if not image.is_file():
@@ -125,7 +125,8 @@ def explain(
     is_numbered = len({image.stem.casefold() for image in images}) < len(images)
     for number, image in enumerate(images, 1):
         stem = f"{number}-{image.stem}" if is_numbered else image.stem
-        found, picture = grad_cam(loaded, image, label), out / f"{stem}.grad-cam.png"
+        explanation = grad_cam(loaded, image, label)
+        picture = out / f"{stem}.grad-cam.png"
         with atomic(picture) as draft:
-            found.overlay().save(draft, "PNG")
-        print(f"{image}: {found.label} ({found.probability:.1%}) -> {picture}")
+            explanation.overlay().save(draft, "PNG")
+        print(f"{image}: {explanation.label} ({explanation.probability:.1%}) -> {picture}")

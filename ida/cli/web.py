@@ -15,7 +15,8 @@ from ida.workspace import Workspace
 
 USUAL_PORT = 8422
 
-_TOKEN, _SHORTEST_TOKEN = "IDA_TOKEN", 16
+_TOKEN = "IDA_TOKEN"
+_SHORTEST_TOKEN = 16
 _PARTING_SECONDS = 25
 """For the requests under way. Kubernetes kills a process 30 seconds after SIGTERM."""
 
@@ -94,7 +95,8 @@ def serve(
         return "" if is_right else None
 
     with listen(port, USUAL_PORT, host) as listening:
-        current, url = Current(model, Workspace(), device), address(listening)
+        current = Current(model, Workspace(), device)
+        url = address(listening)
         header = f'-H "Authorization: Bearer ${_TOKEN}" ' if token else ""
         page = f"{url}/?token=${_TOKEN}" if token else url
         print(

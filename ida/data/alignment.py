@@ -36,20 +36,22 @@ def details(pixels: Tensor) -> Tensor:
 def differences(one: Tensor, other: Tensor) -> Tensor:
     """For each pair, unflipped and under each flip, after the best shift, zoom and turn: 1 less
     the correlation of their detail, the strongest mark that only one has, and the gap in hue."""
-    (warps, coarse), flips = _search(), torch.stack([one, one.flip(3), one.flip(2)], 1)
+    (warps, coarse) = _search()
+    flips = torch.stack([one, one.flip(3), one.flip(2)], 1)
     fixed = F.avg_pool2d(_grey(flips), 2).flatten(2) @ coarse[:, 0]
     moved = F.avg_pool2d(_grey(other), 2).flatten(1) @ coarse.flatten(1)
     moved = moved.unflatten(1, (len(warps), -1))
     best, which = (F.normalize(fixed, dim=2) @ F.normalize(moved, dim=2).mT).max(2)
     # What is nearly symmetric fits under several flips, and only the detail can tell.
     tried = (best > _PROMISING) & (best > best.amax(1, keepdim=True) - 0.05)
-    found = torch.full((len(one), 3, 3), torch.inf)
+    gaps = torch.full((len(one), 3, 3), torch.inf)
     if tried.any():
-        one, other = flips[tried].float(), other[tried.nonzero()[:, 0]].float()
+        one = flips[tried].float()
+        other = other[tried.nonzero()[:, 0]].float()
         warp = _refined(_fine(_grey(one), 7), _fine(_grey(other), 7), warps[which[tried]])
         inside = _window(torch.ones_like(other[:, :1]), warp, "zeros")[:, 0] > 0.999
-        found[tried] = _differences(_window(one), _window(other, warp), inside)
-    return found
+        gaps[tried] = _differences(_window(one), _window(other, warp), inside)
+    return gaps
 
 
 def _differences(one: Tensor, other: Tensor, inside: Tensor) -> Tensor:
@@ -82,7 +84,8 @@ def _search() -> tuple[Tensor, Tensor]:
 def _refined(fixed: Tensor, moved: Tensor, warp: Tensor) -> Tensor:
     """Lucas and Kanade's steps towards the affine warp that lays `moved` over `fixed`."""
     window = _window(fixed)
-    goal, side = _standard(window), window.shape[-1]
+    goal = _standard(window)
+    side = window.shape[-1]
     places = _WINDOW * (2 * torch.arange(side) + 1 - side) / side
     down, right = torch.gradient(goal.view_as(window), spacing=2 * _WINDOW / side, dim=(1, 2))
     along = [slope * by for slope in (right, down) for by in (places, places[:, None], 1)]

@@ -101,10 +101,12 @@ def _manifest(domain: Domain, source: Domain | None, decoded: Decoded) -> Table:
     # Each content is numbered by its first row, so only copies tell two manifests apart.
     codes = np.unique(images, return_inverse=True)[1] * (len(TINTS) + 1) + tints
     _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
-    content, labels = firsts[kinds], domain.class_numbers(domain.classes)
+    content = firsts[kinds]
+    labels = domain.class_numbers(domain.classes)
     labelled = np.unique(np.column_stack([content, labels])[labels >= 0], axis=0)
     classes_of_content = np.bincount(labelled[:, 0], minlength=len(samples))[content]
-    decodable, shorter_side = np.ones(len(samples), int), np.full(len(samples), MIN_SIDE)
+    decodable = np.ones(len(samples), int)
+    shorter_side = np.full(len(samples), MIN_SIDE)
     decodable[list(decoded.faults)] = 0
     shorter_side[decoded.rows] = decoded.shorter_sides
     manifest = {
@@ -152,7 +154,8 @@ def _fault(
 ) -> tuple[str, list[str]]:
     """What is wrong, and the lines that name its files."""
     noun = "image" if at_fault.vectors is None else "row"
-    some, paths = counted(len(at_fault), noun), [s.path for s in at_fault.samples]
+    some = counted(len(at_fault), noun)
+    paths = [s.path for s in at_fault.samples]
     groups = [group[:4] for group in _copies(at_fault).values()]
     match name:
         case "classes":
@@ -173,7 +176,7 @@ def _fault(
             some = counted(len(groups), noun)
             return f"has {some} under more than one class. Keep each under one:", lines
         case _:
-            twins = {s.digest: s.path for s in source.samples} if source else {}
-            lines = [f"{s.path} = {twins[s.digest]}" for s in at_fault.samples]
+            originals = {s.digest: s.path for s in source.samples} if source else {}
+            lines = [f"{s.path} = {originals[s.digest]}" for s in at_fault.samples]
             harm = "which flatters its accuracy. Remove them from one side:"
             return f"shares {some} with the source, {harm}", lines

@@ -35,7 +35,10 @@ LOCAL_CLUSTER = {
 }
 WORTH_WORKERS = 64
 """Fewer images are done here sooner than a worker could get the weights."""
-_SECONDS_A_TASK, _FEWEST_IN_A_TASK, _MOST_IN_A_TASK, _MOST_BYTES = 1.0, 4, 256, 2**23
+_SECONDS_A_TASK = 1.0
+_FEWEST_IN_A_TASK = 4
+_MOST_IN_A_TASK = 256
+_MOST_BYTES = 2**23
 _TASKS_FOR_EACH_THREAD = 2
 _DIED = "every worker that read it died, so it may be damaged or too large for their memory"
 
@@ -79,7 +82,9 @@ class DaskWorkers:
     """Local ones start when there is first work for them. All end with `lifetime`."""
 
     def __init__(self, lifetime: ExitStack, count: int | None, scheduler: str | None) -> None:
-        self._lifetime, self._count, self._scheduler = lifetime, count, scheduler
+        self._lifetime = lifetime
+        self._count = count
+        self._scheduler = scheduler
         self._client: Any = None
         self.done = Counter[str]()
         """The images that each worker has done."""
@@ -123,15 +128,19 @@ class _Dispatch:
     """Keeps a few tasks under way for each thread of the cluster, as its workers come and go."""
 
     def __init__(self, client: Any, job: str, done: Counter[str]) -> None:
-        self._client, self._job, self._done = client, job, done
+        self._client = client
+        self._job = job
+        self._done = done
         self._size = _FEWEST_IN_A_TASK
-        self._threads, self._counted = 0, -math.inf
+        self._threads = 0
+        self._counted = -math.inf
 
     def results(self, samples: Iterator[Sample]) -> Iterator[tuple[Sample, Any]]:
         from distributed import KilledWorker, as_completed
 
         under_way: dict[Any, list[Sample]] = {}
-        ending, suspects = as_completed(loop=self._client.loop), []
+        ending = as_completed(loop=self._client.loop)
+        suspects = []
         while True:
             while len(under_way) < self._capacity() and (task := self._next_task(samples)):
                 future = self._submit([picture for _, picture in task])
@@ -139,11 +148,11 @@ class _Dispatch:
                 ending.add(future)
             if not under_way:
                 break
-            own = under_way.pop(future := next(ending))
+            held = under_way.pop(future := next(ending))
             try:
-                yield from zip(own, self._results_of(future), strict=True)
+                yield from zip(held, self._results_of(future), strict=True)
             except KilledWorker:
-                suspects += own
+                suspects += held
         # Dask blames every task that a dying worker held, so each image is tried alone.
         for sample in suspects:
             try:
@@ -153,14 +162,17 @@ class _Dispatch:
 
     def _capacity(self) -> int:
         if time.monotonic() > self._counted + 2:
-            threads, is_first = sum(self._client.nthreads().values()), self._counted < 0
+            threads = sum(self._client.nthreads().values())
+            is_first = self._counted < 0
             if not threads and (self._threads or is_first):
                 log.warning("The Dask scheduler has no workers. Waiting for some.")
-            self._threads, self._counted = threads, time.monotonic()
+            self._threads = threads
+            self._counted = time.monotonic()
         return _TASKS_FOR_EACH_THREAD * max(1, self._threads)
 
     def _next_task(self, samples: Iterator[Sample]) -> list[tuple[Sample, Picture]]:
-        task, size = [], 0
+        task = []
+        size = 0
         for sample in islice(samples, self._size):
             task.append((sample, picture := _portable(sample)))
             if isinstance(picture.source, Content) and isinstance(picture.source.data, bytes):
@@ -198,7 +210,8 @@ def _installed(client: Any, job: Job) -> Iterator[str]:
 
     class Installed(WorkerPlugin):
         def __init__(self, pickled: bytes) -> None:
-            self.pickled, self.job = pickled, None
+            self.pickled = pickled
+            self.job = None
 
     name = f"ida-{uuid.uuid4().hex}"
     client.register_plugin(Installed(pickle.dumps(job)), name=name)
@@ -221,7 +234,8 @@ def _work(name: str, pictures: bytes) -> tuple[list[Any], float, str] | IdaError
     try:
         with _unpacking:
             if installed.job is None:
-                installed.job, installed.pickled = pickle.loads(installed.pickled), b""
+                installed.job = pickle.loads(installed.pickled)
+                installed.pickled = b""
         started = time.perf_counter()
         results = list(installed.job(downloaded(pickle.loads(pictures))))
     except IdaError as error:

@@ -27,7 +27,7 @@ from ida.workspace import Workspace
 
 SIDE = 28
 SHAPE = (3, SIDE, SIDE)
-"""Of a fingerprint: the small copy of an image by which its twins are found."""
+"""Of a fingerprint: the small copy of an image by which its near-duplicates are found."""
 _MARGIN = 1 / 16
 """Is cut off a fingerprint, as a turned copy is blank in its corners."""
 _NO_SPAN = (-1, 0, 0)
@@ -60,23 +60,25 @@ class Records:
         self, samples: Sequence[Sample], workspace: Workspace | None, label: str
     ) -> tuple[Keys, dict[int, str]]:
         """Read what is not remembered. Return each sample's key, and the faults' reasons by row."""
-        store, keys = self.store(workspace), keys_of(sample.file_digest for sample in samples)
+        store = self.store(workspace)
+        keys = keys_of(sample.file_digest for sample in samples)
         rows = np.flatnonzero(~store.has(keys)).tolist()
         if not rows:
             return keys, {}
         reasons = {}
         with store.filling() as add, progress_bar(label, len(rows), "image") as bar:
-            for sample, found in run_job(EachPicture(self.read), (samples[row] for row in rows)):
-                if isinstance(found, UnreadableImage):
-                    reasons[sample.path] = found.reason
+            for sample, record in run_job(EachPicture(self.read), (samples[row] for row in rows)):
+                if isinstance(record, UnreadableImage):
+                    reasons[sample.path] = record.reason
                 else:
-                    add(sample.file_digest, found)
+                    add(sample.file_digest, record)
                 bar.update()
         note_faults(reasons, workspace)
         return keys, {r: reasons[samples[r].path] for r in rows if samples[r].path in reasons}
 
 
-IMAGES, PIXELS = Records("images", image_record), Records("pixels", pixels_record)
+IMAGES = Records("images", image_record)
+PIXELS = Records("pixels", pixels_record)
 
 
 class Decoded(NamedTuple):
@@ -130,7 +132,8 @@ def fingerprints(domain: Domain, workspace: Workspace | None) -> Rows:
         keys, _ = IMAGES.fill(domain.samples, workspace, f"Checking {domain.name}")
         places = store.rows_of(keys)
     else:
-        keys, places = keys_of([]), np.full(len(domain), -1)
+        keys = keys_of([])
+        places = np.full(len(domain), -1)
     order = np.argsort(places, kind="stable")
 
     def read(positions: Positions) -> NDArray[np.uint8]:

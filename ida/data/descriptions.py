@@ -97,13 +97,13 @@ def _labels_images(file: Path, root: Path | None) -> bool:
 
 
 def _once_each(file: Path, rows: Iterable[tuple[str, str]]) -> dict[str, str | None]:
-    found: dict[str, str | None] = {}
+    descriptions: dict[str, str | None] = {}
     for name, description in rows:
         if not name:
             raise DataError(f"'{file}' has no class beside {quoted([description])}. Fill it in.")
-        if found.setdefault(name, description or None) != (description or None):
+        if descriptions.setdefault(name, description or None) != (description or None):
             raise DataError(f"'{file}' describes '{name}' twice. Keep one row for each class.")
-    return found
+    return descriptions
 
 
 def _names_in(file: Path, text: str) -> tuple[list[str], list[tuple[str, str]]]:
@@ -112,7 +112,8 @@ def _names_in(file: Path, text: str) -> tuple[list[str], list[tuple[str, str]]]:
     if not header:
         filled = ([*filter(None, cells)] for _, cells in body)
         return [], [_pair(cells[0], cells[1:]) for cells in filled]
-    names, words = _name_column(header, is_first=True), column(header, _DESCRIPTION)
+    names = _name_column(header, is_first=True)
+    words = column(header, _DESCRIPTION)
     # A description in the last column may hold commas without quotes.
     start = len(header) if words is None else words
     end = start + 1 if any(header[start + 1 :]) else None

@@ -56,7 +56,7 @@ def short_id(image: str) -> str:
     return image[:16]
 
 
-class Doubt(NamedTuple):
+class AlternativeLabels(NamedTuple):
     """Another way to read some labels. Only classes that are known from elsewhere can decide."""
 
     labels: Mapping[str, str]
@@ -84,7 +84,7 @@ class Domain:
     declared: tuple[str, ...] = ()
     """Classes that are known by name, and need no sample."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
-    doubts: tuple[Doubt, ...] = field(default=(), repr=False)
+    alternatives: tuple[AlternativeLabels, ...] = field(default=(), repr=False)
     former_names: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Today's name for each name that a class has had."""
     columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
@@ -139,7 +139,7 @@ class Domain:
     def with_labels(self, labels: Iterable[str | None]) -> "Domain":
         pairs = zip(self.samples, labels, strict=True)
         samples = tuple(s if s.label == label else s._replace(label=label) for s, label in pairs)
-        return replace(self, samples=samples, doubts=())
+        return replace(self, samples=samples, alternatives=())
 
     def unlabelled(self) -> "Domain":
         return replace(self.with_labels([None] * len(self)), declared=(), descriptions={})
@@ -147,7 +147,7 @@ class Domain:
     def knowing(self, classes: Iterable[str]) -> "Domain":
         """The same rows, with each doubt settled for the reading that names some of `classes`."""
         keys = set(map(class_key, classes))
-        if not self.doubts or not keys:
+        if not self.alternatives or not keys:
             return self
 
         def is_known(names: Iterable[str | None]) -> bool:
@@ -155,13 +155,17 @@ class Domain:
 
         paths = [os.path.abspath(sample.path) for sample in self.samples]
         labels = [sample.label for sample in self.samples]
-        for doubt in (doubt for doubt in self.doubts if is_known(doubt.labels.values())):
-            other = {os.path.abspath(path): name for path, name in doubt.labels.items()}
+        for alternative in (
+            alternative
+            for alternative in self.alternatives
+            if is_known(alternative.labels.values())
+        ):
+            other = {os.path.abspath(path): name for path, name in alternative.labels.items()}
             rows = list(zip(paths, labels, strict=True))
             if not is_known(label for path, label in rows if path in other):
                 labels = [other.get(path, label) for path, label in rows]
-            elif doubt.message:
-                raise DataError(doubt.message)
+            elif alternative.message:
+                raise DataError(alternative.message)
         return self.with_labels(labels)
 
 
@@ -186,7 +190,7 @@ def pool(domains: Sequence[Domain]) -> Domain:
         as_vectors(stacked(vectors)) if vectors else None,
         tuple(dict.fromkeys(name for d in domains for name in d.declared)),
         {name: text for d in domains for name, text in d.descriptions.items()},
-        tuple(doubt for d in domains for doubt in d.doubts),
+        tuple(alternative for d in domains for alternative in d.alternatives),
     )
 
 
@@ -197,5 +201,5 @@ def require_one_kind(domains: Sequence[Domain]) -> None:
         for d in domains
     ]
     if len(set(kinds)) > 1:
-        found = ", ".join(f"'{d.name}' holds {k}" for d, k in zip(domains, kinds, strict=True))
-        raise DataError(f"{found}. Give images everywhere, or features of one width everywhere.")
+        contents = ", ".join(f"'{d.name}' holds {k}" for d, k in zip(domains, kinds, strict=True))
+        raise DataError(f"{contents}. Give images everywhere, or features of one width everywhere.")

@@ -107,8 +107,8 @@ def files_under(
 def _objects_under(folder: Path, levels: int | None) -> Iterator[Parts]:
     """As `files_under`. Tools mark an empty folder of a bucket by an object that ends in '/'."""
     start = len(storage.address(folder)) + 1
-    found = sorted(tuple(name[start:].split("/")) for name in storage.objects_under(folder))
-    for parts, following in pairwise([*found, ("", "")]):
+    objects = sorted(tuple(name[start:].split("/")) for name in storage.objects_under(folder))
+    for parts, following in pairwise([*objects, ("", "")]):
         is_filled = not parts[-1] and following[: len(parts) - 1] == parts[:-1]
         is_too_deep = levels is not None and len(parts) > levels + 1
         if not (is_filled or is_too_deep or any(map(_is_clutter, parts))):

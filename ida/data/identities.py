@@ -44,7 +44,8 @@ def identified(domain: Domain, workspace: Workspace | None, pixels: bool = True)
 
 
 def _digests(paths: Sequence[str], workspace: Workspace | None, pixels: bool) -> list[str]:
-    store, keys = files_store(workspace), file_keys(paths)
+    store = files_store(workspace)
+    keys = file_keys(paths)
     is_known = store.has(keys)
     digests = [""] * len(paths)
     if is_known.any():
@@ -90,14 +91,14 @@ def _in_buckets(
         adders = [
             stores.enter_context(kind.store(workspace).filling()) for kind in (IMAGES, PIXELS)
         ]
-        for sample, found in run_job(EachPicture(partial(_download, pixels=pixels)), samples):
-            if not isinstance(found, _Download):
+        for sample, download in run_job(EachPicture(partial(_download, pixels=pixels)), samples):
+            if not isinstance(download, _Download):
                 yield sample.path, None
                 continue
-            for add, record in zip(adders, (found.image, found.pixels), strict=True):
+            for add, record in zip(adders, (download.image, download.pixels), strict=True):
                 if isinstance(record, dict):
-                    add(found.digest, record)
-            yield sample.path, found.digest
+                    add(download.digest, record)
+            yield sample.path, download.digest
 
 
 def _download(picture: Picture, pixels: bool) -> _Download | None:

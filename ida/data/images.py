@@ -156,7 +156,8 @@ def pixel_digest(source: ImageSource, digest: str | None) -> str:
             content = image.colours.tobytes()
         else:
             upright = _to_rgb(image, None, PixelScale())
-            layout, content = upright.size, upright.tobytes()
+            layout = upright.size
+            content = upright.tobytes()
     digest_so_far = hashlib.sha256(repr(layout).encode())
     digest_so_far.update(content)
     return digest_so_far.hexdigest()[:32]

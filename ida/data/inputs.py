@@ -13,7 +13,7 @@ from ida import storage
 from ida.data.domain import Domain, is_many, pool
 from ida.data.folders import is_image_name, samples_of
 from ida.data.identities import identified
-from ida.data.layouts import Reading, layout_of, paths_at, required_layout
+from ida.data.layouts import ReadOptions, layout_of, paths_at, required_layout
 from ida.data.layouts.archives import archive_stem
 from ida.data.layouts.listed import is_listing, listed_rows
 from ida.data.layouts.tables import Table
@@ -43,8 +43,9 @@ def read_domain(
     `at_most`, only so many of far more images are read. Their names alone decide which.
     """
     with storage.listing_once():
-        place, base = _existing(path), _existing(root) if root else None
-        domain = required_layout(place).read(place, Reading(base, names, workspace))
+        place = _existing(path)
+        base = _existing(root) if root else None
+        domain = required_layout(place).read(place, ReadOptions(base, names, workspace))
         if at_most and is_many(domain, at_most):
             domain = _some(domain, at_most)
         domain = identified(domain, workspace)
@@ -96,7 +97,7 @@ def image_paths(
         if _is_one_image(place := Path(os.path.expanduser(path))):
             files = iter([storage.address(place)])
         else:
-            how = Reading(_existing(root) if root else None, workspace=workspace)
+            how = ReadOptions(_existing(root) if root else None, workspace=workspace)
             files = paths_at(_existing(path), how)
         if (first := next(files, None)) is None:
             raise _empty(place)

@@ -49,23 +49,28 @@ def match_domains(
             f"two classes are needed. {_HOW_TO_LABEL}"
         )
     pairs = permutations([*sources, *targets], 2)
-    doubts = list(filter(None, starmap(_numbering_warning, pairs)))
+    alternatives = list(filter(None, starmap(_numbering_warning, pairs)))
     if open_set and any(class_key(name) in spelling for d in targets for name in d.classes):
         targets = [_with_unknown(domain, spelling) for domain in targets]
         spelling.setdefault(UNKNOWN, UNKNOWN)
     try:
         target = pool([_matched_target(domain, spelling) for domain in targets])
     except DataError as error:
-        raise DataError("\n".join([str(error), *doubts])) from None
-    for doubt in doubts:
-        warn(doubt)
+        raise DataError("\n".join([str(error), *alternatives])) from None
+    for alternative in alternatives:
+        warn(alternative)
     _note_gaps(source, target)
     return source, target
 
 
 def _pooled_source(sources: Sequence[Domain], warn: Callable[[str], None]) -> Domain:
     """Nothing is known before the source, so a doubt about its classes is the user's to settle."""
-    if messages := [doubt.message for d in sources for doubt in d.doubts if doubt.message]:
+    if messages := [
+        alternative.message
+        for d in sources
+        for alternative in d.alternatives
+        if alternative.message
+    ]:
         raise DataError(messages[0])
     spelling: dict[str, str] = {}
     for domain in sources:
@@ -82,7 +87,7 @@ def _pooled_source(sources: Sequence[Domain], warn: Callable[[str], None]) -> Do
             f"The source '{source.name}' has no image of {quoted(declared)}, so only a name or "
             "your labels can show what that is. If it is no class, remove its empty folder or row."
         )
-    return replace(source, declared=declared, doubts=())
+    return replace(source, declared=declared, alternatives=())
 
 
 def _refuse_other_case(names: Sequence[str]) -> None:
@@ -162,7 +167,8 @@ def _numbering_warning(folders: Domain, listed: Domain) -> str | None:
         return None
     if not all(name.isdecimal() for name in (*names, *listed.classes)):
         return None
-    values, numbers = [int(name) for name in names], {int(name) for name in listed.classes}
+    values = [int(name) for name in names]
+    numbers = {int(name) for name in listed.classes}
     if max(numbers) >= len(names) or 0 not in numbers.union(values):
         return None
     moved = [number for number in sorted(numbers) if values[number] != number]

@@ -30,8 +30,11 @@ class TableOnDisk:
     """It is not mapped into memory, where every page that was read would stay resident."""
 
     def __init__(self, file: Path, start: int, header: _Header) -> None:
-        self.shape, self.ndim, self._dtype = header.shape, 2, header.dtype
-        self._file, self._start = file, start
+        self.shape = header.shape
+        self.ndim = 2
+        self._dtype = header.dtype
+        self._file = file
+        self._start = start
         self._descriptor = os.open(file, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self._version = self._version_now()
@@ -58,7 +61,9 @@ def computed(table: rows.Rows, function: Callable[[Any], Any]) -> rows.Rows:
     """As `mapped`, for a costly function with wide results. Many wait in a temporary file."""
     if not isinstance(table, rows.LazyRows):
         return function(table)
-    file, places, width = scratch_folder() / os.urandom(8).hex(), [], 0
+    file = scratch_folder() / os.urandom(8).hex()
+    places = []
+    width = 0
     with file.open("wb") as stream:
         for numbers, chunk in table.chunks():
             values = function(chunk).float().contiguous().numpy()
@@ -84,7 +89,8 @@ def table_in_archive(file: Path, archive: zipfile.ZipFile, key: str) -> TableOnD
         return None
     member = archive.getinfo(f"{key}.npy")
     with archive.open(member) as stream:
-        header, header_size = _large_header(stream), stream.tell()
+        header = _large_header(stream)
+        header_size = stream.tell()
     if header is None:
         return None
     if member.compress_type != zipfile.ZIP_STORED:

@@ -16,7 +16,8 @@ Range = tuple[float, float]
 FULL_RANGE: Range = (0, 65535)
 _INTEGER_RANGES = [(0, 2**bits - 1) for bits in (8, 10, 12, 14, 16)]
 _FLOAT_RANGES = [(0, 1), (-1, 1), *_INTEGER_RANGES]
-_STRAY_PIXELS, _STRAY_IMAGES = 1e-4, 0.01
+_STRAY_PIXELS = 1e-4
+_STRAY_IMAGES = 0.01
 _LEAST_FILL = 1 / 5
 """A usual range is taken only if the values fill this much of it."""
 _CRUSHED = 1 / 10
@@ -36,15 +37,16 @@ class PixelScale(NamedTuple):
     floats: Range | None = None
 
     def range_for(self, span: Span) -> Range:
-        own = self.floats if span.is_float else self.integers
-        if own or not span.is_float:
-            return own or FULL_RANGE
+        stored_range = self.floats if span.is_float else self.integers
+        if stored_range or not span.is_float:
+            return stored_range or FULL_RANGE
         return 0, next((top for top in (1, 255, 65535) if span.high <= top), span.high)
 
     def spoils(self, span: Span) -> bool:
         """Whether the image comes out nearly flat, or mostly clipped."""
         low, high = self.range_for(span)
-        kept, width = min(high, span.high) - max(low, span.low), span.high - span.low
+        kept = min(high, span.high) - max(low, span.low)
+        width = span.high - span.low
         return width > 0 and kept < max(_CRUSHED * (high - low), width / 2)
 
 
@@ -60,10 +62,10 @@ def span_of(values: NDArray[Any]) -> Span:
 
 
 def scale_of(spans: Iterable[Span]) -> PixelScale:
-    found = list(spans)
+    all_spans = list(spans)
     return PixelScale(
-        _range([span for span in found if not span.is_float], _INTEGER_RANGES),
-        _range([span for span in found if span.is_float], _FLOAT_RANGES),
+        _range([span for span in all_spans if not span.is_float], _INTEGER_RANGES),
+        _range([span for span in all_spans if span.is_float], _FLOAT_RANGES),
     )
 
 
@@ -71,7 +73,8 @@ def _range(spans: list[Span], usual: list[tuple[int, int]]) -> Range | None:
     if not spans:
         return None
     stray = int(_STRAY_IMAGES * len(spans))
-    low, high = sorted(s.low for s in spans)[stray], sorted(s.high for s in spans)[-1 - stray]
+    low = sorted(s.low for s in spans)[stray]
+    high = sorted(s.high for s in spans)[-1 - stray]
     for bottom, top in usual:
         if bottom <= low <= high <= top and not 0 < high - low < _LEAST_FILL * (top - bottom):
             return bottom, top

@@ -46,7 +46,8 @@ def read_places(
     at_most: int | None = None,
 ) -> list[Domain]:
     """A domain for each place, and one for all the single image files."""
-    domains, files = [], []
+    domains = []
+    files = []
     how: dict[str, Any] = {"root": root, "names": role == "source", "workspace": workspace}
     for place in listed(places):
         if hasattr(place, "columns"):

@@ -36,11 +36,13 @@ def _shortcut(source: Domain, target: Domain, workspace: Workspace) -> str | Non
     from sklearn.model_selection import cross_val_predict
 
     classes = source.classes
-    source, target = _some(source), _some(target)
+    source = _some(source)
+    target = _some(target)
     labels = source.class_numbers(classes)
     # Cross-validation needs a few images of each class.
     usable = np.flatnonzero((np.bincount(labels + 1)[labels + 1] >= 3) & (labels >= 0))
-    source, labels = source.take(usable), labels[usable]
+    source = source.take(usable)
+    labels = labels[usable]
     count = len(set(labels))
     if count < 2:
         return None
@@ -53,7 +55,8 @@ def _shortcut(source: Domain, target: Domain, workspace: Workspace) -> str | Non
     luck = 3 * np.sqrt(chance * (1 - chance) * np.mean(1 / np.bincount(labels)[labels]) / count)
     if in_source - chance < max(_STRONG * (1 - chance), luck):
         return None
-    target_colours, target_labels = _mean_colours(target, workspace), target.class_numbers(classes)
+    target_colours = _mean_colours(target, workspace)
+    target_labels = target.class_numbers(classes)
     known = np.isin(target_labels, labels)
     if known.any():
         in_target = _balanced_accuracy(target_labels[known], model.predict(target_colours[known]))

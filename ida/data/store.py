@@ -32,7 +32,8 @@ Add = Callable[[str, Columns], None]
 """Takes a key, and its value in each column."""
 
 _KEY = np.dtype("S32")
-_SECONDS_BETWEEN_WRITES, _MOST_BYTES_UNWRITTEN = 5, 2**26
+_SECONDS_BETWEEN_WRITES = 5
+_MOST_BYTES_UNWRITTEN = 2**26
 _VERSIONS_BETWEEN_CLEANINGS = 32
 _FAULTS = (OSError, ValueError, RuntimeError)
 """What Lance raises for a file that is cut off or gone."""
@@ -104,7 +105,8 @@ class Store:
     def get(self, keys: Keys, column: str) -> NDArray[Any]:
         """The values of keys that `has` has found."""
         with self._lock:
-            dataset, rows = self._dataset, self.rows_of(keys)
+            dataset = self._dataset
+            rows = self.rows_of(keys)
         distinct, repeats = np.unique(rows, return_inverse=True)
         try:
             if dataset is None or (rows < 0).any():
@@ -197,13 +199,16 @@ class Store:
         files = [fragment.metadata.files[0].path for fragment in fragments]
         if files[: len(self._files)] != self._files:
             self._start_over()
-        keys, rows = [], []
+        keys = []
+        rows = []
         for fragment in fragments[len(self._files) :]:
-            own = self._keys_in(fragment)
-            keys.append(own)
-            rows.append(self._row_count + np.arange(len(own)))
+            fragment_keys = self._keys_in(fragment)
+            keys.append(fragment_keys)
+            rows.append(self._row_count + np.arange(len(fragment_keys)))
             self._row_count += fragment.physical_rows
-        self._dataset, self._files, self._manifests = dataset, files, manifests
+        self._dataset = dataset
+        self._files = files
+        self._manifests = manifests
         if keys:
             new, first = np.unique(np.concatenate(keys), return_index=True)
             places = self._keys.searchsorted(new, side="right")

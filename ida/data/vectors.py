@@ -73,7 +73,8 @@ def _digests(table: Any) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
 
 
 def read_features(file: Path, rows: Sequence[int] | None = None) -> Domain:
-    name, arrays = storage.address(file), _load(storage.local_copy(file))
+    name = storage.address(file)
+    arrays = _load(storage.local_copy(file))
     label_key = _first_key(arrays, _LABEL_KEYS)
     tables = [k for k, v in arrays.items() if k != label_key and v.ndim == 2 and v.shape[1] > 1]
     key = _first_key(arrays, _FEATURE_KEYS) or (tables[0] if len(tables) == 1 else None)
@@ -101,8 +102,8 @@ def feature_rows(
     name: str, entries: Sequence[tuple[str, str | None]], bases: Sequence[Path]
 ) -> Domain | None:
     """The domain that entries such as `FILE.npz#12` name; None unless all are of that form."""
-    found = [_FEATURE_ROW.fullmatch(path) for path, _ in entries]
-    rows = [(match[1], int(match[2])) for match in found if match]
+    matches = [_FEATURE_ROW.fullmatch(path) for path, _ in entries]
+    rows = [(match[1], int(match[2])) for match in matches if match]
     if not rows or len(rows) < len(entries):
         return None
     wanted: dict[str, list[int]] = {}
@@ -164,7 +165,8 @@ def _require_modest_matlab(file: Path) -> None:
         order = {b"IM": "<", b"MI": ">"}.get(stream.read(128)[126:])
         while order and len(tag := stream.read(8)) == 8:
             kind, length = struct.unpack(f"{order}II", tag)
-            end, unpacker = stream.tell() + length, zlib.decompressobj()
+            end = stream.tell() + length
+            unpacker = zlib.decompressobj()
             while kind == _MATLAB_COMPRESSED and (
                 block := stream.read(min(2**14, end - stream.tell()))
             ):

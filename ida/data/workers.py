@@ -28,7 +28,8 @@ Workers = Callable[[Job, Iterable[Sample]], Iterator[tuple[Sample, Any]]]
 """Gives each sample with its result, in any order."""
 
 _DOWNLOADS = 32
-_MOST_THREADS, _PICTURES_A_THREAD = 8, 8
+_MOST_THREADS = 8
+_PICTURES_A_THREAD = 8
 
 
 def in_this_process(job: Job, samples: Iterable[Sample]) -> Iterator[tuple[Sample, Any]]:

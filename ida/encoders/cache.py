@@ -31,7 +31,8 @@ class FeatureCache:
 
     def __init__(self, root: Path, recipe: str, compute: Compute, label: str) -> None:
         self._store = store_at(root / f"v{CACHE_FORMAT}-{recipe[:24]}")
-        self._compute, self._label = compute, label
+        self._compute = compute
+        self._label = label
 
     def missing(self, samples: Sequence[Sample]) -> list[Sample]:
         """One sample for each content that is not held."""
@@ -64,7 +65,8 @@ class FeatureCache:
     def _fill(self, todo: list[Sample], progress: Progress | None) -> int:
         if not todo:
             return 0
-        faults, done = {}, 0
+        faults = {}
+        done = 0
         with self._store.filling() as add, progress_bar(self._label, len(todo), "image") as bar:
             for done, (sample, row) in enumerate(self._compute(self._still_missing(todo)), 1):
                 if isinstance(row, UnreadableImage):

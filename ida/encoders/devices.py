@@ -147,8 +147,8 @@ def on_gpu(number: int) -> AbstractContextManager[object]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's generators, and give the caller's state back afterwards."""
-    own = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(own, device_type=device.type if own else "cuda"):
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
         torch.manual_seed(seed)
         yield
 

@@ -15,11 +15,11 @@ from ida.data.images import Picture
 from ida.data.rows import Rows, as_rows, transformed, whole
 from ida.encoders.backbones import Backbone, BackboneSpec, find_backbones
 from ida.encoders.cache import Progress
-from ida.encoders.depths import OUTPUT_ALONE, Reading, usual_reading
 from ida.encoders.devices import CPU, cpu_has, find_device, has_bfloat16
 from ida.encoders.extractor import Extractor, join
 from ida.encoders.int8 import has_int8, int8_graph
-from ida.encoders.names import Cut, Precision
+from ida.encoders.names import FROZEN, Cut, Precision
+from ida.encoders.readout import OUTPUT_ALONE, Readout, usual_readout
 from ida.encoders.text import has_text_tower, phrase_vectors
 from ida.encoders.weights import Weights, read_weights, require_intact, weights_digest
 from ida.errors import ModelError, SettingsError
@@ -55,7 +55,7 @@ class Encoder:
         cls,
         backbone: str,
         weights: str | None = None,
-        cut: Cut = "fc7",
+        cut: Cut = FROZEN,
         device: torch.device | str = "auto",
         precision: str = "auto",
         depths: bool = False,
@@ -65,7 +65,7 @@ class Encoder:
         extractors = []
         for part in find_backbones(backbone, weights):
             engine = _chosen_precision(precision, part.spec, cut, device)
-            extractors.append(Extractor(part, cut, device, engine, usual_reading(part.spec, cut)))
+            extractors.append(Extractor(part, cut, device, engine, usual_readout(part.spec, cut)))
         if precision == "int8" and all(e.precision != "int8" for e in extractors):
             raise SettingsError(
                 "precision=int8 runs a wholly frozen SigLIP, such as siglip2, on a CPU. "
@@ -84,15 +84,16 @@ class Encoder:
         adapter: Path | None = None,
     ) -> "Encoder":
         """A saved model's: on its own engines, or in float32 where the device is bad at those."""
-        spec, device = spec or EncoderSpec(), torch.device(device)
+        spec = spec or EncoderSpec()
+        device = torch.device(device)
         exact: Precision = "float32"
-        own = tuple(precisions) or (exact,) * len(backbones)
+        engines = tuple(precisions) or (exact,) * len(backbones)
         extractors = []
-        for number, (part, engine) in enumerate(zip(backbones, own, strict=True)):
+        for number, (part, engine) in enumerate(zip(backbones, engines, strict=True)):
             runs_well = has_bfloat16(device) if engine == "bfloat16" else device.type == "cpu"
-            reading = Reading(spec.depths[number]) if spec.depths else usual_reading(part.spec, cut)
-            extractors.append(Extractor(part, cut, device, engine if runs_well else exact, reading))
-        encoder = cls(tuple(extractors), bool(spec.depths), device, own)
+            readout = Readout(spec.depths[number]) if spec.depths else usual_readout(part.spec, cut)
+            extractors.append(Extractor(part, cut, device, engine if runs_well else exact, readout))
+        encoder = cls(tuple(extractors), bool(spec.depths), device, engines)
         if adapter:
             require_intact(adapter)
             encoder = encoder.with_queries(read_weights(adapter).get(_QUERIES))
@@ -101,14 +102,16 @@ class Encoder:
         return encoder
 
     @property
-    def looker(self) -> Extractor | None:
+    def pooling_extractor(self) -> Extractor | None:
         """The extractor that can learn where to look: the first that is read at several depths."""
-        return next((e for e in self.extractors if e.reading.blocks and self.depths), None)
+        return next((e for e in self.extractors if e.readout.blocks and self.depths), None)
 
     def with_queries(self, queries: Tensor | None) -> "Encoder":
         """Another frozen encoder, which pools its depths by attention in place of their mean."""
         parts = (
-            replace(e, reading=Reading(e.reading.blocks, queries)) if e is self.looker else e
+            replace(e, readout=Readout(e.readout.blocks, queries))
+            if e is self.pooling_extractor
+            else e
             for e in self.extractors
         )
         return replace(self, extractors=tuple(parts))
@@ -116,15 +119,15 @@ class Encoder:
     def as_trained(self, precision: str = "auto") -> "Encoder":
         """To adapt a saved model further. Its summary stands for the source, so the target must
         pass through the very engines that made it, even where they are slow."""
-        own = self.trained_in or self.precisions
-        if own and precision not in ("auto", *own):
+        engines = self.trained_in or self.precisions
+        if engines and precision not in ("auto", *engines):
             raise SettingsError(
-                f"This model was adapted in {'+'.join(own)}, and vectors in {precision} would not "
-                "match what it holds. Leave 'precision' unset, or adapt from the source's images."
+                f"This model was adapted in {'+'.join(engines)}, and embeddings in {precision} "
+                "would not match it. Leave 'precision' unset, or adapt from the source's images."
             )
         extractors = (
             replace(e, precision=engine, device=CPU if engine == "int8" else e.device)
-            for e, engine in zip(self.extractors, own, strict=True)
+            for e, engine in zip(self.extractors, engines, strict=True)
         )
         return replace(self, extractors=tuple(extractors))
 
@@ -138,12 +141,12 @@ class Encoder:
 
     @property
     def adapter(self) -> Weights | None:
-        queries = self.looker.reading.queries if self.looker else None
+        queries = self.pooling_extractor.readout.queries if self.pooling_extractor else None
         return None if queries is None else {_QUERIES: queries}
 
     @property
     def spec(self) -> EncoderSpec:
-        depths = tuple(e.reading.blocks for e in self.extractors) if self.looker else ()
+        depths = tuple(e.readout.blocks for e in self.extractors) if self.pooling_extractor else ()
         adapter = weights_digest(self.adapter) if self.adapter else None
         return EncoderSpec(depths=depths, adapter=adapter)
 
@@ -159,12 +162,12 @@ class Encoder:
         feature files, and for a backbone that is cut before its output."""
         if not self._is_whole:
             return ()
-        further = (e.width for e in self.extractors for _ in e.reading.blocks if self.depths)
+        further = (e.width for e in self.extractors for _ in e.readout.blocks if self.depths)
         return sum(e.width for e in self.extractors), *further
 
     @property
     def _is_whole(self) -> bool:
-        return bool(self.extractors) and self.extractors[0].cut == "fc7"
+        return bool(self.extractors) and self.extractors[0].cut == FROZEN
 
     def embed(self, domain: Domain, workspace: Workspace) -> Rows:
         """A row for each sample, cached in the workspace."""
@@ -177,10 +180,13 @@ class Encoder:
 
     def patches(self, domain: Domain, workspace: Workspace, progress: Progress | None) -> Tensor:
         """What the looker pools: (images, depths, patches, width), in half precision."""
-        assert self.looker
+        assert self.pooling_extractor
         if not domain.samples:
             return torch.empty(0)
-        reader = replace(self.looker, reading=Reading(self.looker.reading.blocks, unpooled=True))
+        reader = replace(
+            self.pooling_extractor,
+            readout=Readout(self.pooling_extractor.readout.blocks, unpooled=True),
+        )
         return whole(reader.cache_in(workspace).read(domain.samples, progress))
 
     def cache(
@@ -195,12 +201,13 @@ class Encoder:
 
     def _joined(self, rows: Sequence[Tensor]) -> Tensor:
         """Each extractor's rows as one: all the outputs first, and then the depths."""
-        outputs, further = [], []
-        for extractor, own in zip(self.extractors, rows, strict=True):
-            blocks = extractor.reading.blocks
-            outputs.append(own[:, : extractor.width] if blocks else own)
+        outputs = []
+        further = []
+        for extractor, its_rows in zip(self.extractors, rows, strict=True):
+            blocks = extractor.readout.blocks
+            outputs.append(its_rows[:, : extractor.width] if blocks else its_rows)
             if blocks and self.depths:
-                further.append(own[:, extractor.width :])
+                further.append(its_rows[:, extractor.width :])
         if further and len(rows) == 1:
             return rows[0]
         return torch.cat([join(outputs), *further], 1) if further else join(outputs).contiguous()
@@ -219,7 +226,7 @@ class Encoder:
     def int8_graph(self) -> Any:
         """The int8 engine as an ONNX model, from one canvas to its vector."""
         (extractor,) = self.extractors
-        return int8_graph(extractor.backbone, extractor.reading if self.depths else OUTPUT_ALONE)
+        return int8_graph(extractor.backbone, extractor.readout if self.depths else OUTPUT_ALONE)
 
     @property
     def reads_names(self) -> bool:
@@ -242,8 +249,8 @@ class Encoder:
 
 def _chosen_precision(wanted: str, spec: BackboneSpec, cut: Cut, device: torch.device) -> Precision:
     """`auto` rounds only where that is measured to cost no accuracy: a wholly frozen siglip2."""
-    can_int8 = device.type == "cpu" and cut == "fc7" and has_int8(spec)
-    if wanted == "auto" and spec.name == "siglip2" and cut == "fc7":
+    can_int8 = device.type == "cpu" and cut == FROZEN and has_int8(spec)
+    if wanted == "auto" and spec.name == "siglip2" and cut == FROZEN:
         # With AMX, products are so cheap in bfloat16 that rotating and rounding would not pay.
         is_fast = has_bfloat16(device) and (not can_int8 or cpu_has("amx_bf16"))
         wanted = "bfloat16" if is_fast else "int8"

@@ -24,12 +24,12 @@ from ida.encoders import devices
 from ida.encoders.backbones import Backbone
 from ida.encoders.batch_norm import fold_batch_norm
 from ida.encoders.cache import FeatureCache, Progress
-from ida.encoders.depths import OUTPUT_ALONE, Reading, Tapped
 from ida.encoders.graph import compiled
 from ida.encoders.int8 import int8_graph
 from ida.encoders.names import Cut, Precision
 from ida.encoders.packed import pack_linear_layers
 from ida.encoders.pointwise import give_pointwise_to_onednn
+from ida.encoders.readout import OUTPUT_ALONE, Readout, Tapped
 from ida.encoders.stages import split
 from ida.encoders.weights import store_frozen, weights_digest
 from ida.files import atomic, digest_of, scratch_folder
@@ -52,16 +52,16 @@ class Extractor:
     cut: Cut
     device: torch.device = devices.CPU
     precision: Precision = "float32"
-    reading: Reading = OUTPUT_ALONE
+    readout: Readout = OUTPUT_ALONE
 
     @property
     def key(self) -> str:
         spec = self.backbone.spec
-        frozen = [spec.family, spec.digest, self.cut, self.precision, self.reading.blocks]
-        if self.reading.unpooled:
+        frozen = [spec.family, spec.digest, self.cut, self.precision, self.readout.blocks]
+        if self.readout.unpooled:
             frozen.append("patches")
-        elif self.reading.queries is not None:
-            frozen.append(weights_digest({"": self.reading.queries}))
+        elif self.readout.queries is not None:
+            frozen.append(weights_digest({"": self.readout.queries}))
         way = spec.preprocessing.model_dump()
         return digest_of([FEATURE_VERSION, way, [] if self.cut == "pixels" else frozen])
 
@@ -85,12 +85,12 @@ class Extractor:
         return prefix.to(self.device, memory_format=devices.memory_format(self.device))  # type: ignore[call-overload]
 
     def tapped(self, prefix: nn.Sequential) -> nn.Module:
-        return Tapped(prefix, self.backbone.spec, self.reading).to(self.device)
+        return Tapped(prefix, self.backbone.spec, self.readout).to(self.device)
 
     @cached_property
     def _engine(self) -> Callable[[Tensor], Tensor]:
         if self.precision == "int8":
-            return compiled(int8_graph(self.backbone, self.reading))
+            return compiled(int8_graph(self.backbone, self.readout))
         if self.precision == "bfloat16":
             # Autocast would round these weights to the same values again for every batch.
             prefix = self._new_prefix()
@@ -122,7 +122,8 @@ class Extractor:
     def fill(
         self, samples: Sequence[Sample], workspace: Workspace, progress: Progress | None
     ) -> int:
-        cache, spec = self.cache_in(workspace), self.backbone.spec
+        cache = self.cache_in(workspace)
+        spec = self.backbone.spec
         is_slow = spec.family == "transformers" and self._on_cpu
         if is_slow and (count := len(cache.missing(samples))) > _WORTH_A_HINT:
             log.info(
@@ -133,7 +134,7 @@ class Extractor:
 
     def embed(self, samples: Sequence[Sample], workspace: Workspace) -> Rows:
         rows = self.cache_in(workspace).read(samples)
-        if not self.reading.blocks:
+        if not self.readout.blocks:
             self.width = rows.shape[1]  # which spares building the backbone to find it
         return rows
 
@@ -149,7 +150,8 @@ class Extractor:
         """One for each picture, in their order."""
         # Small batches stay in the processor's cache. A thread for each batch keeps every
         # core busy, where threads inside one batch would wait on each other and on decoding.
-        batches, count = chunks(pictures, self._batch_size), 4 * torch.get_num_threads()
+        batches = chunks(pictures, self._batch_size)
+        count = 4 * torch.get_num_threads()
         with devices.explaining_out_of_memory(self.device), devices.single_threads() as pool:
             _ = self._engine  # built once, before the threads ask for it
             if self._on_cpu:
@@ -167,7 +169,7 @@ class Extractor:
 
     def _decode(self, pictures: Sequence[Picture]) -> list[Row]:
         to_canvas = self.backbone.spec.preprocessing.to_canvas
-        return [or_fault(lambda own: to_canvas(*own), picture) for picture in pictures]
+        return [or_fault(lambda image: to_canvas(*image), picture) for picture in pictures]
 
     def _rows(self, canvases: list[Row]) -> list[Row]:
         """A fault keeps its place among the rows."""
@@ -184,7 +186,7 @@ class Extractor:
         bfloat16 = self.precision == "bfloat16"
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, bfloat16):
             rows = self._engine(canvases.to(self.device)).contiguous().cpu()
-        return rows.half() if self.reading.unpooled else rows
+        return rows.half() if self.readout.unpooled else rows
 
 
 @dataclass(frozen=True)
@@ -197,17 +199,19 @@ class _Extraction:
         return self.extractor.rows(pictures)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        own, weights = self.extractor, None
-        if own.backbone.weights and own.cut != "pixels":
+        extractor = self.extractor
+        weights = None
+        if extractor.backbone.weights and extractor.cut != "pixels":
             with TemporaryDirectory() as scratch:
-                store_frozen(own.backbone, file := Path(scratch, "frozen.safetensors"))
+                store_frozen(extractor.backbone, file := Path(scratch, "frozen.safetensors"))
                 weights = file.read_bytes()
-        backbone = Backbone(own.backbone.spec)
-        return _on_a_worker, (replace(own, backbone=backbone), weights)
+        backbone = Backbone(extractor.backbone.spec)
+        return _on_a_worker, (replace(extractor, backbone=backbone), weights)
 
 
 def _on_a_worker(extractor: Extractor, weights: bytes | None) -> _Extraction:
-    spec, file = extractor.backbone.spec, None
+    spec = extractor.backbone.spec
+    file = None
     if weights is not None:
         file = scratch_folder() / f"{spec.digest}.safetensors"
         with atomic(file) as draft:

@@ -17,7 +17,8 @@ def framing_warnings(
 ) -> Iterator[str]:
     """`facts` counts the images that `images` names, as in "the 80 images of 'street'"."""
     if stacks := [f for f in facts if f.slices > 1]:
-        count, deepest = sum(facts[f] for f in stacks), max(f.slices for f in stacks)
+        count = sum(facts[f] for f in stacks)
+        deepest = max(f.slices for f in stacks)
         yield (
             f"{count:,} of {images} are stacks of up to {deepest:,} slices or frames. Of "
             "each, only the sharpest is read. To use another, save it as a file of its own."

@@ -11,13 +11,14 @@ CONTRIB = "com.microsoft"
 """The domain of ONNX Runtime's own operators."""
 
 
-class Graph:
+class GraphBuilder:
     """One input and one output. An array among a node's inputs becomes a constant."""
 
     input = "input"
 
     def __init__(self, shape: Sequence[int], kind: type = np.float32) -> None:
-        self._shape, self._kind = shape, np.dtype(kind)
+        self._shape = shape
+        self._kind = np.dtype(kind)
         self._nodes: list[Any] = []
         self._constants: dict[str, Any] = {}
 
@@ -60,4 +61,4 @@ def compiled(model: Any) -> Callable[[Tensor], Tensor]:
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
-    return lambda x: torch.from_numpy(session.run(None, {Graph.input: x.numpy()})[0])
+    return lambda x: torch.from_numpy(session.run(None, {GraphBuilder.input: x.numpy()})[0])

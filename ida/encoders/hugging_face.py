@@ -60,7 +60,8 @@ class Pooled(nn.Module):
         self.model: Any = model
 
     def forward(self, images: Tensor) -> Tensor:
-        config, more = self.model.config, {}
+        config = self.model.config
+        more = {}
         if config.model_type == "vit_mae":
             # It shuffles its patches by this noise, and would draw some at random.
             patches = torch.arange((config.image_size // config.patch_size) ** 2)
@@ -90,7 +91,8 @@ def _pretrained(build: Any, config: Any, weights: Weights) -> Any:
     )
     missing = sorted(report["missing_keys"])
     if config.model_type in _CLASS_TOKEN and any(name.startswith("pooler") for name in missing):
-        model.pooler, missing = None, [name for name in missing if not name.startswith("pooler")]
+        model.pooler = None
+        missing = [name for name in missing if not name.startswith("pooler")]
     if missing:
         raise RuntimeError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
     return model
@@ -123,9 +125,11 @@ def _stages(spec: BackboneSpec, model: Any) -> Layers:
     if spec.is_siglip:
         tower = getattr(model, "vision_model", model)
         blocks = [Unmasked(block) for block in blocks]
-        start, end = tower.embeddings, [tower.post_layernorm, tower.head]
+        start = tower.embeddings
+        end = [tower.post_layernorm, tower.head]
     else:
-        start, end = model.embeddings, [ClassToken(), model.layernorm]
+        start = model.embeddings
+        end = [ClassToken(), model.layernorm]
         if mlp := getattr(blocks[-1], "mlp", None):
             # Only the class token is read, so the last MLP skips the patches.
             mlp.register_forward_pre_hook(_only_class_token)
@@ -149,7 +153,9 @@ def trained_weights(spec: BackboneSpec, suffix: nn.Sequential) -> Weights:
     names = {id(weight): name for name, weight in model.named_parameters()}
     twin = nn.Sequential(*chain(*_stages(spec, model)[-len(suffix) :]))
     pairs = zip(twin.parameters(), suffix.parameters(), strict=True)
-    return _as_published(model, {names[id(empty)]: own.detach().cpu() for empty, own in pairs})
+    return _as_published(
+        model, {names[id(empty)]: tensor.detach().cpu() for empty, tensor in pairs}
+    )
 
 
 def _as_published(model: Any, weights: Weights) -> Weights:

@@ -16,27 +16,28 @@ import torch
 from torch import Tensor
 
 from ida.encoders.backbones import Backbone, BackboneSpec
-from ida.encoders.depths import EPSILON, Reading
-from ida.encoders.graph import CONTRIB, Graph
+from ida.encoders.graph import CONTRIB, GraphBuilder
 from ida.encoders.preprocessing import Normalise
+from ida.encoders.readout import EPSILON, Readout
 from ida.encoders.weights import explaining_wrong_weights, read_weights
 
 _FLOAT = 1  # in ONNX's list of types
 _ROTATED_TOGETHER = 32
-_LARGEST, _ZERO = 127, np.uint8(128)
+_LARGEST = 127
+_ZERO = np.uint8(128)
 
 
 def has_int8(spec: BackboneSpec) -> bool:
     return spec.is_siglip and spec.tower()["hidden_act"] == "gelu_pytorch_tanh"
 
 
-def int8_graph(backbone: Backbone, reading: Reading) -> Any:
+def int8_graph(backbone: Backbone, readout: Readout) -> Any:
     """An ONNX model from one canvas of bytes to one row: the output, and then each depth."""
     assert backbone.weights
     with explaining_wrong_weights(backbone):
         stored = read_weights(backbone.weights)
         weights = {name.removeprefix("vision_model."): w.float() for name, w in stored.items()}
-        return _Tower(weights, backbone.spec).model(reading)
+        return _Tower(weights, backbone.spec).model(readout)
 
 
 @cache
@@ -47,7 +48,7 @@ def hadamard(size: int) -> Tensor:
     return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2), hadamard(size // 2))
 
 
-def product(graph: Graph, x: str, weight: Tensor) -> str:
+def product(graph: GraphBuilder, x: str, weight: Tensor) -> str:
     """x @ weight.T in 8 bits, where x has a row for each token."""
     width = weight.shape[1]
     size = math.gcd(width, _ROTATED_TOGETHER)
@@ -74,37 +75,46 @@ class _Tower:
     fiftieth of the work, stay in float32."""
 
     def __init__(self, weights: Mapping[str, Tensor], spec: BackboneSpec) -> None:
-        config, self._weights, self._way = spec.tower(), weights, spec.preprocessing
-        self._graph = Graph([1, self._way.canvas, self._way.canvas, 3], np.uint8)
-        self._heads, self._epsilon = config["num_attention_heads"], config["layer_norm_eps"]
-        self._depth, self._width = config["num_hidden_layers"], config["hidden_size"]
+        config = spec.tower()
+        self._weights = weights
+        self._way = spec.preprocessing
+        self._graph = GraphBuilder([1, self._way.canvas, self._way.canvas, 3], np.uint8)
+        self._heads = config["num_attention_heads"]
+        self._epsilon = config["layer_norm_eps"]
+        self._depth = config["num_hidden_layers"]
+        self._width = config["hidden_size"]
 
-    def model(self, reading: Reading) -> Any:
-        graph, after = self._graph, [self._patches(self._pixels())]
+    def model(self, readout: Readout) -> Any:
+        graph = self._graph
+        after = [self._patches(self._pixels())]
         for number in range(self._depth):
             after.append(self._layer(after[-1], f"encoder.layers.{number}"))
-        ones, width = torch.ones(self._width), self._width
+        ones = torch.ones(self._width)
+        width = self._width
         kept = [
-            graph("LayerNormalization", after[b], ones, epsilon=EPSILON) for b in reading.blocks
+            graph("LayerNormalization", after[b], ones, epsilon=EPSILON) for b in readout.blocks
         ]
-        if reading.unpooled:
+        if readout.unpooled:
             shape = [1, len(kept), -1, width]
             return graph.model(graph("Reshape", graph("Concat", *kept, axis=0), shape))
-        if reading.queries is None:
+        if readout.queries is None:
             groups = [graph("ReduceMean", patches, [0]) for patches in kept]
         else:
-            groups = list(map(self._attended, kept, reading.queries))
+            groups = list(map(self._attended, kept, readout.queries))
         output = self._head(self._normalised(after[-1], "post_layernorm"))
         return graph.model(graph("Concat", output, *groups, axis=1), [1, (1 + len(kept)) * width])
 
     def _attended(self, patches: str, queries: Tensor) -> str:
-        graph, heads = self._graph, len(queries)
+        graph = self._graph
+        heads = len(queries)
         shares = graph("Softmax", graph("Gemm", queries, patches, transB=1))
-        own = torch.eye(heads).repeat_interleave(self._width // heads, dim=1)
-        return graph("ReduceSum", graph("Mul", graph("MatMul", shares, patches), own), [0])
+        head_mask = torch.eye(heads).repeat_interleave(self._width // heads, dim=1)
+        return graph("ReduceSum", graph("Mul", graph("MatMul", shares, patches), head_mask), [0])
 
     def _pixels(self) -> str:
-        graph, way, normalise = self._graph, self._way, Normalise(self._way)
+        graph = self._graph
+        way = self._way
+        normalise = Normalise(self._way)
         start = (way.canvas - way.size) // 2
         x = graph("Slice", graph.input, [start] * 2, [start + way.size] * 2, [1, 2])
         x = graph("Div", graph("Sub", graph("Cast", x, to=_FLOAT), normalise.mean), normalise.std)
@@ -118,7 +128,8 @@ class _Tower:
         return self._graph("LayerNormalization", x, *self._of(name), epsilon=self._epsilon)
 
     def _patches(self, image: str) -> str:
-        graph, (weight, bias) = self._graph, self._of("embeddings.patch_embedding")
+        graph = self._graph
+        (weight, bias) = self._of("embeddings.patch_embedding")
         maps = graph("Conv", image, weight, bias, strides=list(weight.shape[2:]))
         tokens = graph("Transpose", graph("Reshape", maps, [len(weight), -1]))
         return graph("Add", tokens, self._weights["embeddings.position_embedding.weight"])
@@ -144,7 +155,8 @@ class _Tower:
 
     def _head(self, tokens: str) -> str:
         """One fixed query pools the tokens, so no token's key or value need be computed."""
-        graph, heads = self._graph, self._heads
+        graph = self._graph
+        heads = self._heads
 
         def linear(x: str, name: str) -> str:
             return graph("Gemm", x, *self._of(f"head.{name}"), transB=1)

@@ -41,7 +41,8 @@ class Preprocessing(BaseModel):
         digest: str | None = None,
     ) -> NDArray[np.uint8]:
         image = open_image(source, self.canvas, scale, digest)
-        square, method = (self.canvas, self.canvas), Image.Resampling[self.interpolation.upper()]
+        square = (self.canvas, self.canvas)
+        method = Image.Resampling[self.interpolation.upper()]
         if self.keep_aspect:
             image = ImageOps.fit(image, square, method)
         else:
@@ -59,7 +60,8 @@ class Preprocessing(BaseModel):
 
     def augment(self, canvases: Tensor) -> Tensor:
         """A random crop and flip of each canvas, as one gather on the canvases' device."""
-        count, device = len(canvases), canvases.device
+        count = len(canvases)
+        device = canvases.device
         corners = torch.randint(self.canvas - self.size + 1, (2, count, 1), device=device)
         rows, columns = corners + torch.arange(self.size, device=device)
         if self.flip:

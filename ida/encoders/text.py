@@ -47,7 +47,8 @@ def phrases(
 
 
 def has_text_tower(backbone: Backbone) -> bool:
-    spec, weights = backbone.spec, backbone.weights
+    spec = backbone.spec
+    weights = backbone.weights
     if spec.architecture.get("model_type") != "siglip" or not weights:
         return False
     if weights.suffix != ".safetensors" or spec.tower("text")["hidden_act"] not in _GELU:

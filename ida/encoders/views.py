@@ -13,7 +13,8 @@ from ida.data.images import Picture, open_image
 from ida.data.workers import chunks
 from ida.encoders.encoder import Encoder
 
-_LEAST_AREA, _WIDEST = 0.3, 4 / 3
+_LEAST_AREA = 0.3
+_WIDEST = 4 / 3
 _AT_ONCE = 32
 
 
@@ -29,7 +30,7 @@ def view_vectors(pictures: Sequence[Picture], count: int, encoder: Encoder, seed
     parts = []
     with progress_bar("Cropping", len(pictures), "image") as bar, ThreadPoolExecutor(4) as pool:
         for chunk in chunks(pictures, _AT_ONCE):
-            views = [view for own in pool.map(views_of, chunk) for view in own]
+            views = [view for of_one_image in pool.map(views_of, chunk) for view in of_one_image]
             parts.append(encoder.run(views))
             bar.update(len(chunk))
     return torch.cat(parts).unflatten(0, (len(pictures), count))
@@ -37,8 +38,10 @@ def view_vectors(pictures: Sequence[Picture], count: int, encoder: Encoder, seed
 
 def _crop(image: Image.Image, canvas: int, generator: np.random.Generator) -> Image.Image:
     """Never mirrored: an arrow or a letter would change its class."""
-    area, aspect = generator.uniform(_LEAST_AREA, 1), _WIDEST ** generator.uniform(-1, 1)
+    area = generator.uniform(_LEAST_AREA, 1)
+    aspect = _WIDEST ** generator.uniform(-1, 1)
     shares = np.minimum(1, np.sqrt([area * aspect, area / aspect]))
     corner = generator.uniform(0, 1 - shares)
-    (left, top), (right, bottom) = corner * image.size, (corner + shares).clip(max=1) * image.size
+    (left, top) = corner * image.size
+    (right, bottom) = (corner + shares).clip(max=1) * image.size
     return image.resize((canvas, canvas), Image.Resampling.BILINEAR, (left, top, right, bottom))

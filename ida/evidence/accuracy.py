@@ -60,12 +60,12 @@ class Evaluation(BaseModel):
 
     format: int = EVALUATION_FORMAT
     images: int
-    """The trials: an image counts once, and so does a group of twins."""
+    """The trials: an image counts once, and so does a group of near-duplicates."""
     left_out: int = 0
     """Images whose labels trained the model."""
     twins_of_trained: int = 0
     twins: int = 0
-    """Images for which a twin stands."""
+    """Images for which a near-duplicate stands."""
     repeats: int = 0
     skipped: int = 0
     """Trials without a label. They are not among `images`."""
@@ -128,7 +128,7 @@ class Evaluation(BaseModel):
         if self.readings:
             said.append(
                 "With near-duplicates, it is right on {images:.1f} % of these images, and on "
-                "{scenes:.1f} % of the scenes that it was not taught. The lower leads.".format(
+                "{scenes:.1f} % of the scenes that it was not taught. The lower counts.".format(
                     **self.readings
                 )
             )
@@ -154,8 +154,8 @@ class Evaluation(BaseModel):
         counts = {
             "Of none of the classes, and wrong wherever the model names one": self.unknown,
             "Left out, as their labels were trained on": self.left_out,
-            "Left out, as a twin was trained on": self.twins_of_trained,
-            "Not counted again, as twins of a counted image": self.twins,
+            "Left out, as a near-duplicate was trained on": self.twins_of_trained,
+            "Not counted again, as near-duplicates of a counted image": self.twins,
             "Not counted again, as repeated rows": self.repeats,
         }
         return said + [f"{what}: {count:,}" for what, count in counts.items() if count]
@@ -176,7 +176,7 @@ class Evaluation(BaseModel):
         if confusions := [f"{true} taken for {other}: {n}" for true, other, n in self.confusions]:
             said.append(f"Confusions:{indented(confusions, _LISTED // 3)}")
         if self.absent:
-            said.append(f"Not measured, for want of images: {quoted(self.absent)}")
+            said.append(f"Not measured, as there is no image: {quoted(self.absent)}")
         return said
 
 
@@ -200,7 +200,8 @@ def answers_needed(evaluation: Evaluation, suffices: Callable[[int, int], bool])
 
 def measure(truth: Sequence[str], predicted: Sequence[str], classes: Sequence[str]) -> Evaluation:
     """The arithmetic alone, with each pair as a trial. `scoring.score` decides what a trial is."""
-    pairs, sizes = Counter(zip(truth, predicted, strict=True)), Counter(truth)
+    pairs = Counter(zip(truth, predicted, strict=True))
+    sizes = Counter(truth)
     right = sum(pairs[name, name] for name in sizes)
     present = [name for name in dict.fromkeys([*classes, *sizes]) if name in sizes]
     recall = {name: 100 * pairs[name, name] / sizes[name] for name in present}

@@ -7,14 +7,16 @@ from ida.data.wording import counted
 from ida.evidence.certificate import ERRORS, fewest_answers
 from ida.evidence.tally import Tally
 
-ROUND, FIRST_CHECKS = 30, 50
+ROUND = 30
+FIRST_CHECKS = 50
 USUAL_ERROR = 5.0
 
 _WIDE_ENOUGH = 0.9
 """The share of the target that is worth proving before more is taught."""
 _COMFORTABLE = 0.6
 """The part of the limit below which an error is proven with a few hundred checks."""
-_ENOUGH_TAUGHT, _MOST_TAUGHT = 90, 300
+_ENOUGH_TAUGHT = 90
+_MOST_TAUGHT = 300
 
 _LATEST, _SATED = 20, 18
 """Teaching has ceased to pay when the model guesses so many of its latest questions rightly."""
@@ -58,7 +60,9 @@ class Position(NamedTuple):
 
 def answers_to_go(position: Position, advice: Advice) -> int:
     """About how many the goal still takes, those of the advice among them."""
-    tally, max_error, attempt = position.tally, position.max_error, position.attempt
+    tally = position.tally
+    max_error = position.max_error
+    attempt = position.attempt
     checks = tally.more_needed(max_error, attempt) if tally else None
     if checks is None:
         # Once it is taught well enough, a model that makes some mistakes takes about this many.

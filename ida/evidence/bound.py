@@ -13,7 +13,9 @@ MOST_SAMPLES = 1000
 """Of each domain; a larger one is sampled."""
 FEWEST_SAMPLES = 2
 
-_FOLDS, _BATCH, _MLP_STEPS = 4, 128, 150
+_FOLDS = 4
+_BATCH = 128
+_MLP_STEPS = 150
 
 
 def a_distance(source_features: ArrayLike, target_features: ArrayLike, seed: int = 0) -> float:
@@ -23,7 +25,8 @@ def a_distance(source_features: ArrayLike, target_features: ArrayLike, seed: int
     """
     from sklearn.linear_model import LogisticRegression
 
-    domains, generator = _checked(source_features, target_features), np.random.default_rng(seed)
+    domains = _checked(source_features, target_features)
+    generator = np.random.default_rng(seed)
     count = min(MOST_SAMPLES, *map(len, domains))
     features = np.concatenate([x[generator.choice(len(x), count, replace=False)] for x in domains])
     # Every fold holds as many of one domain as of the other, or guessing would beat chance.
@@ -46,7 +49,8 @@ def joint_error(
     """
     from sklearn.neural_network import MLPClassifier
 
-    domains, generator = _checked(source_features, target_features), np.random.default_rng(seed)
+    domains = _checked(source_features, target_features)
+    generator = np.random.default_rng(seed)
     rows = [generator.choice(len(x), min(len(x), MOST_SAMPLES), replace=False) for x in domains]
     features = np.concatenate([domains[0][rows[0]], domains[1][rows[1]]])
     labels = [np.asarray(source_labels)[rows[0]], np.asarray(target_labels)[rows[1]]]

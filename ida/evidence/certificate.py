@@ -86,7 +86,7 @@ def tally_of(
     workspace: Workspace | None = None,
     keep: float | None = None,
 ) -> tuple[Tally, Trials]:
-    """`in_target` is the model's sureness on a sample of the target, from which the thresholds
+    """`in_target` is the model's margin on a sample of the target, from which the thresholds
     come. `keep` is one that must be among them."""
     trials = find_trials([model], labelled, workspace, others=True)
     if chosen := trials.counts["chosen"]:
@@ -143,12 +143,13 @@ def certify(
         more = more if more and more <= images_left else None
         return Proof(False, None, more, message, curve, tally.could_pass(max_error, attempt))
 
-    threshold, share = tally.thresholds[best], tally.shares[best]
+    threshold = tally.thresholds[best]
+    share = tally.shares[best]
     # A head is surer of the images that it was fitted to, labelled or not, than of new ones.
     if unseen and (margins := unseen()) is not None:
         share = min(share, float((margins >= threshold).mean()))
     coverage = labelled.coverage
-    found = Certificate(
+    proven = Certificate(
         max_error=max_error,
         answered=100 * share,
         images=tally.answered[0, best],
@@ -160,16 +161,16 @@ def certify(
         sample="drawn" if coverage else "given",
     )
     message = (
-        f"Proven with {found.confidence:g} % confidence: at most {max_error:g} % of the model's "
-        f"own answers are wrong. It answers about {found.answered:.0f} % of new images, and "
-        f"defers the rest to a person.\nOf {basis}, it answers {found.images:,}, with "
-        f"{counted(found.errors, 'mistake')}."
+        f"Proven with {proven.confidence:g} % confidence: at most {max_error:g} % of the model's "
+        f"own answers are wrong. It answers about {proven.answered:.0f} % of new images, and "
+        f"defers the rest to a person.\nOf {basis}, it answers {proven.images:,}, with "
+        f"{counted(proven.errors, 'mistake')}."
     )
     if not coverage:
         message += f"\nIt rests on your word that '{labelled.name}' is a random sample."
     elif coverage.due:
-        message += f"\nIt covers {quoted(found.covers)}; {checks_due(coverage.due)}."
-    return Proof(True, found, 0, message, curve, True)
+        message += f"\nIt covers {quoted(proven.covers)}; {checks_due(coverage.due)}."
+    return Proof(True, proven, 0, message, curve, True)
 
 
 def _what_it_lacks(tally: Tally, more: int | None, images_left: float) -> str:
@@ -192,5 +193,7 @@ def _what_it_lacks(tally: Tally, more: int | None, images_left: float) -> str:
 def _besides(counts: dict[str, Any]) -> str:
     left_out = counts["left_out"] + counts["twins_of_trained"] + counts["twins"] + counts["repeats"]
     said = [f"{counts['skipped']:,} skipped, which count as wrong"] * bool(counts["skipped"])
-    said += [f"without {left_out:,} that trained, or are twins or repeats"] * bool(left_out)
+    said += [f"without {left_out:,} that trained, or are near-duplicates or repeats"] * bool(
+        left_out
+    )
     return f" ({'; '.join(said)})" if said else ""

@@ -39,7 +39,8 @@ def confusion_rates(
     Only answers that were drawn at random tell of other images. Every answer tells of its own.
     """
     count = probabilities.shape[1]
-    is_open, is_checked = true < 0, is_drawn & (true >= 0)
+    is_open = true < 0
+    is_checked = is_drawn & (true >= 0)
     seen = np.zeros((count, count))
     np.add.at(seen, (said[is_checked], true[is_checked]), 1)
     believed = np.zeros((count, count))
@@ -53,14 +54,18 @@ def class_shares(
     chances: NDArray[np.float64], said: Classes, true: Classes, is_drawn: NDArray[np.bool_]
 ) -> Shares:
     """With a 95 % interval for each class. A drawn image without an answer may be of any."""
-    count, drawn = chances.shape[1], int(is_drawn.sum())
+    count = chances.shape[1]
+    drawn = int(is_drawn.sum())
     estimate = chances.mean(0)
     known = np.bincount(true[true >= 0], minlength=count) / len(true)
-    low, high = known.copy(), known + (true < 0).mean()
+    low = known.copy()
+    high = known + (true < 0).mean()
     for number in range(count if drawn else 0):
-        is_said, is_true = said[is_drawn] == number, true[is_drawn] == number
+        is_said = said[is_drawn] == number
+        is_true = true[is_drawn] == number
         is_gap = true[is_drawn] < 0
-        missed, false = ~is_said & is_true, is_said & ~is_true & ~is_gap
+        missed = ~is_said & is_true
+        false = is_said & ~is_true & ~is_gap
         predicted = float((said == number).mean())
         least, _ = _difference(missed.sum(), (false | (is_said & is_gap)).sum(), drawn, predicted)
         _, most = _difference((missed | (~is_said & is_gap)).sum(), false.sum(), drawn, predicted)

@@ -12,16 +12,19 @@ from ida.adapting.neighbours import nearest_others
 
 _SAMPLE = 1024
 _NAMED = 8
-_FAR_OFFSET, _FAR_COSINE = 0.4, 0.5
-_UNFAMILIAR, _MANY_UNKNOWN = 0.6, 0.15
+_FAR_OFFSET = 0.4
+_FAR_COSINE = 0.5
+_UNFAMILIAR = 0.6
+_MANY_UNKNOWN = 0.15
 _ENOUGH_IMAGES = 30
 
 
 def warnings_of(fit: Fit, classes: Sequence[str], dropped: Collection[str] = ()) -> list[str]:
-    sample, warnings = fit.sample, []
+    sample = fit.sample
+    warnings = []
     # Not a trained network's own predictions: most methods force every class on the target.
-    found = set(fit.logits.argmax(1).tolist())
-    absent = [name for n, name in enumerate(classes) if n not in found and name not in dropped]
+    predicted = set(fit.logits.argmax(1).tolist())
+    absent = [name for n, name in enumerate(classes) if n not in predicted and name not in dropped]
     if absent:
         rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
         warnings.append(
@@ -30,10 +33,12 @@ def warnings_of(fit: Fit, classes: Sequence[str], dropped: Collection[str] = ())
             "other classes: label a few of each, and add them with --labels."
         )
 
-    # Earlier depths see a new camera as strongly as a new class. An added class is no longer new.
+    # Intermediate layers see a new camera as strongly as a new class. An added class is no longer
+    # new.
     source, target = (x[:, : sample.space.output] for x in (sample.source, sample.target))
     target = target[torch.isin(fit.posterior.probabilities().argmax(1), sample.labels)][:_SAMPLE]
-    offset, target = _offset(source, sample.labels, target), F.normalize(target - source.mean(0))
+    offset = _offset(source, sample.labels, target)
+    target = F.normalize(target - source.mean(0))
     to_source = (target @ centred(source).T).amax(1)
     is_near = offset < _FAR_OFFSET or to_source.median() > _FAR_COSINE
     # In a far target every group is unlike the source, and the verdict speaks of that.

@@ -29,9 +29,10 @@ class Order:
     def __init__(
         self, batches: Mapping[str, Iterable[str]], seed: int, fixed: Mapping[str, float]
     ) -> None:
-        self._seed, self._fixed = seed, fixed
+        self._seed = seed
+        self._fixed = fixed
         self.place = lru_cache(_PLACES_KEPT)(self._place)
-        self.batches = {name: sorted(own, key=self._place) for name, own in batches.items()}
+        self.batches = {name: sorted(images, key=self._place) for name, images in batches.items()}
 
     def _place(self, image: str) -> float:
         drawn = int.from_bytes(sha256(f"{self._seed}{image}".encode()).digest()[:8]) / 2**64
@@ -198,25 +199,25 @@ class Draw:
     @cached_property
     def set_aside(self) -> set[str]:
         """The images whose answers measure, and never train."""
-        found = {*self.sample, *self.checked}
+        images_aside = {*self.sample, *self.checked}
         for name, end in (self._ends | self._coverage[0]).items():
             images = self.batches[name]
             reserved = bisect_left(images, self.reserve, key=self.order.place)
-            found.update(images[: max(end, reserved)])
-        return found
+            images_aside.update(images[: max(end, reserved)])
+        return images_aside
 
     def next(self, count: int, group: Group, again: bool) -> Next:
         """The checks that are due come first. With `again`, gaps are offered again."""
         asked = {group(image): image for image in self.questions if image in self.present}
-        found = Next([], {})
+        upcoming = Next([], {})
         for image in self._unanswered():
-            if len(found.images) == count:
+            if len(upcoming.images) == count:
                 break
             if image not in self.questions and asked.setdefault(group(image), image) != image:
-                found.stand_ins.setdefault(asked[group(image)], []).append(image)
+                upcoming.stand_ins.setdefault(asked[group(image)], []).append(image)
             elif again or image not in self.skipped:
-                found.images.append(image)
-        return found
+                upcoming.images.append(image)
+        return upcoming
 
     def _unanswered(self) -> Iterator[str]:
         due = dict.fromkeys(merge(*self._coverage[1].values(), key=self.order.place))

@@ -15,7 +15,8 @@ from ida.models.model import Model
 from ida.models.summary import CORE, SOURCE, Summary
 
 DRIFT_FORMAT = 1
-FEWEST_IMAGES, MOST_IMAGES = 20, 1000
+FEWEST_IMAGES = 20
+MOST_IMAGES = 1000
 
 _LEVEL = 0.01
 _DRAWS = 499
@@ -57,7 +58,8 @@ def measure_drift(
 ) -> tuple[Drift, list[int]]:
     """From the new images' vectors and likeliest classes: the test, and their rows, those that
     tell most for drift first."""
-    counts, unfamiliarity = classes.bincount(minlength=len(names)), summary.unfamiliarity(x)
+    counts = classes.bincount(minlength=len(names))
+    unfamiliarity = summary.unfamiliarity(x)
     vectors, moved = _move(summary, summary.placed(x), counts / len(x))
     unusual = int((unfamiliarity > summary.usual[classes]).sum())
     by_chance = bdtrc(unusual - 1, len(x), _UNUSUAL)
@@ -96,7 +98,8 @@ def measure_drift(
 
 def has_drifted(model: Model, rows: Rows) -> bool:
     """False also where the images are too few to tell."""
-    x, summary = rows[:: 1 + len(rows) // MOST_IMAGES], model.require_summary("look for drift")
+    x = rows[:: 1 + len(rows) // MOST_IMAGES]
+    summary = model.require_summary("look for drift")
     if min(len(x), int(summary.counts.sum())) < FEWEST_IMAGES:
         return False
     classes = torch.from_numpy(model.scores(x).probabilities).argmax(1)
@@ -132,11 +135,12 @@ def _move(summary: Summary, placed: Tensor, mix: Tensor) -> tuple[Finding, Tenso
 
 def _mix(old: Tensor, new: Tensor) -> Finding:
     """Against samples of both sides pooled, widened because the old side is a sample too."""
-    classes, size = torch.repeat_interleave(old + new), int(new.sum())
+    classes = torch.repeat_interleave(old + new)
+    size = int(new.sum())
     picks = torch.randint(len(classes), (_DRAWS, size), generator=torch.Generator().manual_seed(0))
     drawn = torch.zeros(_DRAWS, len(old)).scatter_add_(1, classes[picks], torch.ones(picks.shape))
     both = (old + new) / len(classes)
     chance = (drawn / size - both).abs().sum(1) * (len(classes) / old.sum()).sqrt()
-    found = (new / size - old / old.sum()).abs().sum()
-    p_value = (1 + int((chance >= found).sum())) / (1 + _DRAWS)
-    return _finding(50 * float(found - chance.mean()), p_value, 0.0)
+    distance = (new / size - old / old.sum()).abs().sum()
+    p_value = (1 + int((chance >= distance).sum())) / (1 + _DRAWS)
+    return _finding(50 * float(distance - chance.mean()), p_value, 0.0)

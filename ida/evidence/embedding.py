@@ -56,7 +56,8 @@ def _picture(points: NDArray[Any], source_count: int, colours: list[str]) -> Ima
     axes = canvas.figure.add_axes((0.04, 0.04, 0.92, 0.92), xlim=(0, 1), ylim=(1, 0))
     # In a mixed order, so that neither domain hides the other.
     rows = np.random.default_rng(0).permutation(len(points))
-    (x, y), edges = points[rows].T, [colours[row] for row in rows]
+    (x, y) = points[rows].T
+    edges = [colours[row] for row in rows]
     faces = np.where(rows < source_count, "none", edges)
     axes.scatter(x, y, s=24, facecolors=faces, edgecolors=edges, linewidths=1, clip_on=False)
     axes.set_axis_off()

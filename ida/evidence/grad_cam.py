@@ -78,7 +78,8 @@ def _traced_logits(
     model: Model, image: Image.Image, tint: str | None
 ) -> tuple[Tensor, list[list[Tensor]]]:
     """The logits, and for each backbone the spatial tensors that its layers read, in order."""
-    extractors, network = model.encoder.extractors, model.network
+    extractors = model.encoder.extractors
+    network = model.network
     canvases = [e.backbone.spec.preprocessing.to_canvas(image, tint)[None] for e in extractors]
     # Frozen layers record gradients only for an input that asks for them.
     inputs = [
@@ -120,7 +121,8 @@ def _map(logit: Tensor, trace: list[Tensor]) -> NDArray[np.float32]:
     # transformer it sums over the patches and leaves no map.
     for tensor in reversed(trace):
         (gradient,) = torch.autograd.grad(logit, tensor, retain_graph=True, materialize_grads=True)
-        slopes, activations = _as_grid(gradient), _as_grid(tensor.detach())
+        slopes = _as_grid(gradient)
+        activations = _as_grid(tensor.detach())
         if slopes is not None and activations is not None and slopes.any():
             weights = slopes if tensor.ndim == 3 else slopes.mean((1, 2), keepdim=True)
             return _scaled((weights * activations).sum(0).relu().cpu().numpy())

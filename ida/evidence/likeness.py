@@ -15,22 +15,24 @@ def require_like_target(name: str, model: Model, labelled: Scores, target: Score
     """By what the model makes of both, as the target has no labels."""
     from scipy.special import bdtr
 
-    count, classes = len(labelled.sureness), len(model.classes)
-    found = np.bincount(labelled.probabilities.argmax(1), minlength=classes)
-    usual = np.bincount(target.probabilities.argmax(1), minlength=classes) / len(target.sureness)
-    is_lacking = bdtr(found, count, usual) < _LEVEL / classes
+    count = len(labelled.margin)
+    classes = len(model.classes)
+    counts = np.bincount(labelled.probabilities.argmax(1), minlength=classes)
+    usual = np.bincount(target.probabilities.argmax(1), minlength=classes) / len(target.margin)
+    is_lacking = bdtr(counts, count, usual) < _LEVEL / classes
     # A class that is absent altogether counts however small it is.
-    gaps = np.where(found > 0, usual - found / count, 1) * is_lacking
+    gaps = np.where(counts > 0, usual - counts / count, 1) * is_lacking
     fix = "Draw a random sample of the target instead: ida label DIR --count 100 --check."
     if gaps.sum() >= _MIX:
         worst = int(gaps.argmax())
         raise DataError(
             f"'{name}' is no random sample of the target: the model takes "
-            f"{100 * found[worst] / count:.0f} % of it for {quoted([model.classes[worst]])}, and "
+            f"{100 * counts[worst] / count:.0f} % of it for {quoted([model.classes[worst]])}, and "
             f"{100 * usual[worst]:.0f} % of the target. {fix}"
         )
-    doubtful = np.quantile(target.sureness, 0.25)
-    share, hard = (target.sureness < doubtful).mean(), (labelled.sureness < doubtful).sum()
+    doubtful = np.quantile(target.margin, 0.25)
+    share = (target.margin < doubtful).mean()
+    hard = (labelled.margin < doubtful).sum()
     if share - hard / count >= _EASIER and bdtr(hard, count, share) < _LEVEL:
         raise DataError(
             f"'{name}' is easier than the target: the model is in doubt about "

@@ -15,23 +15,26 @@ _RECALLED = 10
 
 
 def label_metrics(
-    found: Evaluation | None, labelled: Domain, scores: Scores, classes: tuple[str, ...]
+    evaluation: Evaluation | None, labelled: Domain, scores: Scores, classes: tuple[str, ...]
 ) -> dict[str, float | None]:
     """In percent. `labelled` has a label for each row of `scores`, and none of them trained."""
-    if found is None:
+    if evaluation is None:
         return dict.fromkeys(["target_accuracy", "balanced_accuracy", "calibration_error"])
-    labels, p = labelled.class_numbers(classes), scores.probabilities
+    labels = labelled.class_numbers(classes)
+    p = scores.probabilities
     metrics: dict[str, float | None] = {
-        "target_accuracy": found.accuracy,
-        "balanced_accuracy": found.balanced_accuracy,
-        "classes_recalled": 100 * mean(rate > _RECALLED for rate in found.recall.values()),
+        "target_accuracy": evaluation.accuracy,
+        "balanced_accuracy": evaluation.balanced_accuracy,
+        "classes_recalled": 100 * mean(rate > _RECALLED for rate in evaluation.recall.values()),
         "calibration_error": calibration_error(p.max(1), p.argmax(1) == labels),
     }
-    if 0 < found.unknown < found.images:
+    if 0 < evaluation.unknown < evaluation.images:
         from sklearn.metrics import roc_auc_score
 
-        rejected = found.recall[UNKNOWN]
-        known = (100 * found.right - rejected * found.unknown) / (found.images - found.unknown)
+        rejected = evaluation.recall[UNKNOWN]
+        known = (100 * evaluation.right - rejected * evaluation.unknown) / (
+            evaluation.images - evaluation.unknown
+        )
         metrics |= {
             "known_accuracy": known,
             "unknown_recall": rejected,

@@ -93,7 +93,8 @@ def measured_checks(
 
 
 def _reaches(new: Evaluation, bar: float, must: str) -> Check:
-    lowest, skips = new.lowest or 0, " if it is wrong on every skipped image" * bool(new.skipped)
+    lowest = new.lowest or 0
+    skips = " if it is wrong on every skipped image" * bool(new.skipped)
     more = answers_needed(new, lambda right, trials: interval(right, trials)[0] >= bar)
     finding = f"its 95 % interval starts at {lowest:.1f} %{skips}, and must {must}"
     return Check(lowest >= bar, finding, _remedy(new, bar, more))
@@ -178,13 +179,15 @@ def label_free_checks(new: Mapping[str, str], old: Mapping[str, str] | None) -> 
             why = f"it was not compared with the champion, as they have different {what}"
             return [*checks, Check(None, why)]
     if "holdout_accuracy" in new and "holdout_accuracy" in old:
-        holdout, held = float(new["holdout_accuracy"]), float(old["holdout_accuracy"])
+        holdout = float(new["holdout_accuracy"])
+        held = float(old["holdout_accuracy"])
         finding = (
             f"holdout accuracy is {holdout:.1f} %, and may be {HOLDOUT_TOLERANCE:g} points "
             f"below the champion's {held:.1f} %"
         )
         checks.append(Check(holdout >= held - HOLDOUT_TOLERANCE, finding, _OVERRULE))
-    score, to_reach = float(new["score"]), float(old["score"])
+    score = float(new["score"])
+    to_reach = float(old["score"])
     finding = (
         f"{new['score_name']} on the target is {score:.4f}, and must reach "
         f"the champion's {to_reach:.4f}"
@@ -195,15 +198,18 @@ def label_free_checks(new: Mapping[str, str], old: Mapping[str, str] | None) -> 
 def _holdout_checks(tags: Mapping[str, str]) -> list[Check]:
     if "holdout_accuracy" not in tags:
         return [Check(None, "it has no holdout of source images")]
-    holdout, classes = float(tags["holdout_accuracy"]), len(json.loads(tags["classes"]))
+    holdout = float(tags["holdout_accuracy"])
+    classes = len(json.loads(tags["classes"]))
     floor = 100 / classes + _ABOVE_CHANCE * (100 - 100 / classes)
     finding = f"holdout accuracy is {holdout:.1f} %, and must reach {floor:.1f} %"
     checks = [Check(holdout >= floor, f"{finding} with {classes} classes", _OVERRULE)]
     if count := int(tags.get("holdout_images", 0)):
-        low, baseline = holdout, float(tags["holdout_baseline"])
+        low = holdout
+        baseline = float(tags["holdout_baseline"])
         what = f"its accuracy on only {counted(count, 'held-out image')} is"
         if count >= _FEWEST_FOR_AN_INTERVAL:
-            low, what = interval(round(holdout * count / 100), count)[0], "its interval starts at"
+            low = interval(round(holdout * count / 100), count)[0]
+            what = "its interval starts at"
         commonest = f"the {baseline:.1f} % of always naming the commonest class"
         finding = f"{what} {low:.1f} %, and must lie above {commonest}"
         checks.append(Check(low > baseline, finding, _OVERRULE))

@@ -38,7 +38,8 @@ def level(attempt: int) -> float:
 
 def e_values(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArray[np.float64]:
     """For each threshold on its own, the evidence that its error is below the limit."""
-    gain, loss = np.log((1 - _BETS * limit) / (1 - limit)), np.log(_BETS)
+    gain = np.log((1 - _BETS * limit) / (1 - limit))
+    loss = np.log(_BETS)
     logs = (answered - wrong)[..., None] * gain + wrong[..., None] * loss
     return np.exp(np.minimum(logs, 100)) @ _STAKES
 
@@ -48,12 +49,12 @@ def evidence(answered: NDArray[Any], wrong: NDArray[Any], limit: float) -> NDArr
     return combined(e_values(answered, wrong, limit))
 
 
-def combined(own: NDArray[np.float64]) -> NDArray[np.float64]:
+def combined(ratios: NDArray[np.float64]) -> NDArray[np.float64]:
     """`evidence`, from each threshold's own. The least of several readings' may stand for that."""
-    total = np.zeros_like(own)
+    total = np.zeros_like(ratios)
     for share, stake in _STARTS.items():
         start = SHARES.searchsorted(share)
-        total[..., start:] += stake * np.minimum.accumulate(own[..., start:], -1)
+        total[..., start:] += stake * np.minimum.accumulate(ratios[..., start:], -1)
     return total
 
 
@@ -96,6 +97,7 @@ def clears_floor(trials: int, wrong: int, floor: float, attempt: int = 0) -> boo
 
     All attempts together pass a model that is not in at most 2.5 % of cases.
     """
-    limit, bets = 1 - floor, _FLOOR_BETS
+    limit = 1 - floor
+    bets = _FLOOR_BETS
     logs = (trials - wrong) * np.log((1 - bets * limit) / floor) + wrong * np.log(bets)
     return bool(np.exp(np.minimum(logs, 100)).mean() * level(attempt) / 2 >= 1)

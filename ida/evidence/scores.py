@@ -19,7 +19,8 @@ def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
     """Of the fit's own head, or of a trained network's `logits`, on the fit's sample."""
     sample = fit.sample
     logits = (fit.logits if logits is None else logits)[sample.rows]
-    p, predicted = logits.softmax(1), logits.argmax(1)
+    p = logits.softmax(1)
+    predicted = logits.argmax(1)
     uncertainty = entr(p).sum(1).mean().item()
     values = (
         -uncertainty,
@@ -27,7 +28,7 @@ def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
         torch.linalg.svdvals(p).sum().item() / len(p),
         _class_ami(sample.target, predicted),
         neighbour_agreement(
-            predicted, sample.labelling.graph.neighbours, sample.labelling.witnesses
+            predicted, sample.labelling.graph.neighbours, sample.labelling.neighbour_labels
         ),
     )
     return dict(zip(SCORES, values, strict=True))
@@ -45,10 +46,11 @@ def neighbour_agreement(predicted: Tensor, neighbours: Tensor, source_classes: T
     return (2 * _kappa(predicted[:, None], predicted[neighbours]) + in_source) / 3
 
 
-def _kappa(own: Tensor, others: Tensor) -> float:
-    count = int(max(own.max(), others.max())) + 1
-    first, second = (x.flatten().bincount(minlength=count) / x.numel() for x in (own, others))
-    chance, agreed = float(first @ second), float((own == others).float().mean())
+def _kappa(predicted: Tensor, others: Tensor) -> float:
+    count = int(max(predicted.max(), others.max())) + 1
+    first, second = (x.flatten().bincount(minlength=count) / x.numel() for x in (predicted, others))
+    chance = float(first @ second)
+    agreed = float((predicted == others).float().mean())
     return (agreed - chance) / (1 - chance) if chance < 1 else 0.0
 
 

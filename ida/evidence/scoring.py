@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ida.data.classes import class_key
 from ida.data.domain import Coverage, Domain, Sample
-from ida.data.seen import Recognised, Seen
+from ida.data.near_duplicates import connected, equal_pairs
 from ida.data.target_labels import UNKNOWN, is_unknown
-from ida.data.twins import connected, equal_pairs
+from ida.data.training_index import Recognised, TrainingIndex
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation, Mistake, measure
@@ -69,13 +69,13 @@ def score_checks(model: Model, labelled: Domain, workspace: Workspace) -> Evalua
 def _leading(models: Sequence[Model], trials: Trials) -> list[Evaluation]:
     """In a project's draw, the reading that is the lower for the first model leads."""
     readings = trials.readings if trials.coverage else [trials]
-    found = [
+    by_reading = [
         [_judged(model, x, reading) for model, x in zip(models, reading.vectors, strict=True)]
         for reading in readings
     ]
-    lower = min(found, key=lambda evaluations: evaluations[0].accuracy)
-    if len(found) > 1:
-        for leading, by_scene, by_image in zip(lower, *found, strict=True):
+    lower = min(by_reading, key=lambda evaluations: evaluations[0].accuracy)
+    if len(by_reading) > 1:
+        for leading, by_scene, by_image in zip(lower, *by_reading, strict=True):
             leading.readings = {"scenes": by_scene.accuracy, "images": by_image.accuracy}
             assert leading.interval and by_scene.interval and by_image.interval
             leading.interval = min(by_scene.interval[0], by_image.interval[0]), leading.interval[1]
@@ -95,8 +95,10 @@ def score_together(
 def score_holdout(
     model: Model, held: Domain, vectors: Tensor, groups: NDArray[np.intp]
 ) -> Evaluation:
-    """For source images that the caller kept from training, with their whole twin `groups`."""
-    truth, none = true_names(held, model.classes, others=True), np.zeros(len(held), bool)
+    """For source images that the caller kept from training, with their whole near-duplicate
+    `groups`."""
+    truth = true_names(held, model.classes, others=True)
+    none = np.zeros(len(held), bool)
     trials = _trials_of(held, truth, [vectors], [Recognised(groups, none, none, none)])
     return _judged(model.with_rule(unknown=False), trials.vectors[0], trials)
 
@@ -114,11 +116,13 @@ def find_trials(
     shared = set(map(class_key, classes)) & set(map(class_key, labelled.classes))
     truth = true_names(labelled, classes, others or (models[0].policy.unknown and bool(shared)))
     vectors = vectors or [model.encode(labelled, workspace) for model in models]
-    found = [
-        (model.seen or Seen.of_digests(())).recognise(labelled, x[:, : model.card.width], workspace)
+    recognised = [
+        (model.training_index or TrainingIndex.of_digests(())).recognise(
+            labelled, x[:, : model.card.width], workspace
+        )
         for model, x in zip(models, vectors, strict=True)
     ]
-    return _trials_of(labelled, truth, vectors, found)
+    return _trials_of(labelled, truth, vectors, recognised)
 
 
 def true_names(labelled: Domain, classes: Sequence[str], others: bool) -> list[str | None]:
@@ -146,14 +150,18 @@ def true_names(labelled: Domain, classes: Sequence[str], others: bool) -> list[s
 
 
 def _trials_of(
-    labelled: Domain, truth: list[str | None], vectors: Sequence[Tensor], found: list[Recognised]
+    labelled: Domain,
+    truth: list[str | None],
+    vectors: Sequence[Tensor],
+    recognised: list[Recognised],
 ) -> Trials:
-    """`found` holds what each of the compared models recognises."""
-    groups = connected(len(labelled), *(equal_pairs(one.groups) for one in found))
-    _, trained, twin_trained, chosen = (np.any(part, 0) for part in zip(*found, strict=True))
-    spent = np.isin(groups, groups[twin_trained])
+    """`recognised` holds what each of the compared models recognises."""
+    groups = connected(len(labelled), *(equal_pairs(one.groups) for one in recognised))
+    _, trained, group_trained, chosen = (np.any(part, 0) for part in zip(*recognised, strict=True))
+    spent = np.isin(groups, groups[group_trained])
     keys = [sample.key for sample in labelled.samples]
-    # Which twin stands for a group depends neither on the rows' order nor on any answer of a model.
+    # Which near-duplicate stands for a group depends neither on the rows' order nor on any answer
+    # of a model.
     images: dict[str, int] = {}
     for row in sorted(range(len(keys)), key=lambda row: (truth[row] is None, keys[row])):
         images.setdefault(keys[row], row)
@@ -164,8 +172,8 @@ def _trials_of(
     if skipped == len(rows):
         raise NothingToScore(
             f"Nothing is left to score: of the {counted(len(images), 'image')} of "
-            f"'{labelled.name}', {len(images) - len(fresh):,} were trained on or have a twin that "
-            f"was, and {len(fresh):,} have no label. "
+            f"'{labelled.name}', {len(images) - len(fresh):,} were trained on or have a "
+            f"near-duplicate that was, and {len(fresh):,} have no label. "
             "Label a fresh sample: ida label DIR --count 50 --check."
         )
     counts = {
@@ -179,11 +187,12 @@ def _trials_of(
         # An image that the draw has reached is a random one, whatever it was first asked for.
         counts["chosen"] = 0
 
-    def reading(own: list[int], **changed: int) -> Trials:
-        gaps = sum(truth[row] is None for row in own) + (coverage.removed if coverage else 0)
-        samples, truths = [labelled.samples[row] for row in own], [truth[row] for row in own]
+    def reading(kept: list[int], **changed: int) -> Trials:
+        gaps = sum(truth[row] is None for row in kept) + (coverage.removed if coverage else 0)
+        samples = [labelled.samples[row] for row in kept]
+        truths = [truth[row] for row in kept]
         own_counts = counts | changed | {"skipped": gaps}
-        return Trials(samples, truths, [x[own] for x in vectors], own_counts, coverage)
+        return Trials(samples, truths, [x[kept] for x in vectors], own_counts, coverage)
 
     frames = sorted(row for row in images.values() if not trained[row])
     if frames == rows:
@@ -193,7 +202,8 @@ def _trials_of(
 
 def _judged(model: Model, x: Tensor, trials: Trials) -> Evaluation:
     known = {row: name for row, name in enumerate(trials.truth) if name}
-    truth, scores = list(known.values()), model.scores(x[list(known)])
+    truth = list(known.values())
+    scores = model.scores(x[list(known)])
     forced = model.with_rule(defer=False).decide(scores)
     answers = [label is not None for label in model.decide(scores).labels]
     spelling = {class_key(name): name for name in set(truth)}
@@ -205,19 +215,19 @@ def _judged(model: Model, x: Tensor, trials: Trials) -> Evaluation:
     ]
     wrong = [i for i, true in enumerate(truth) if said[i] != true]
     samples = [trials.samples[row] for row in known]
-    found = measure(truth, said, [spelled[name] for name in model.classes])
-    found = found.model_copy(update=trials.counts)
-    found.unknown = sum(true == none for true in truth)
-    found.mistakes = [
+    evaluation = measure(truth, said, [spelled[name] for name in model.classes])
+    evaluation = evaluation.model_copy(update=trials.counts)
+    evaluation.unknown = sum(true == none for true in truth)
+    evaluation.mistakes = [
         Mistake(samples[i], truth[i], said[i], float(forced.confidence[i])) for i in wrong
     ]
     if trials.coverage:
-        found.covers = list(trials.coverage.batches)
-        found.due = dict(trials.coverage.due)
-    if found.chosen:
-        found.interval = None
+        evaluation.covers = list(trials.coverage.batches)
+        evaluation.due = dict(trials.coverage.due)
+    if evaluation.chosen:
+        evaluation.interval = None
     if model.policy.defer_below is not None:
-        found.answered = 100 * sum(answers) / len(answers)
+        evaluation.answered = 100 * sum(answers) / len(answers)
         if any(answers):
-            found.error_of_answered = 100 * sum(answers[i] for i in wrong) / sum(answers)
-    return found
+            evaluation.error_of_answered = 100 * sum(answers[i] for i in wrong) / sum(answers)
+    return evaluation

@@ -33,7 +33,8 @@ def suspect_labels(x: Tensor, labels: Tensor) -> list[Suspect]:
     x = centred(x[rows].float())
     x = x @ principal_components(x, constants.DIMENSIONS, generator)
     # The rows come class by class, so each fold holds its share of every class.
-    folds, p = torch.arange(len(y)) % _FOLDS, torch.empty(len(y), len(classes))
+    folds = torch.arange(len(y)) % _FOLDS
+    p = torch.empty(len(y), len(classes))
     balance = len(y) / len(classes) / torch.bincount(y)[y]
     wanted = constants.SHARPNESS * F.one_hot(y)
     for held in (folds == fold for fold in range(_FOLDS)):

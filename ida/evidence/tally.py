@@ -31,7 +31,7 @@ def mistakes_of(model: Model, x: Tensor, truth: Sequence[str | None]) -> Mistake
     scores = model.scores(x)
     said = model.with_rule(defer=False).decide(scores).labels
     is_wrong = np.array([one != true for one, true in zip(said, truth, strict=True)], bool)
-    return Mistakes(scores.sureness, is_wrong)
+    return Mistakes(scores.margin, is_wrong)
 
 
 def thresholds_for(margins: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -70,8 +70,8 @@ class Tally(NamedTuple):
         return int(self.answered[0, -1])
 
     def passes(self, max_error: float, attempt: int) -> NDArray[np.bool_]:
-        own = risk.e_values(self.answered, self.wrong, max_error / 100).min(0)
-        return risk.combined(own) * risk.level(attempt) >= 1
+        evidence = risk.e_values(self.answered, self.wrong, max_error / 100).min(0)
+        return risk.combined(evidence) * risk.level(attempt) >= 1
 
     def could_pass(self, max_error: float, attempt: int) -> bool:
         return bool(self._replace(wrong=0 * self.wrong).passes(max_error, attempt).any())
@@ -85,7 +85,8 @@ class Tally(NamedTuple):
         """The further answers that would probably prove it. None where it needs teaching first."""
         if self.passes(max_error, attempt).any():
             return 0
-        limit, none = max_error / 100, np.zeros(len(self.thresholds))
+        limit = max_error / 100
+        none = np.zeros(len(self.thresholds))
         fewest = risk.more_needed(none, none, risk.SHARES, limit, attempt, rates=0) or 0
         needed = 0
         for answered, wrong in zip(self.answered, self.wrong, strict=True):

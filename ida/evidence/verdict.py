@@ -28,7 +28,7 @@ class Verdict(BaseModel):
     name: Name
     estimated_accuracy: float
     reasons: list[str]
-    signs: dict[str, float]
+    agreement_scores: dict[str, float]
 
 
 def pessimistic(estimate: float, answers: int) -> float:
@@ -51,14 +51,16 @@ def judge_fit(
 ) -> Verdict:
     """Of the fit's own head, or of a trained network's `logits` for the same target."""
     logits = fit.logits if logits is None else logits
-    signs, labelling, count = fit.signs(logits), fit.sample.labelling, logits.shape[1]
-    answers_speak = signs.by_answers > signs.by_source
+    scores = fit.agreement_scores(logits)
+    labelling = fit.sample.labelling
+    count = logits.shape[1]
+    answers_speak = scores.by_answers > scores.by_source
     reasons = [
-        f"The evidence gives the model's labels a mean probability of {signs.agreement:.0%}."
+        f"The evidence gives the model's labels a mean probability of {scores.agreement:.0%}."
     ]
     if answers_speak:
         reasons.append(
-            f"For {signs.support:.0%} of the images, the nearest that you labelled agrees."
+            f"For {scores.support:.0%} of the images, the nearest that you labelled agrees."
         )
     elif labelling.clustered and labelling.reach < _FAINT:
         reasons.append(
@@ -66,14 +68,16 @@ def judge_fit(
             "source, so its groups may be under the wrong names."
         )
     else:
-        witnesses = "names of similar images" if fit.sample.names_alone else "source images"
-        reasons.append(f"The nearest {witnesses} support {signs.support:.0%} of its labels.")
+        support_from = "names of similar images" if fit.sample.names_alone else "source images"
+        reasons.append(f"The nearest {support_from} support {scores.support:.0%} of its labels.")
     if not labelling.clustered:
         reasons.append("The classes form no clear clusters, which makes adapting harder.")
 
-    estimate, fault = signs.accuracy, None
+    estimate = scores.accuracy
+    fault = None
     if source_accuracy is not None and (fault := misfit(source_accuracy, count)):
-        estimate, reasons = min(estimate, source_accuracy), [fault, *reasons]
+        estimate = min(estimate, source_accuracy)
+        reasons = [fault, *reasons]
     # With two classes, even guessing comes near the usual bar.
     is_bad = fault or estimate < max(BAD, 100 / count + 10)
     name: Name = "likely-bad" if is_bad else "unsure"
@@ -81,7 +85,7 @@ def judge_fit(
         reasons.insert(0, f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.")
     if len(logits.argmax(1).unique()) == 1:
         reasons.insert(0, "The model names one class for every image.")
-    if fit.sample.names_alone and not signs.by_answers:
+    if fit.sample.names_alone and not scores.by_answers:
         reasons.insert(0, "No labelled image shows that the names mean what you mean.")
     if name != "likely-bad":
         low = pessimistic(estimate, answers=fit.answer_count)
@@ -89,8 +93,10 @@ def judge_fit(
             f"It estimates its own accuracy at {estimate:.0f} %. The truth may be {low:.0f} %, or "
             "lower still: the estimate cannot see a kind of image that the source lacks."
         )
-    shown = {"agreement": signs.agreement, "support": signs.support}
-    return Verdict(name=name, estimated_accuracy=round(estimate, 1), reasons=reasons, signs=shown)
+    shown = {"agreement": scores.agreement, "support": scores.support}
+    return Verdict(
+        name=name, estimated_accuracy=round(estimate, 1), reasons=reasons, agreement_scores=shown
+    )
 
 
 def outranked(verdict: Verdict, evaluation: Evaluation | None) -> Verdict:
@@ -102,25 +108,35 @@ def outranked(verdict: Verdict, evaluation: Evaluation | None) -> Verdict:
     return verdict.model_copy(update={"name": name, "reasons": reasons})
 
 
-def by_measure(found: Evaluation, estimated: Name = "unsure") -> tuple[Name, str]:
-    classes, lowest = len(found.recall), found.lowest
+def by_measure(evaluation: Evaluation, estimated: Name = "unsure") -> tuple[Name, str]:
+    classes = len(evaluation.recall)
+    lowest = evaluation.lowest
     if lowest is None:
-        poor = estimated == "likely-bad" and found.accuracy < GOOD
+        poor = estimated == "likely-bad" and evaluation.accuracy < GOOD
         why = "Some were chosen for teaching, so they do not show how it does on a random image."
         return "likely-bad" if poor else "unsure", why
-    if found.accuracy < BAD:
+    if evaluation.accuracy < BAD:
         return "likely-bad", f"That is below {BAD:.0f} %."
-    if classes > 1 and found.balanced_accuracy < 100 / classes + 10:
+    if classes > 1 and evaluation.balanced_accuracy < 100 / classes + 10:
         return "likely-bad", "Averaged over the classes, that is hardly better than guessing."
-    if found.images < _ENOUGH_IMAGES:
+    if evaluation.images < _ENOUGH_IMAGES:
         return "unsure", f"Fewer than {_ENOUGH_IMAGES} images are too few to judge by."
-    if found.accuracy < GOOD:
+    if evaluation.accuracy < GOOD:
         return "unsure", f"That is below {GOOD:.0f} %."
-    if lowest < _LOWEST_FOR_GOOD or 100 * found.right / (found.images + found.skipped) < GOOD:
-        skips = ", if it is wrong on the skipped images" * bool(found.skipped)
-        return "unsure", f"The true accuracy may be as low as {lowest:.0f} %{skips}."
-    if lowest <= found.baseline:
-        return "unsure", f"Always naming the commonest class gets {found.baseline:.0f} % of them."
-    if found.balanced_accuracy < _LOWEST_FOR_GOOD:
-        return "unsure", f"Averaged over the classes, it is only {found.balanced_accuracy:.0f} %."
-    return "likely-good", f"With 95 % confidence, it is at least {lowest:.0f} %."
+    if (
+        lowest < _LOWEST_FOR_GOOD
+        or 100 * evaluation.right / (evaluation.images + evaluation.skipped) < GOOD
+    ):
+        skips = ", if it is wrong on the skipped images" * bool(evaluation.skipped)
+        return "unsure", f"The true accuracy may be as low as {lowest:.1f} %{skips}."
+    if lowest <= evaluation.baseline:
+        return (
+            "unsure",
+            f"Always naming the commonest class gets {evaluation.baseline:.0f} % of them.",
+        )
+    if evaluation.balanced_accuracy < _LOWEST_FOR_GOOD:
+        return (
+            "unsure",
+            f"Averaged over the classes, it is only {evaluation.balanced_accuracy:.0f} %.",
+        )
+    return "likely-good", f"The true accuracy is unlikely to be below {lowest:.1f} %."

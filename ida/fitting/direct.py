@@ -7,27 +7,30 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from ida.fitting.embeddings import Embeddings
 from ida.fitting.fitted import Fitted
 from ida.fitting.run import Run
-from ida.fitting.vectors import Vectors
 from ida.models.network import Network
 
-_FOLDS, _MOST_ROWS, _FEWEST_ROWS = 5, 8192, 25
+_FOLDS = 5
+_MOST_ROWS = 8192
+_FEWEST_ROWS = 25
 
 
-def fit_directly(run: Run, embeddings: Vectors) -> Fitted:
+def fit_directly(run: Run, embeddings: Embeddings) -> Fitted:
     started = time.process_time()
-    found = embeddings.fit(run)
+    direct = embeddings.fit(run)
     network = _parents_head(run, embeddings)
     if network is None:
-        network = Network.linear(found.weight, found.bias).to(run.device)
+        network = Network.linear(direct.weight, direct.bias).to(run.device)
     seconds = time.process_time() - started
-    return Fitted(run, embeddings, found, network, run.method, seconds, is_calibrated=True)
+    return Fitted(run, embeddings, direct, network, run.method, seconds, is_calibrated=True)
 
 
 def cross_fitted_margins(fitted: Fitted) -> NDArray[np.float32] | None:
     """Each unanswered row's margin, by a head that was fitted without its fold of the target."""
-    run, embeddings = fitted.run, fitted.vectors
+    run = fitted.run
+    embeddings = fitted.embeddings
     is_answered = run.answers.is_given
     # Rows are ordered by their digests, so the first ones are a random sample.
     unanswered = torch.where(~is_answered)[0][:_MOST_ROWS]
@@ -35,7 +38,8 @@ def cross_fitted_margins(fitted: Fitted) -> NDArray[np.float32] | None:
     if fitted.fixed or keeps_parents_head or len(unanswered) < _FEWEST_ROWS:
         return None
     named = [run.classes.index(name) for name in fitted.classes]
-    steers, margins = embeddings.steering(run), []
+    steers = embeddings.steering(run)
+    margins = []
     for fold in range(_FOLDS):
         held = unanswered[fold::_FOLDS]
         rows = torch.cat([torch.where(is_answered)[0], unanswered[~torch.isin(unanswered, held)]])
@@ -48,9 +52,10 @@ def cross_fitted_margins(fitted: Fitted) -> NDArray[np.float32] | None:
     return torch.cat(margins).numpy()
 
 
-def _parents_head(run: Run, embeddings: Vectors) -> Network | None:
+def _parents_head(run: Run, embeddings: Embeddings) -> Network | None:
     """A taught parent's own network, where there is nothing new to learn."""
-    model, parent = run.parent, embeddings.parent
+    model = run.parent
+    parent = embeddings.parent
     if not (model and model.summary and parent) or run.labels or parent.has_drifted:
         return None
     return model.network if model.classes == run.classes and model.summary.taught.any() else None

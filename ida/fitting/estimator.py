@@ -48,8 +48,10 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
         nested = {key: params.pop(key) for key in list(params) if key.startswith("settings__")}
         super().set_params(**params)
         if nested:
-            own = {k.removeprefix("settings__").replace("__", "."): v for k, v in nested.items()}
-            self.settings = {**(self.settings or {}), **own}
+            nested_settings = {
+                k.removeprefix("settings__").replace("__", "."): v for k, v in nested.items()
+            }
+            self.settings = {**(self.settings or {}), **nested_settings}
         return self
 
     def fit(self, X: ArrayLike, y: ArrayLike, X_target: ArrayLike | None = None) -> Self:
@@ -73,7 +75,8 @@ class AdaptiveClassifier(ClassifierMixin, BaseEstimator):
             )
             fitted = fit(run)
             self.model_ = fitted.shipped
-            self.method_, self.scores_ = fitted.method, fitted.label_free
+            self.method_ = fitted.method
+            self.scores_ = fitted.label_free
         self.model_.network.cpu()
         return self
 

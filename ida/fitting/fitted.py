@@ -12,27 +12,27 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.adapting import Fit
+from ida.adapting.agreement import temperature_for
 from ida.adapting.queries import choose
-from ida.adapting.signs import temperature_for
 from ida.data.rows import Rows, mapped, taken, whole
-from ida.data.seen import Seen
 from ida.data.target_labels import TargetLabels
+from ida.data.training_index import TrainingIndex
 from ida.evidence.accuracy import Evaluation
 from ida.evidence.diagnosis import warnings_of
 from ida.evidence.scores import label_free
 from ida.evidence.scoring import score_holdout
 from ida.evidence.verdict import Verdict, judge_fit, misfit
+from ida.fitting.embeddings import Embeddings
 from ida.fitting.fitters import Watch
 from ida.fitting.record import Record, RunFolder
 from ida.fitting.run import Run
 from ida.fitting.thorough import learn_encoder
-from ida.fitting.vectors import Vectors
 from ida.models.card import Card, Policy
 from ida.models.inference import outputs_from_encodings
 from ida.models.model import Decisions, Model, Scores
 from ida.models.network import Network
+from ida.training.attention_pooling import FEWEST_ANSWERS
 from ida.training.history import History
-from ida.training.looking import FEWEST_ANSWERS
 
 Progress = Callable[[int, int], None] | None
 
@@ -49,7 +49,7 @@ def fit(run: Run, progress: Progress = None, watch: Watch = None) -> "Fitted":
     return run.fitter.fit(run, embeddings, watch)
 
 
-def embed(run: Run, progress: Progress = None) -> Vectors:
+def embed(run: Run, progress: Progress = None) -> Embeddings:
     """The first half of a fit, which no answer bears on."""
     _ = run.warnings  # refuses a source that it cannot learn from, before any image is read
     if run.target.vectors is None:
@@ -57,12 +57,13 @@ def embed(run: Run, progress: Progress = None) -> Vectors:
         run.encoder.cache([*run.source.samples, *run.target.samples], run.workspace, progress)
     source = taken(run.encoder.embed(run.source, run.workspace), run.source_order)
     target = taken(run.encoder.embed(run.target, run.workspace), run.target_order)
-    return Vectors(run.with_labels(TargetLabels()), whole(source), target)
+    return Embeddings(run.with_labels(TargetLabels()), whole(source), target)
 
 
 def stored(run: Run, watch: Watch = None) -> "Fitted":
     """Fit it, and keep it under its key unless it is there."""
-    fitted, folder = fit(run, watch=watch), RunFolder.of(run)
+    fitted = fit(run, watch=watch)
+    folder = RunFolder.of(run)
     with folder.lock():
         if not folder.record():
             fitted.keep(run)
@@ -74,7 +75,7 @@ class Fitted:
     """All that the next question does not need is computed when it is first asked for."""
 
     run: Run
-    vectors: Vectors
+    embeddings: Embeddings
     direct: Fit
     """The direct fit on these vectors: the model itself, or what a trained one is judged by."""
     network: Network
@@ -91,10 +92,10 @@ class Fitted:
     def with_labels(self, labels: TargetLabels) -> "Fitted":
         """The fit with these answers in place of its own."""
         run = self.run.with_labels(labels)
-        return run.fitter.fit(run, self.vectors.frozen_part)
+        return run.fitter.fit(run, self.embeddings.frozen_part)
 
     @classmethod
-    def around(cls, model: Model, embeddings: Vectors, labels: TargetLabels) -> "Fitted | None":
+    def around(cls, model: Model, embeddings: Embeddings, labels: TargetLabels) -> "Fitted | None":
         """All that is said of a fit, for a model that was fitted to another target.
 
         None where its classes are not those of the embeddings' source and the labels.
@@ -102,10 +103,12 @@ class Fitted:
         run = embeddings.run.with_labels(labels)
         if tuple(name for name in run.classes if name not in run.dropped) != model.classes:
             return None
-        vectors = embeddings.through(model.network)
-        return cls(run, vectors, vectors.fit(run), model.network, model.card.method, 0, fixed=model)
+        embeddings = embeddings.through(model.network)
+        return cls(
+            run, embeddings, embeddings.fit(run), model.network, model.card.method, 0, fixed=model
+        )
 
-    def applied_to(self, embeddings: Vectors) -> "Fitted":
+    def applied_to(self, embeddings: Embeddings) -> "Fitted":
         """The same model on a wider target."""
         applied = Fitted.around(self.shipped, embeddings, self.run.labels)
         assert applied
@@ -150,25 +153,28 @@ class Fitted:
 
     @property
     def source_x(self) -> Tensor:
-        return self.vectors.source_x
+        return self.embeddings.source_x
 
     @property
     def target_x(self) -> Rows:
-        return self.vectors.target_x
+        return self.embeddings.target_x
 
     @cached_property
     def _logits(self) -> Tensor:
         if self._is_direct:
             return self.direct.logits
-        return mapped(self.vectors.target, self._logits_of)
+        return mapped(self.embeddings.target, self._logits_of)
 
     @property
     def _is_direct(self) -> bool:
         """Whether the network is the direct fit's head, whose logits are at hand."""
-        weight, own = self.network.classifier.weight, self.direct.weight
-        is_linear = not len(self.network.bottleneck) and weight.shape == own.shape
+        weight = self.network.classifier.weight
+        direct_weight = self.direct.weight
+        is_linear = not len(self.network.bottleneck) and weight.shape == direct_weight.shape
         bias = self.network.classifier.bias
-        return is_linear and weight.cpu().equal(own) and bias.cpu().equal(self.direct.bias)
+        return (
+            is_linear and weight.cpu().equal(direct_weight) and bias.cpu().equal(self.direct.bias)
+        )
 
     def _logits_of(self, x: Tensor) -> Tensor:
         """For each class of the fit, also where the network has no dropped ones."""
@@ -184,8 +190,9 @@ class Fitted:
         """The model as it is saved: without the record of the images that it has seen."""
         if self.fixed:
             return self.fixed
-        run, encoder = self.run, self.run.encoder
-        summary, threshold = self.vectors.summary(
+        run = self.run
+        encoder = self.run.encoder
+        summary, threshold = self.embeddings.summary(
             run, self.direct, self._probabilities(self.direct.sample.rows), self._named
         )
         card = Card(
@@ -210,14 +217,16 @@ class Fitted:
         """Of some rows, which are numbered by content."""
         parts = torch.as_tensor(rows).split(_ROWS_AT_ONCE)
         result = torch.empty(len(rows), len(self._named))
-        for part, own in zip(parts, result.split(_ROWS_AT_ONCE), strict=True):
-            own[:] = (self._logits[part][:, self._named] / self._temperature).softmax(1)
+        for part, destination in zip(parts, result.split(_ROWS_AT_ONCE), strict=True):
+            destination[:] = (self._logits[part][:, self._named] / self._temperature).softmax(1)
         return result
 
     @cached_property
     def _temperature(self) -> float:
         """A student is as sure of its holdout as its teacher is that those answers are right."""
-        run, teacher, rows = self.run, self.run.teacher, self.run.split.held
+        run = self.run
+        teacher = self.run.teacher
+        rows = self.run.split.held
         if self.fixed:
             return self.fixed.card.temperature
         if self.is_calibrated:
@@ -232,21 +241,21 @@ class Fitted:
         return temperature_for(logits, float(believed[range(len(rows)), logits.argmax(1)].mean()))
 
     @cached_property
-    def seen(self) -> Seen:
+    def training_index(self) -> TrainingIndex:
         run = self.run
         answered = {s.digest for s in run.target.samples if s.key in run.labels.classes}
-        seen = self.vectors.seen.marked(answered, answered)
-        seen = seen.joined(run.earlier.seen if run.earlier else None)
-        return seen.joined(self.fixed.seen if self.fixed else None)
+        training_index = self.embeddings.training_index.marked(answered, answered)
+        training_index = training_index.joined(run.earlier.training_index if run.earlier else None)
+        return training_index.joined(self.fixed.training_index if self.fixed else None)
 
     @cached_property
     def model(self) -> Model:
-        return replace(self.shipped, seen=self.seen)
+        return replace(self.shipped, training_index=self.training_index)
 
     @property
     def source_only_classes(self) -> NDArray[np.int64]:
         """What a probe on the source alone calls each target row. For a frozen encoder."""
-        weight, bias = self.vectors.adapter.source_only()
+        weight, bias = self.embeddings.adapter.source_only()
         known = [number for number in self._named if number < len(bias)]
         return mapped(
             self.target_x, lambda x: F.linear(x, weight, bias)[:, known].argmax(1)
@@ -272,7 +281,7 @@ class Fitted:
     @cached_property
     def source_accuracy(self) -> float | None:
         """On the images that trained. A saved model's stand-ins are no images."""
-        x, labels = self.vectors.source
+        x, labels = self.embeddings.source
         if self.run.parent or not len(x):
             return None
         is_right = self._logits_of(x).argmax(1) == labels
@@ -280,12 +289,15 @@ class Fitted:
 
     @cached_property
     def holdout(self) -> Evaluation | None:
-        _, rows, twins = self.run.split
+        _, rows, near_duplicates = self.run.split
         is_named = np.isin(self.run.source.class_numbers(self.run.classes)[rows], self._named)
-        rows, twins = rows[is_named], twins[is_named]
+        rows = rows[is_named]
+        near_duplicates = near_duplicates[is_named]
         if not len(rows):
             return None
-        return score_holdout(self.shipped, self.run.source.take(rows), self.source_x[rows], twins)
+        return score_holdout(
+            self.shipped, self.run.source.take(rows), self.source_x[rows], near_duplicates
+        )
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -297,7 +309,8 @@ class Fitted:
 
     @cached_property
     def warnings(self) -> list[str]:
-        run, accuracy = self.run, self.source_accuracy
+        run = self.run
+        accuracy = self.source_accuracy
         fault = None if accuracy is None else misfit(accuracy, len(run.source.classes))
         diagnosed = warnings_of(self.direct, run.classes, run.dropped)
         return [*run.warnings, *filter(None, [fault]), *diagnosed]
@@ -310,13 +323,13 @@ class Fitted:
             "holdout_accuracy": self.holdout.accuracy if self.holdout else None,
             "estimated_accuracy": self.verdict.estimated_accuracy,
             **self.label_free,
-            **self.verdict.signs,
+            **self.verdict.agreement_scores,
             "name_weight": float(self.direct.name_weight),
         }
 
     @property
     def suggests_thorough(self) -> bool:
         run = self.run
-        can_learn = run.encoder.looker and not run.parent and not run.settings.thorough
+        can_learn = run.encoder.pooling_extractor and not run.parent and not run.settings.thorough
         has_answers = sum(map(bool, run.labels.classes.values())) >= FEWEST_ANSWERS
         return bool(can_learn and has_answers) and self.direct.suggests_thorough

@@ -13,7 +13,6 @@ from ida.training.settings import TrainingSettings
 if TYPE_CHECKING:
     from ida.fitting.fitted import Fitted
     from ida.fitting.run import Run
-    from ida.fitting.vectors import Vectors
 
 Watch = Callable[[History], None] | None
 
@@ -32,7 +31,7 @@ class Fitter(ABC):
         """What the run's key holds of the code that fits it."""
 
     @abstractmethod
-    def fit(self, run: "Run", embeddings: "Vectors", watch: Watch = None) -> "Fitted": ...
+    def fit(self, run: "Run", embeddings: "Embeddings", watch: Watch = None) -> "Fitted": ...
 
     def unseen_margins(self, fitted: "Fitted") -> NDArray[np.float32] | None:
         """Of target images that were kept out of the fit. None where that would take too long."""
@@ -50,7 +49,7 @@ class DefaultFitter(Fitter):
     def version(self, run: "Run") -> list[object]:
         return []
 
-    def fit(self, run: "Run", embeddings: "Vectors", watch: Watch = None) -> "Fitted":
+    def fit(self, run: "Run", embeddings: "Embeddings", watch: Watch = None) -> "Fitted":
         from ida.fitting.direct import fit_directly
 
         return fit_directly(run, embeddings)
@@ -76,7 +75,7 @@ class TrainedFitter(Fitter):
         method, _ = find_method(run.method, run.settings.plugins)
         return [TRAINER_VERSION, method.name, method_version(method)]  # type: ignore[arg-type]
 
-    def fit(self, run: "Run", embeddings: "Vectors", watch: Watch = None) -> "Fitted":
+    def fit(self, run: "Run", embeddings: "Embeddings", watch: Watch = None) -> "Fitted":
         from ida.fitting.trained import selected, trained
 
         if len(run.candidates) > 1:

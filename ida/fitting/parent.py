@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ida.data.domain import Domain
+from ida.encoders.names import FROZEN
 from ida.errors import DataError, ModelError, SettingsError
 from ida.models.model import Model
 
@@ -13,7 +14,7 @@ from ida.models.model import Model
 def parent_source(parent: Model, target: Domain) -> Domain:
     """Its classes, with no sample: the fit draws vectors from the model's summary."""
     card = parent.card
-    if card.cut != "fc7":
+    if card.cut != FROZEN:
         raise ModelError(
             "This model's backbone was trained, and its summary would not follow more training. "
             "Adapt from the source's images."
@@ -33,13 +34,13 @@ def parent_source(parent: Model, target: Domain) -> Domain:
 
 def inherited(parent: Model | None, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, with the parent's backbone: its summary fits no other."""
-    if parent is None or not parent.card.backbones or parent.card.cut != "fc7":
+    if parent is None or not parent.card.backbones or parent.card.cut != FROZEN:
         return dict(settings)
     backbone = "+".join(spec.name for spec in parent.card.backbones)
-    own = {"backbone": backbone, "weights": None, "cut": "fc7"}
-    for key in (key for key in own if settings.get(key) not in (None, own[key])):
+    its_settings = {"backbone": backbone, "weights": None, "cut": FROZEN}
+    for key in (key for key in its_settings if settings.get(key) not in (None, its_settings[key])):
         raise SettingsError(
             f"A saved model brings its own frozen backbone, {backbone}. Leave '{key}' unset, or "
             "adapt from the source's images."
         )
-    return {**settings, **own}
+    return {**settings, **its_settings}

@@ -21,7 +21,7 @@ from ida.tracking.registry import (
     find_version,
     latest_version,
     model_name,
-    seen_by,
+    training_index_of,
     version_of_run,
 )
 from ida.workspace import Workspace
@@ -43,7 +43,9 @@ def register(
     `parent` is where the model that it was adapted from was found. `model` is the fitted one
     with another policy, such as a certificate. `measure` and `project` go into no shipped file.
     """
-    run, model, logged = fitted.run, model or fitted.model, entry.find()
+    run = fitted.run
+    model = model or fitted.model
+    logged = entry.find()
     shipped = {
         **lineage(run, entry.experiment, logged.tags.get("task", "") if logged else ""),
         **commit_tags(workspace.root),
@@ -110,7 +112,7 @@ def name_for(
         ours = set(map(class_key, source.classes))
         same_classes = 2 * len(ours & theirs) >= min(len(ours), len(theirs))
         images = [sample.digest for sample in source.samples]
-        if not same_classes and not seen_by(version, workspace).holds(images).any():
+        if not same_classes and not training_index_of(version, workspace).holds(images).any():
             raise SettingsError(
                 f"The registered model '{name}' has other classes and other source images, so "
                 "this looks like another job. Give it a name of its own: --name NAME."

@@ -15,10 +15,10 @@ from ida.adapting import LABELLING_VERSION
 from ida.adapting.answers import NONE_OF_THESE, UNANSWERED, Answers
 from ida.data.descriptions import read_descriptions
 from ida.data.domain import Domain
+from ida.data.near_duplicates import near_duplicate_groups
 from ida.data.pixel_scale import PixelScale
 from ida.data.rows import whole
 from ida.data.target_labels import TargetLabels, refuse_class_named_unknown
-from ida.data.twins import twin_groups
 from ida.data.wording import quoted
 from ida.encoders.devices import find_device, uses_bfloat16
 from ida.encoders.encoder import Encoder
@@ -31,10 +31,10 @@ from ida.fitting.fitters import Fitter
 from ida.fitting.selection import SELECTION_VERSION
 from ida.fitting.settings import RunSettings
 from ida.models.model import Model
-from ida.training.looking import LOOKING_VERSION
+from ida.training.attention_pooling import POOLING_VERSION
 from ida.workspace import Workspace
 
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 NOT_IN_KEY = {"device", "checkpoint_seconds", "skip_unreadable", "plugins", "weights", "names"}
 """These say where and how work is done, or stand in the key by their content."""
@@ -43,10 +43,10 @@ NOT_IN_KEY = {"device", "checkpoint_seconds", "skip_unreadable", "plugins", "wei
 class Split(NamedTuple):
     """Rows of the source, by content."""
 
-    trained: Rows
-    held: Rows
-    held_twins: Rows
-    """The same number for twins."""
+    trained: Indices
+    held: Indices
+    held_groups: Indices
+    """The same number for near-duplicates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,10 +179,10 @@ class Run:
     @cached_property
     def warnings(self) -> list[str]:
         """What the user gave and the run cannot use. Raises where it has nothing to learn from."""
-        found = []
+        warnings = []
         if not self.reads_names and (self.settings.about or self.settings.names):
             why = "A saved model keeps its names, and" if self.parent else "This backbone"
-            found.append(
+            warnings.append(
                 f"{why} has no text tower to use, so --about and --names are ignored. "
                 "They need the frozen backbone siglip2, and a source that is no saved model."
             )
@@ -190,31 +190,34 @@ class Run:
             sizes = zip(self.parent.classes, self.parent.summary.sizes.sum(0), strict=True)
             answered = set(self.labels.classes.values())
             if rare := [name for name, size in sizes if not size and name not in answered]:
-                found.append(
+                warnings.append(
                     f"The saved model saw too few images of {quoted(rare)} to keep a summary of "
                     "them. Label a few such images, or adapt from the source's images."
                 )
         names_serve = self.reads_names and self.fitter.learns_from_names
         if self.earlier or not self.source.declared or names_serve:
-            return found
+            return warnings
         if self.reads_names:
-            why, fix = f"The method {self.method} learns from source images", "leave --method out"
+            why = f"The method {self.method} learns from source images"
+            fix = "leave --method out"
         else:
-            why, fix = "This backbone cannot read class names", "use the frozen backbone siglip2"
+            why = "This backbone cannot read class names"
+            fix = "use the frozen backbone siglip2"
         fault = (
             f"{why}, and '{self.source.name}' has no image of {quoted(self.source.declared)}. "
             f"Add images of each class, or {fix}."
         )
         if len(self.source.classes) - len(self.source.declared) < 2:
             raise DataError(fault)
-        return [*found, fault]
+        return [*warnings, fault]
 
     @cached_property
     def resolved(self) -> dict[str, Any]:
         """Every setting that bears on the result, with nothing left to a default."""
-        settings, encoder = self.settings, self.encoder
+        settings = self.settings
+        encoder = self.encoder
         unused = self.fitter.ignored_settings
-        own = {
+        of_methods = {
             f"{label.partition('/')[0]}.{key}": value
             for label, values in settings.of_candidates(self.method).items()
             for key, value in values.model_dump(mode="json").items()
@@ -229,7 +232,7 @@ class Run:
             "cut": settings.frozen_to,
             "precision": precision,
             "unknown": self.expects_unknown,
-            **own,
+            **of_methods,
         }
 
     @cached_property
@@ -256,16 +259,16 @@ class Run:
             data["merged"] = self.parent.classes
         versions: list[object] = [LABELLING_VERSION, SCORING_VERSION]
         if self.learns:
-            versions.append(LOOKING_VERSION)
+            versions.append(POOLING_VERSION)
         versions += self.fitter.version(self)
         return digest_of([data, self.resolved, self.seed, versions])
 
     @property
-    def source_order(self) -> Rows:
+    def source_order(self) -> Indices:
         return self._prepared.source_order
 
     @property
-    def target_order(self) -> Rows:
+    def target_order(self) -> Indices:
         """The target's rows by content digest. Their order on disk would tell their classes."""
         return self._prepared.target_order
 
@@ -281,7 +284,8 @@ class Run:
     @cached_property
     def answers(self) -> Answers:
         """By content."""
-        labels, samples = self.labels, self.target.samples
+        labels = self.labels
+        samples = self.target.samples
         numbers = {name: number for number, name in enumerate(self.classes)}
         answers = Answers.asked(torch.full([len(samples)], UNANSWERED))
         rows = [row for row, sample in enumerate(samples) if sample.key in labels.classes]
@@ -314,7 +318,10 @@ class Run:
         if not (earlier and self.target.scale):
             return self.target.scale or earlier
         return PixelScale(
-            *(own or other for own, other in zip(self.target.scale, earlier, strict=True))
+            *(
+                of_target or other
+                for of_target, other in zip(self.target.scale, earlier, strict=True)
+            )
         )
 
 
@@ -336,28 +343,29 @@ class _Prepared:
         return run.settings.encoder(run.fitter.reads_layers)
 
     @cached_property
-    def source_order(self) -> Rows:
+    def source_order(self) -> Indices:
         return _by_content(self._run.source)
 
     @cached_property
-    def target_order(self) -> Rows:
+    def target_order(self) -> Indices:
         return _by_content(self._run.target)
 
     @cached_property
     def split(self) -> Split:
         """The holdout is seeded and stratified."""
-        run, order = self._run, self.source_order
+        run = self._run
+        order = self.source_order
         if not (run.settings.holdout and len(order)):
             return Split(order, order[:0], order[:0])
         source = run.source.take(order)
         embeddings = run.inputs(source) if run.settings.frozen else None
-        groups = twin_groups(source, embeddings, run.workspace, run.encoder.key)
+        groups = near_duplicate_groups(source, embeddings, run.workspace, run.encoder.key)
         labels = source.class_numbers(run.classes)
         held = held_out(labels, groups, run.settings.holdout, run.seed)
         return Split(order[~held], order[held], groups[held])
 
 
-def _by_content(domain: Domain) -> Rows:
+def _by_content(domain: Domain) -> Indices:
     """Python sorts the texts where they lie. NumPy would copy them, at four bytes a letter."""
     samples = domain.samples
     is_plain = not domain.classes and not any(sample.tint for sample in samples)
@@ -368,9 +376,11 @@ def _by_content(domain: Domain) -> Rows:
 def held_out(
     labels: NDArray[np.int64], groups: NDArray[Any], share: float, seed: int
 ) -> NDArray[np.bool_]:
-    """A mask of about that share of each class. Twins go together, and half of a class stays."""
+    """A mask of about that share of each class. Near-duplicates go together, and half of a class
+    stays."""
     sizes = np.bincount(labels)
-    wanted, taken = np.maximum(1, np.round(share * sizes)), np.zeros_like(sizes)
+    wanted = np.maximum(1, np.round(share * sizes))
+    taken = np.zeros_like(sizes)
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     members.sort(key=lambda rows: rows[0])

@@ -15,7 +15,8 @@ _NOISE = 0.01
 
 def select(scores: Mapping[str, float]) -> tuple[str, str]:
     """The chosen candidate, and why."""
-    best, favourite = max(scores, key=scores.__getitem__), list(scores)[-1]
+    best = max(scores, key=scores.__getitem__)
+    favourite = list(scores)[-1]
     why = "its classes agree best with those of each image's nearest neighbours"
     if best != favourite and scores[best] - scores[favourite] <= _NOISE:
         best, why = favourite, f"it is the best as a rule, and {best} does not clearly lead it"

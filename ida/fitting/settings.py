@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from ida.console import log
 from ida.encoders.devices import find_device
 from ida.encoders.encoder import Encoder
-from ida.encoders.names import Cut, backbone_parts
+from ida.encoders.names import FROZEN, Cut, backbone_parts
 from ida.errors import SettingsError, unknown_name
 from ida.fitting.fitters import DefaultFitter, Fitter, TrainedFitter
 from ida.fitting.selection import AUTO, CANDIDATES
@@ -69,15 +69,15 @@ class RunSettings(TrainingSettings):
 
     @property
     def frozen_to(self) -> Cut:
-        return self.cut or ("pixels" if self.backbone == "small-cnn" else "fc7")
+        return self.cut or ("pixels" if self.backbone == "small-cnn" else FROZEN)
 
     @property
     def frozen(self) -> bool:
-        return self.frozen_to == "fc7"
+        return self.frozen_to == FROZEN
 
     def encoder(self, depths: bool = False) -> Encoder:
-        own = self.backbone, self.weights, self.frozen_to, self.device, self.precision
-        return Encoder.open(*own, depths)
+        encoder_settings = self.backbone, self.weights, self.frozen_to, self.device, self.precision
+        return Encoder.open(*encoder_settings, depths)
 
     def fitter(self, method: str) -> Fitter:
         return DefaultFitter() if method == AUTO and self.frozen else TrainedFitter()
@@ -119,9 +119,9 @@ def _check_methods(by_method: Mapping[str, Any], plugins: Names, valid: list[str
     from ida.methods.registry import find_method, method_names
 
     methods = method_names(plugins)
-    for name, own in by_method.items():
+    for name, method_values in by_method.items():
         if name in methods:
-            validated(find_method(name, plugins)[0].settings_type, own, prefix=f"{name}.")
+            validated(find_method(name, plugins)[0].settings_type, method_values, prefix=f"{name}.")
         elif name in IdaSettings.model_fields:
             raise SettingsError(f"Unknown setting '{name}'. Did you mean 'ida.{name}'?")
         else:

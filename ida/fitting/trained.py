@@ -12,12 +12,12 @@ from ida.data.rows import taken, whole
 from ida.encoders.devices import explaining_out_of_memory, seeded
 from ida.encoders.views import view_vectors
 from ida.evidence.scores import SELECTION_SCORE
+from ida.fitting.embeddings import Embeddings
 from ida.fitting.fitted import Fitted
 from ida.fitting.fitters import Watch
 from ida.fitting.record import RunFolder
 from ida.fitting.run import Run
 from ida.fitting.selection import select
-from ida.fitting.vectors import Vectors
 from ida.methods.base import TrainingSet
 from ida.methods.registry import find_method
 from ida.models.inference import evaluating
@@ -27,28 +27,34 @@ from ida.models.saved import trainable_suffix
 from ida.training.history import History
 from ida.training.trainer import Trainer
 
-_MOST_TARGET_ROWS, _MOST_TARGET_VALUES = 2**16, 2**31
-_MOST_CROPS, _ENOUGH_ROWS = 7, 20_000
-_SMALLEST_UNIT, _LARGEST_UNIT, _FAR_ORIGIN = 1e-3, 1e3, 20
+_MOST_TARGET_ROWS = 2**16
+_MOST_TARGET_VALUES = 2**31
+_MOST_CROPS = 7
+_ENOUGH_ROWS = 20_000
+_SMALLEST_UNIT = 1e-3
+_LARGEST_UNIT = 1e3
+_FAR_ORIGIN = 20
 
 
-def trained(run: Run, inputs: Vectors, watch: Watch) -> Fitted:
+def trained(run: Run, inputs: Embeddings, watch: Watch) -> Fitted:
     """`inputs` are the frozen prefix's outputs: the vectors themselves, unless the rest trains."""
     folder = RunFolder.of(run)
     with folder.lock(), explaining_out_of_memory(run.device):
         if record := folder.record():
-            network, history, seconds = folder.load(run).network, record.history, record.seconds
+            network = folder.load(run).network
+            history = record.history
+            seconds = record.seconds
         else:
             data = _taught(run, run.teacher, inputs) if run.teacher else _training_set(run, inputs)
             network, history, seconds = train(run, data, folder.checkpoint, watch)
-        vectors = inputs.through(network)
-        fitted = Fitted(run, vectors, vectors.fit(run), network, run.method, seconds, history)
+        embeddings = inputs.through(network)
+        fitted = Fitted(run, embeddings, embeddings.fit(run), network, run.method, seconds, history)
         if not record:
             fitted.keep(run)
     return fitted
 
 
-def selected(run: Run, inputs: Vectors) -> Fitted:
+def selected(run: Run, inputs: Embeddings) -> Fitted:
     """Train each of the run's candidates, and keep one by its label-free score."""
     fits = {name: trained(candidate, inputs, None) for name, candidate in run.candidates.items()}
     name, reason = select({name: one.label_free[SELECTION_SCORE] for name, one in fits.items()})
@@ -56,7 +62,7 @@ def selected(run: Run, inputs: Vectors) -> Fitted:
     return replace(fits[name], run=run, seconds=seconds, reason=reason)
 
 
-def _training_set(run: Run, inputs: Vectors) -> TrainingSet:
+def _training_set(run: Run, inputs: Embeddings) -> TrainingSet:
     """All that training can see. Target rows of no known class are not in it."""
     familiar = inputs.steering(run)
     steers = ~run.refused if familiar is None else (familiar & ~run.refused) | (run.given >= 0)
@@ -76,9 +82,10 @@ def _training_set(run: Run, inputs: Vectors) -> TrainingSet:
     )
 
 
-def _taught(run: Run, teacher: Model, inputs: Vectors) -> TrainingSet:
+def _taught(run: Run, teacher: Model, inputs: Embeddings) -> TrainingSet:
     """Both sides are the source's images and their crops, with the teacher's answers."""
-    source, (x, labels) = run.source.take(run.split.trained), inputs.source
+    source = run.source.take(run.split.trained)
+    (x, labels) = inputs.source
     answers = torch.from_numpy(teacher.scores(teacher.encode(source, run.workspace)).probabilities)
     if crops := min(_MOST_CROPS, _ENOUGH_ROWS // len(x)) * run.settings.augment:
         pictures = [sample.picture for sample in source.samples]
@@ -92,7 +99,8 @@ def train(
     run: Run, data: TrainingSet, checkpoint: Path | None = None, watch: Watch = None
 ) -> tuple[Network, History, float]:
     """The network, its losses, and the seconds that it took."""
-    settings, device = run.settings, run.device
+    settings = run.settings
+    device = run.device
     method_type, _ = find_method(run.method, settings.plugins)
     scale = _scale(data.source, method_type.standardises) if settings.frozen else None
     if scale:
@@ -122,7 +130,8 @@ def train(
 
 def _scale(source: Tensor, always: bool) -> tuple[Tensor, float] | None:
     """The features' origin and unit, if any method would fail to learn from them as they are."""
-    origin, unit = source.mean(0), float(source.var(0, correction=0).mean().sqrt()) or 1.0
+    origin = source.mean(0)
+    unit = float(source.var(0, correction=0).mean().sqrt()) or 1.0
     is_far = float(origin.square().mean().sqrt()) > _FAR_ORIGIN * unit
     is_usual = _SMALLEST_UNIT <= unit <= _LARGEST_UNIT and not is_far
     return (origin, unit) if always or not is_usual else None

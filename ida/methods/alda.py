@@ -52,7 +52,9 @@ class Alda(Method[AldaSettings]):
         self.discriminator = mlp(network.feature_dim, hidden, hidden, network.class_count)
 
     def losses(self, batch: Batch, progress: float) -> Losses:
-        size, labels, strength = batch.size, batch.source_labels, ramp(progress)
+        size = batch.size
+        labels = batch.source_labels
+        strength = ramp(progress)
         features, logits = self.network(batch.inputs)
         probabilities = logits.float().softmax(1)
         confidence, predicted = probabilities.detach().max(1)

@@ -48,9 +48,11 @@ class Bumda(Method[BumdaSettings]):
         self.discriminator = mlp(network.feature_dim + 1, settings.hidden, settings.hidden, 1)
 
     def losses(self, batch: Batch, progress: float) -> Losses:
-        settings, strength = self.settings, ramp(progress)
+        settings = self.settings
+        strength = ramp(progress)
         features = self.network(batch.inputs)[0]
-        weight, bias = self.network.classifier.weight, self.network.classifier.bias
+        weight = self.network.classifier.weight
+        bias = self.network.classifier.bias
         masks = dropout_masks(settings.passes, features)
         source = sampled_logits(features[: batch.size], weight, bias, masks)
         predicted = log_mean_probabilities(source / settings.class_temperature)

@@ -48,7 +48,8 @@ class Cada(Method[CadaSettings]):
 
     def __init__(self, settings: CadaSettings, network: Network) -> None:
         super().__init__(settings, network)
-        width, hidden = network.feature_dim, settings.hidden
+        width = network.feature_dim
+        hidden = settings.hidden
         self.discriminator = mlp(width, hidden, hidden).append(nn.ReLU())
         self.domain_head = nn.Linear(hidden, 2)
         self.domain_variance = nn.Sequential(nn.Linear(hidden, 1), nn.Softplus())
@@ -56,7 +57,8 @@ class Cada(Method[CadaSettings]):
 
     def attend(self, features: Tensor) -> Tensor:
         # On a copy, so that no parameter gathers this gradient.
-        probe, head = features.detach().float().requires_grad_(), self.domain_head
+        probe = features.detach().float().requires_grad_()
+        head = self.domain_head
         hidden = self.discriminator(probe)
         masks = dropout_masks(self.settings.passes, hidden)
         samples = sampled_logits(hidden, head.weight, head.bias, masks)
@@ -65,8 +67,10 @@ class Cada(Method[CadaSettings]):
         return features * (1 + attention(probe.detach(), uncertainties.detach(), slope))
 
     def losses(self, batch: Batch, progress: float) -> Losses:
-        weight, passes = self.settings.aleatoric, self.settings.passes
-        features, labels = self.network(batch.inputs)[0], batch.source_labels
+        weight = self.settings.aleatoric
+        passes = self.settings.passes
+        features = self.network(batch.inputs)[0]
+        labels = batch.source_labels
         attended = self.attend(features[: batch.size])
         logits = self.network.classifier(attended)
         noisy_class = aleatoric_loss(logits, self.class_variance(attended), labels, passes)

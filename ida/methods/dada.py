@@ -50,15 +50,16 @@ class Critic(nn.Module):
 
     def __init__(self, first_width: int, second_width: int) -> None:
         super().__init__()
-        self.first, self.second = nn.Linear(first_width, 64), nn.Linear(second_width, 64)
+        self.first = nn.Linear(first_width, 64)
+        self.second = nn.Linear(second_width, 64)
         self.score = nn.Sequential(nn.LeakyReLU(), nn.Linear(64, 1))
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        own, other = (
+        same_rows, other = (
             rows.unflatten(0, (2, -1)) for rows in (self.first(first), self.second(second))
         )
         # A batch is in random order, so the next row is an independent draw.
-        scores = self.score(own + torch.stack([other, other.roll(1, 1)])).float().squeeze(3)
+        scores = self.score(same_rows + torch.stack([other, other.roll(1, 1)])).float().squeeze(3)
         # On a finite batch an unbounded critic can raise the estimate without end.
         joint, shuffled = _CRITIC_BOUND * (scores / _CRITIC_BOUND).tanh()
         return mutual_information(joint, shuffled).mean()
@@ -73,7 +74,8 @@ class Dada(Method[DadaSettings]):
 
     def __init__(self, settings: DadaSettings, network: Network) -> None:
         super().__init__(settings, network)
-        width, branch = network.feature_dim, settings.branch_width
+        width = network.feature_dim
+        branch = settings.branch_width
         # The domain-specific units, and then the class-irrelevant ones.
         self.branches = nn.Sequential(
             nn.Linear(network.width, 2 * branch), nn.BatchNorm1d(2 * branch), nn.ReLU()
@@ -85,20 +87,24 @@ class Dada(Method[DadaSettings]):
         self.reconstructor = nn.Linear(width + 2 * branch, network.width)
 
     def losses(self, batch: Batch, progress: float) -> Losses:
-        settings, size = self.settings, batch.size
+        settings = self.settings
+        size = batch.size
         x = self.network.encoder(batch.inputs)
-        invariant, others = self.network.bottleneck(x), self.branches(x)
+        invariant = self.network.bottleneck(x)
+        others = self.branches(x)
         specific, irrelevant = others.chunk(2, 1)
 
         # The identifier looks for classes in the irrelevant part, which tries to hide them.
         identifier = self.class_identifier
         hidden = F.linear(irrelevant, identifier.weight.detach(), identifier.bias.detach())
         # The critics raise their estimates, and the parts lower them.
-        own, *rest = (
+        reconstructed, *rest = (
             reverse_gradient(part, settings.information)
             for part in (invariant, specific, irrelevant)
         )
-        estimates = [critic(own, part) for critic, part in zip(self.critics, rest, strict=True)]
+        estimates = [
+            critic(reconstructed, part) for critic, part in zip(self.critics, rest, strict=True)
+        ]
         opposed = reverse_gradient(invariant, settings.reversal * ramp(progress))
         rebuilt = self.reconstructor(torch.cat([invariant, others], 1)).float()
         return {

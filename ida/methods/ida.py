@@ -110,7 +110,8 @@ def feature_distances(
 
 def probability_distances(logits: Tensor, mixed_logits: Tensor, kind: Consistency) -> Tensor:
     """The paper's L1P, L2P and KL(p || p~), for each counterfactual."""
-    log_p, log_mixed = logits.log_softmax(-1), mixed_logits.log_softmax(-1)
+    log_p = logits.log_softmax(-1)
+    log_mixed = mixed_logits.log_softmax(-1)
     if kind == "kl":
         return (log_p.exp() * (log_p - log_mixed)).sum(-1)
     return torch.linalg.vector_norm(log_p.exp() - log_mixed.exp(), 1 if kind == "l1p" else 2, -1)
@@ -152,9 +153,11 @@ class Ida(Method[IdaSettings]):
                 f"IDA cannot intervene at {settings.layer}: this backbone has no known blocks to "
                 "split there. Intervene at fc7, or use a built-in backbone such as resnet18."
             )
-        below, above = nn.Sequential(*stages[:at]), nn.Sequential(*stages[at:], network.bottleneck)
+        below = nn.Sequential(*stages[:at])
+        above = nn.Sequential(*stages[at:], network.bottleneck)
         # Only their functions are kept: the network owns these modules.
-        self._below, self._above = below.forward, above.forward
+        self._below = below.forward
+        self._above = above.forward
         self._norms = [
             layer
             for layer in above.modules()
@@ -186,7 +189,9 @@ class Ida(Method[IdaSettings]):
 
     def terms(self, batch: Batch, progress: float) -> tuple[Losses, Tensor]:
         """Eq. 1's terms, and the logits of the batch's 2B rows."""
-        size, gamma, classifier = batch.size, ramp(progress), self.network.classifier
+        size = batch.size
+        gamma = ramp(progress)
+        classifier = self.network.classifier
         x = self._below(batch.inputs)
         features = self._above(x)
         logits = classifier(features)

@@ -25,7 +25,8 @@ class IdaPlusSettings(SelfTrainingSettings, IdaSettings):
 
 def recoloured(images: Tensor, donors: Tensor) -> Tensor:
     """Each image's shading in its donor's mean colour, as bytes of the shape (N, H, W, 3)."""
-    shading, colours = images.float().amax(3, keepdim=True), donors.float().mean((1, 2), True)
+    shading = images.float().amax(3, keepdim=True)
+    colours = donors.float().mean((1, 2), True)
     return (shading * (colours + 1) / (colours.amax(3, keepdim=True) + 1)).round().byte()
 
 
@@ -59,7 +60,8 @@ class IdaPlus(Ida):
         if self._recolours:
             # With nothing pretrained, a colour that gives the label away is all that is learned,
             # and no pseudo-label can undo that. So intervene on it, with the target's colours.
-            inputs, device = batch.inputs, batch.inputs.device
+            inputs = batch.inputs
+            device = batch.inputs.device
             donors = inputs[torch.randint(batch.size, len(inputs), [len(inputs)], device=device)]
             chosen = torch.rand(len(inputs), 1, 1, 1, device=device) < self.settings.recolour
             batch = batch._replace(inputs=recoloured(inputs, donors).where(chosen, inputs))

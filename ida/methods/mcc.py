@@ -20,8 +20,9 @@ def class_confusion(logits: Tensor) -> Tensor:
     probabilities = logits.float().softmax(1)
     weighted = probabilities * entropy_weights(logits)[:, None]
     # P's rows sum to 1, so the matrix's diagonal and row sums need no matrix; w's scale cancels.
-    own, total = (weighted * probabilities).sum(0), weighted.sum(0)
-    return torch.mean((total - own) / (total + 1e-12))
+    diagonal = (weighted * probabilities).sum(0)
+    total = weighted.sum(0)
+    return torch.mean((total - diagonal) / (total + 1e-12))
 
 
 class Mcc(Method[MccSettings]):

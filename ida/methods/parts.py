@@ -55,7 +55,8 @@ def domain_losses(domain_logits: Tensor) -> Tensor:
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
     """Between all pairs of rows, from one matrix product, in float32 under mixed precision."""
     with torch.autocast(first.device.type, enabled=False):
-        first, second = first.float(), second.float()
+        first = first.float()
+        second = second.float()
         lengths = (first * first).sum(1, keepdim=True) + (second * second).sum(1)
         return torch.addmm(lengths, first, second.T, alpha=-2).clamp_min(0)
 

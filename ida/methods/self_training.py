@@ -43,8 +43,8 @@ class PseudoLabelLoss(nn.Module):
         due = 1 + int(self._labellings * (progress - self._start) / (1 - self._start))
         self._done = int(self.labelled) if self._done is None else self._done
         if self.warm and self._done < due:
-            found = data.pseudo_labels_from(network, int(torch.randint(2**31, ())))
-            self.probabilities.copy_(found)
+            pseudo_labels = data.pseudo_labels_from(network, int(torch.randint(2**31, ())))
+            self.probabilities.copy_(pseudo_labels)
             self.labelled.fill_(due)
             self._done = due
 

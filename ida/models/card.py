@@ -23,7 +23,7 @@ class Policy(BaseModel):
     unknown_threshold: float | None = None
     """The unfamiliarity above which an image is of no known class."""
     defer_below: float | None = None
-    """The sureness below which an image goes to a person."""
+    """The margin below which an image goes to a person."""
     certificate: dict[str, Any] | None = None
     """What was proven of the answers that it does not defer."""
 
@@ -33,7 +33,7 @@ class Handover(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    sureness_below: float
+    margin_below: float
     unfamiliarity_above: float
     unfamiliarity_shift: float = 0.0
     """It moves the teacher's threshold for `unknown` onto the student's."""

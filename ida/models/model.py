@@ -22,13 +22,14 @@ from ida.data.decoding import decode
 from ida.data.domain import Domain
 from ida.data.images import ImageFacts, ImageSource, Picture, UnreadableImage, image_facts
 from ida.data.rows import LazyRows, Rows, as_rows, mapped_columns, transformed, whole
-from ida.data.seen import Seen
 from ida.data.target_labels import UNKNOWN, refuse_class_named_unknown
+from ida.data.training_index import TrainingIndex
 from ida.data.wording import counted
 from ida.data.workers import chunks
 from ida.encoders.backbones import Backbone
 from ida.encoders.encoder import Encoder
 from ida.encoders.framing import framing_warnings
+from ida.encoders.names import FROZEN
 from ida.encoders.preprocessing import Preprocessing
 from ida.errors import DataError, ModelError, SettingsError
 from ida.files import digest_of
@@ -39,7 +40,8 @@ from ida.models.summary import BATCH, Summary
 from ida.workspace import Workspace
 
 PREDICTION_BATCH = 128
-GUESSES, DEFERRED = 3, -1
+GUESSES = 3
+DEFERRED = -1
 _LOOKED_AT = 8
 
 Inputs = ImageSource | Iterable[ImageSource] | NDArray[Any] | Domain
@@ -49,7 +51,7 @@ Inputs = ImageSource | Iterable[ImageSource] | NDArray[Any] | Domain
 class Scores(NamedTuple):
     probabilities: NDArray[np.float32]
     unfamiliarity: NDArray[np.float32]
-    sureness: NDArray[np.float32]
+    margin: NDArray[np.float32]
     """What a certified model defers by."""
 
     @classmethod
@@ -67,13 +69,13 @@ class Decisions(NamedTuple):
 
 
 def decided(
-    best: Tensor, unfamiliarity: Tensor, sureness: Tensor, policy: Policy, count: int
+    best: Tensor, unfamiliarity: Tensor, margin: Tensor, policy: Policy, count: int
 ) -> Tensor:
     """The one rule, from each image's likeliest of `count` classes. ONNX files hold it too."""
     if policy.unknown and policy.unknown_threshold is not None:
         best = torch.where(unfamiliarity > policy.unknown_threshold, count, best)
     if policy.defer_below is not None:
-        best = torch.where(sureness < policy.defer_below, DEFERRED, best)
+        best = torch.where(margin < policy.defer_below, DEFERRED, best)
     return best
 
 
@@ -85,7 +87,7 @@ class Model:
     network: Network
     encoder: Encoder
     summary: Summary | None = None
-    seen: Seen | None = None
+    training_index: TrainingIndex | None = None
     """What its fit has seen, if that is known. It is never saved in the model's folder."""
 
     @property
@@ -197,13 +199,14 @@ class Model:
         return ruled.decide(scores), scores
 
     def decide(self, scores: Scores) -> Decisions:
-        p, names = scores.probabilities, (*self.classes, UNKNOWN, None)
+        p = scores.probabilities
+        names = (*self.classes, UNKNOWN, None)
         parts = np.array_split(p, 1 + len(p) // BATCH)
         order = np.concatenate(
             [np.argsort(-part, kind="stable")[:, :GUESSES].copy() for part in parts]
         )
-        best, unfamiliarity, sureness = map(torch.tensor, (order[:, 0], *scores[1:]))
-        classes = decided(best, unfamiliarity, sureness, self.policy, len(self.classes)).numpy()
+        best, unfamiliarity, margin = map(torch.tensor, (order[:, 0], *scores[1:]))
+        classes = decided(best, unfamiliarity, margin, self.policy, len(self.classes)).numpy()
         # Rows with the same guesses share one tuple.
         codes = order @ len(names) ** np.arange(order.shape[1])
         _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
@@ -222,8 +225,8 @@ class Model:
         if workspace is None or domain.vectors is not None or not self.backbones or not domain:
             return torch.cat(list(self._vectors(domain)))
         # Only a deep image has a scale, and it is read by the model's.
-        own = (s._replace(scale=self.card.pixel_scale) if s.scale else s for s in domain.samples)
-        inputs = self.encoder.embed(replace(domain, samples=tuple(own)), workspace)
+        scaled = (s._replace(scale=self.card.pixel_scale) if s.scale else s for s in domain.samples)
+        inputs = self.encoder.embed(replace(domain, samples=tuple(scaled)), workspace)
         return transformed([inputs], lambda rows: encodings(self.network, rows, self.pixels).cpu())
 
     def scores(self, x: Rows) -> Scores:
@@ -265,7 +268,8 @@ class Model:
         return self.scores(self._run([Picture(image) for image in images]))
 
     def warnings_about(self, domain: Domain, workspace: Workspace | None) -> Iterator[str]:
-        facts, these = Counter(decode(domain, workspace).facts()), counted(len(domain), "image")
+        facts = Counter(decode(domain, workspace).facts())
+        these = counted(len(domain), "image")
         return framing_warnings(f"the {these}", facts, self.card.backbones, self.card.pixel_scale)
 
     def warn_about(self, images: Sequence[ImageSource]) -> None:
@@ -284,14 +288,14 @@ class Model:
     def _vectors(self, images: Inputs) -> Iterator[Tensor]:
         """A batch at a time, on the CPU. The first is empty, so that no images give no rows."""
         yield torch.empty(0, self.vector_width)
-        found = _vectors_or_pictures(images)
-        if isinstance(found, np.ndarray):
-            yield self._checked(found)
+        inputs = _vectors_or_pictures(images)
+        if isinstance(inputs, np.ndarray):
+            yield self._checked(inputs)
             return
         self.require_backbone()
         total = len(images) if isinstance(images, Sized) and not isinstance(images, str) else None
         with progress_bar("Predicting", total, "image") as bar:
-            for number, batch in enumerate(chunks(found, PREDICTION_BATCH)):
+            for number, batch in enumerate(chunks(inputs, PREDICTION_BATCH)):
                 if not number:
                     self.warn_about([picture.source for picture in batch])
                 yield self._run(batch)
@@ -303,7 +307,7 @@ class Model:
 
     def _checked(self, vectors: NDArray[Any]) -> Tensor:
         width = self.card.width
-        if self.card.cut != "fc7" or vectors.shape[1:] != (width,) or not len(vectors):
+        if self.card.cut != FROZEN or vectors.shape[1:] != (width,) or not len(vectors):
             takes = "image files or PIL images" if self.backbones else f"rows of {width} values"
             raise DataError(f"This model takes {takes}, not an array of shape {vectors.shape}.")
         if not np.isfinite(vectors).all():

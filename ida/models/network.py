@@ -23,11 +23,14 @@ class Network(nn.Module):
         bottleneck: HeadKind = "batch-norm",
     ) -> None:
         super().__init__()
-        self.width, self.feature_dim, self.class_count = width, FEATURE_DIM, class_count
+        self.width = width
+        self.feature_dim = FEATURE_DIM
+        self.class_count = class_count
         self.bottleneck_kind = bottleneck
         self.encoder = encoder
         if bottleneck == "none":
-            self.feature_dim, self.bottleneck = width, nn.Sequential()
+            self.feature_dim = width
+            self.bottleneck = nn.Sequential()
             # Its weights are always given, so it draws none. `skip_init` would import sympy.
             self.classifier = nn.Linear(width, class_count, device="meta")
             self.classifier.weight = nn.Parameter(torch.empty(class_count, width))

@@ -35,16 +35,18 @@ class _Graph(nn.Module):
 
     def __init__(self, model: Model, with_encoder: bool) -> None:
         super().__init__()
-        self.model, self.network = model, model.network
+        self.model = model
+        self.network = model.network
         self.encoder = model.encoder.module() if with_encoder else None
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        model, network = self.model, self.network
+        model = self.model
+        network = self.network
         x = network.encoder(self.encoder(inputs) if self.encoder else inputs[0])
-        p, unfamiliarity, sureness = model.scored(x, network.classifier(network.bottleneck(x)))
+        p, unfamiliarity, margin = model.scored(x, network.classifier(network.bottleneck(x)))
         best = p.topk(min(GUESSES, len(model.classes))).indices
-        decision = decided(best[:, 0], unfamiliarity, sureness, model.policy, len(model.classes))
-        return (p, decision, best, unfamiliarity, sureness)[: len(_output_names(model))]
+        decision = decided(best[:, 0], unfamiliarity, margin, model.policy, len(model.classes))
+        return (p, decision, best, unfamiliarity, margin)[: len(_output_names(model))]
 
 
 def on_engine(model: Model, engine: Precision) -> Model:
@@ -80,15 +82,18 @@ def export_onnx(model: Model, path: Path) -> float:
     onnx.helper.set_model_props(graph, metadata(model))
     with atomic(path) as draft:
         draft.write_bytes(graph.SerializeToString())
-        session, largest = open_session(draft, is_int8), 0.0
+        session = open_session(draft, is_int8)
+        largest = 0.0
         for rows in (slice(1), slice(1, 2) if is_int8 else slice(None)):
             outputs = session.run(None, {name: batch[rows] for name, batch in inputs.items()})
-            found = dict(zip(_output_names(model), outputs, strict=True))
-            p, own = found.pop("probabilities"), expected.probabilities[rows]
-            largest = max(largest, float(np.abs(p - own).max()))
-            agrees = np.allclose(p, own, rtol=_TOLERANCE, atol=1e-7)
-            for name in found.keys() & expected._fields:
-                agrees &= np.allclose(found[name], getattr(expected, name)[rows], atol=_TOLERANCE)
+            by_name = dict(zip(_output_names(model), outputs, strict=True))
+            p = by_name.pop("probabilities")
+            models_p = expected.probabilities[rows]
+            largest = max(largest, float(np.abs(p - models_p).max()))
+            agrees = np.allclose(p, models_p, rtol=_TOLERANCE, atol=1e-7)
+            scores = {"unfamiliarity": expected.unfamiliarity, "sureness": expected.margin}
+            for name in by_name.keys() & scores.keys():
+                agrees &= np.allclose(by_name[name], scores[name][rows], atol=_TOLERANCE)
             if not agrees:
                 raise ModelError(
                     "The ONNX graph's results differ from the model's, so nothing was written. "
@@ -111,7 +116,8 @@ def _input_names(model: Model) -> list[str]:
 
 def _probes(model: Model) -> tuple[Any, dict[str, NDArray[Any]]]:
     """Seeded inputs as the model takes them, and as the graph does."""
-    generator, names = np.random.default_rng(0), _input_names(model)
+    generator = np.random.default_rng(0)
+    names = _input_names(model)
     if not model.backbones:
         vectors = generator.random((_PROBES, model.card.width), np.float32)
         return vectors, {names[0]: vectors}
@@ -125,7 +131,8 @@ def _probes(model: Model) -> tuple[Any, dict[str, NDArray[Any]]]:
 
 def _traced(module: _Graph, inputs: dict[str, NDArray[Any]]) -> Any:
     # Two rows, and not as many as the check uses: that shows a batch size that got fixed.
-    example, batch = [torch.from_numpy(rows[:2]) for rows in inputs.values()], torch.export.Dim("N")
+    example = [torch.from_numpy(rows[:2]) for rows in inputs.values()]
+    batch = torch.export.Dim("N")
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
@@ -161,7 +168,8 @@ def _joined(encoder: Any, head: Any) -> Any:
 
 
 def metadata(model: Model) -> dict[str, str]:
-    card, resizing = model.card, {}
+    card = model.card
+    resizing = {}
     for name, spec in zip(_input_names(model), card.backbones, strict=False):
         resizing[name] = spec.preprocessing.model_dump(exclude={"flip"})
     scale = {"pixel_scale": json.dumps(card.pixel_scale._asdict())} if card.pixel_scale else {}

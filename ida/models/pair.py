@@ -32,14 +32,19 @@ class Pair(Model):
         card = student.card.model_copy(update={"handover": handover})
         plain = teacher.with_policy(defer_below=None, certificate=None)
         return cls(
-            card, student.network, student.encoder, student.summary, student.seen, teacher=plain
+            card,
+            student.network,
+            student.encoder,
+            student.summary,
+            student.training_index,
+            teacher=plain,
         )
 
     @cached_property
     def student(self) -> Model:
         """On its own. What was proven of the pair says nothing of it."""
         card = self.card.model_copy(update={"handover": None})
-        alone = Model(card, self.network, self.encoder, self.summary, self.seen)
+        alone = Model(card, self.network, self.encoder, self.summary, self.training_index)
         return alone.with_policy(defer_below=None, certificate=None)
 
     @property
@@ -57,13 +62,13 @@ class Pair(Model):
 
     def passes_on(self, scores: Scores) -> NDArray[np.bool_]:
         """By the student's scores."""
-        is_doubtful = scores.sureness < self.handover.sureness_below
+        is_doubtful = scores.margin < self.handover.margin_below
         return is_doubtful | (scores.unfamiliarity > self.handover.unfamiliarity_above)
 
     def encoded(self, domain: Domain, workspace: Workspace | None) -> Rows:
-        own = self.student.encoded(domain, workspace)
+        students = self.student.encoded(domain, workspace)
         return self._with_teacher(
-            own, lambda rows: self.teacher.scores_of_domain(domain.take(rows), workspace)
+            students, lambda rows: self.teacher.scores_of_domain(domain.take(rows), workspace)
         )
 
     def _run(self, pictures: Sequence[Picture]) -> Tensor:
@@ -72,16 +77,16 @@ class Pair(Model):
 
         return whole(self._with_teacher(self.student._run(pictures), ask))
 
-    def _with_teacher(self, own: Rows, ask: Callable[[NDArray[np.intp]], Scores]) -> Rows:
-        rows = np.flatnonzero(self.passes_on(self.student.scores(own)))
-        told = torch.zeros(len(own), self._told_width)
+    def _with_teacher(self, students: Rows, ask: Callable[[NDArray[np.intp]], Scores]) -> Rows:
+        rows = np.flatnonzero(self.passes_on(self.student.scores(students)))
+        told = torch.zeros(len(students), self._told_width)
         if len(rows):
-            p, unfamiliarity, sureness = ask(rows)
+            p, unfamiliarity, margin = ask(rows)
             # One threshold then says `unknown` for both.
             unfamiliarity = unfamiliarity + self.handover.unfamiliarity_shift
-            columns = np.column_stack([np.ones(len(rows)), unfamiliarity, sureness, p])
+            columns = np.column_stack([np.ones(len(rows)), unfamiliarity, margin, p])
             told[rows] = torch.from_numpy(columns).float()
-        return transformed([own, told], lambda *parts: torch.cat(parts, 1))
+        return transformed([students, told], lambda *parts: torch.cat(parts, 1))
 
     @property
     def _told_width(self) -> int:
@@ -95,7 +100,8 @@ class Pair(Model):
         scores = self.student.scores(x[:, : self.card.width])
         told = x[:, self.card.width :].numpy()
         passed = told[:, 0] > 0
-        scores.unfamiliarity[passed], scores.sureness[passed] = told[passed, 1], told[passed, 2]
+        scores.unfamiliarity[passed] = told[passed, 1]
+        scores.margin[passed] = told[passed, 2]
         scores.probabilities[passed] = told[passed, 3:]
         return scores
 

@@ -34,9 +34,10 @@ def open_session(file: Path, is_int8: bool) -> Any:
     return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
 
-class Graph:
+class OnnxModel:
     def __init__(self, file: Path, about: dict[str, Any]) -> None:
-        self._session, self._about = open_session(file, about["engine"] == "int8"), about
+        self._session = open_session(file, about["engine"] == "int8")
+        self._about = about
 
     def __call__(self, file: str | Path) -> dict[str, Any]:
         """Each output for one image, by its name."""
@@ -55,18 +56,20 @@ class Graph:
 class Classifier:
     def __init__(self, folder: Path = Path(__file__).parent) -> None:
         self.about = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
-        self._graph, self._teacher = Graph(folder / "model.onnx", self.about), None
+        self._graph = OnnxModel(folder / "model.onnx", self.about)
+        self._teacher = None
         if "teacher" in self.about:
-            self._teacher = Graph(folder / "teacher.onnx", self.about["teacher"])
+            self._teacher = OnnxModel(folder / "teacher.onnx", self.about["teacher"])
 
     def __call__(self, file: str | Path, unknown: bool = True) -> dict[str, Any]:
         """The label, which is None where the model defers, the confidence and the best guesses."""
-        found = self._graph(file)
+        outputs = self._graph(file)
         if self._teacher:
-            found = self._with_teacher(found, self._teacher, file)
-        classes, probabilities = self.about["classes"], found["probabilities"]
+            outputs = self._with_teacher(outputs, self._teacher, file)
+        classes = self.about["classes"]
+        probabilities = outputs["probabilities"]
         best = np.argsort(-probabilities, kind="stable")[:3]
-        decision = found.get("decision", best[0])
+        decision = outputs.get("decision", best[0])
         if decision == len(classes) and not unknown:
             decision = best[0]
         return {
@@ -75,19 +78,20 @@ class Classifier:
             "guesses": [classes[number] for number in best],
         }
 
-    def _with_teacher(self, found: dict[str, Any], teacher: Graph, file: str | Path) -> Any:
+    def _with_teacher(self, outputs: dict[str, Any], teacher: OnnxModel, file: str | Path) -> Any:
         """A student's graph cannot decide for the pair, so that is done here."""
-        about, rule = self.about, self.about["teacher"]
-        is_strange = found["unfamiliarity"] > rule["unfamiliarity_above"]
-        if is_strange or found["sureness"] < rule["sureness_below"]:
-            found = teacher(file)
-            found["unfamiliarity"] += rule["unfamiliarity_shift"]
-        found["decision"] = found["probabilities"].argmax()
-        if about["unknown"] and found["unfamiliarity"] > about["unknown_threshold"]:
-            found["decision"] = len(about["classes"])
-        if about["defer_below"] is not None and found["sureness"] < about["defer_below"]:
-            found["decision"] = -1
-        return found
+        about = self.about
+        rule = self.about["teacher"]
+        is_strange = outputs["unfamiliarity"] > rule["unfamiliarity_above"]
+        if is_strange or outputs["sureness"] < rule["margin_below"]:
+            outputs = teacher(file)
+            outputs["unfamiliarity"] += rule["unfamiliarity_shift"]
+        outputs["decision"] = outputs["probabilities"].argmax()
+        if about["unknown"] and outputs["unfamiliarity"] > about["unknown_threshold"]:
+            outputs["decision"] = len(about["classes"])
+        if about["defer_below"] is not None and outputs["sureness"] < about["defer_below"]:
+            outputs["decision"] = -1
+        return outputs
 
 
 def _read(file: str | Path, side: int, scale: PixelScale) -> Image.Image:
@@ -111,7 +115,8 @@ def _read(file: str | Path, side: int, scale: PixelScale) -> Image.Image:
 def _is_plain(image: Any) -> bool:
     if image.format == "PNG":
         return image.mode == "I;16"
-    tags, bands = image.tag_v2, len(image.getbands())
+    tags = image.tag_v2
+    bands = len(image.getbands())
     is_whole = tags.get(_SAMPLES, 1) == bands and tags.get(_EXTRA_SAMPLES, (2,)) == (2,)
     is_grey = bands == 1 and tags.get(_PHOTOMETRIC) == 1 and _NO_DATA not in tags
     return is_whole and image.n_frames == 1 and (max(tags.get(_BITS, [1])) <= 8 or is_grey)
@@ -139,11 +144,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Write each image's label as CSV.")
     parser.add_argument("paths", nargs="+", type=Path, help="image files and folders")
     parser.add_argument("--no-unknown", action="store_true", help="never answer `unknown`")
-    options, classify, status = parser.parse_args(), Classifier(), 0
+    options = parser.parse_args()
+    classify = Classifier()
+    status = 0
     if not (files := list(_files(options.paths, classify.about))):
         parser.error("these folders hold no image")
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
-    table, columns = csv.writer(sys.stdout), 3 + (classify.about["defer_below"] is not None)
+    table = csv.writer(sys.stdout)
+    columns = 3 + (classify.about["defer_below"] is not None)
     table.writerow(["path", "label", "confidence", "guesses"][:columns])
     if stacks := sum(map(_is_stack, files)):
         print(f"Stacks of slices: {stacks}. Of each, only the sharpest is read.", file=sys.stderr)

@@ -13,11 +13,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 from ida.console import log
-from ida.data.seen import Seen
+from ida.data.training_index import TrainingIndex
 from ida.encoders.backbones import Backbone, BackboneSpec
 from ida.encoders.encoder import Encoder
 from ida.encoders.hugging_face import from_format_1, trained_weights
-from ida.encoders.names import Cut
+from ida.encoders.names import FROZEN, Cut
 from ida.encoders.stages import split
 from ida.encoders.weights import (
     Weights,
@@ -38,8 +38,11 @@ from ida.models.summarising import summarise
 from ida.models.summary import Summary
 
 TEACHER = "teacher"
-_NETWORK, _ENCODER, _ENCODER_START = "network.safetensors", "encoder.safetensors", "encoder."
-_SUMMARY, _ADAPTER = "summary.safetensors", "adapter.safetensors"
+_NETWORK = "network.safetensors"
+_ENCODER = "encoder.safetensors"
+_ENCODER_START = "encoder."
+_SUMMARY = "summary.safetensors"
+_ADAPTER = "adapter.safetensors"
 _REFERENCE, _TRAINED_ON = "reference.safetensors", "trained-on.json"
 """Of format 2."""
 
@@ -103,12 +106,12 @@ def size_in_bytes(model: Model) -> int:
     parts = [read_weights(backbone.weights) for backbone in frozen if backbone.weights]
     parts += [model.network.state_dict(), model.summary.tensors() if model.summary else {}]
     parts += [model.encoder.adapter or {}]
-    own = sum(tensor.nbytes for part in parts for tensor in part.values())
-    return own + (size_in_bytes(model.teacher) if isinstance(model, Pair) else 0)
+    size = sum(tensor.nbytes for part in parts for tensor in part.values())
+    return size + (size_in_bytes(model.teacher) if isinstance(model, Pair) else 0)
 
 
 def _trained_transformer(card: Card) -> BackboneSpec | None:
-    trains = card.cut != "fc7" and card.backbones[0].family == "transformers"
+    trains = card.cut != FROZEN and card.backbones[0].family == "transformers"
     return card.backbones[0] if trains else None
 
 
@@ -177,7 +180,8 @@ def load_model(
 
 def _read_network(folder: Path, card: Card, backbones: Sequence[Backbone]) -> Network:
     with _reading(folder / _NETWORK) as file:
-        stored, trained = load_file(file), None
+        stored = load_file(file)
+        trained = None
     if spec := _trained_transformer(card):
         names = [name for name in stored if name.startswith(_ENCODER_START)]
         old = {name.removeprefix(_ENCODER_START): stored.pop(name) for name in names}
@@ -198,11 +202,11 @@ def _as_certified(model: Model) -> Model:
         return model
     if proof.get("model") == model.digest and proof.get("threshold") == model.policy.defer_below:
         return model
-    own = "+".join(engine for part in model.parts for engine in part.encoder.trained_in)
+    proven_in = "+".join(engine for part in model.parts for engine in part.encoder.trained_in)
     here = "+".join(engine for part in model.parts for engine in part.encoder.precisions)
     cause = "it has changed since"
-    if own != here:
-        cause = f"it was proven in {own}, and runs in {here} here"
+    if proven_in != here:
+        cause = f"it was proven in {proven_in}, and runs in {here} here"
     log.warning(
         "This model still defers where it is unsure, but its proven error does not hold: %s. "
         "Run `ida certify` again where it is to run.",
@@ -215,14 +219,18 @@ def _from_format_2(model: Model, folder: Path) -> Model:
     """Its digests stay in memory, and its sample of vectors becomes a summary."""
     if (folder / _TRAINED_ON).exists():
         with _reading(folder / _TRAINED_ON) as file:
-            model = replace(model, seen=Seen.of_digests(json.loads(file.read_bytes())["digests"]))
+            model = replace(
+                model,
+                training_index=TrainingIndex.of_digests(json.loads(file.read_bytes())["digests"]),
+            )
     if not (folder / _REFERENCE).exists():
         return model
     with _reading(folder / _REFERENCE) as file:
         old = load_file(file)
         source = old["source"].float() * old["unit"] + old["origin"]
         target = old["target"].float() * old["unit"] + old["origin"]
-        labels, names = old["source_labels"], old["names"]
+        labels = old["source_labels"]
+        names = old["names"]
     p = torch.from_numpy(model.scores(target).probabilities)
     has_names = names.any() and len(names) == len(model.classes)
     summary, threshold = summarise(source, labels, target, p, names=names if has_names else None)
@@ -240,7 +248,7 @@ def _reading(file: Path) -> Iterator[Path]:
 def trainable_suffix(
     backbones: Sequence[Backbone], cut: Cut, trained: Weights | None = None
 ) -> nn.Sequential:
-    if not backbones or cut == "fc7":
+    if not backbones or cut == FROZEN:
         return nn.Sequential()
     return split(backbones[0], cut, trained)[1]
 

@@ -9,16 +9,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ida.models.cells import FEWEST, FREE, MOST_REFUSED, Rows, cell_means, copies, partition
+from ida.models.partition import FEWEST, FREE, MOST_REFUSED, Members, cell_means, copies, partition
 from ida.models.summary import CORE, SOURCE, Summary
 
-_SAMPLE, _MOST_ROWS, _MOST_AXES = 8192, 1024, 64
+_SAMPLE = 8192
+_MOST_ROWS = 1024
+_MOST_AXES = 64
 _TARGETS_SAY = 0.5
 """Of a class's target mean in the score, where its source mean has 1."""
 _CLEAR = 0.75
 """The quantile of the target that is taken to be clear images of known classes."""
-_LENIENT, _STRICT, _MANY_IN_DOUBT = 0.57, 0.43, (0.2, 0.35)
-_TAIL, _SCATTER = 0.05, 3
+_LENIENT = 0.57
+_STRICT = 0.43
+_MANY_IN_DOUBT = (0.2, 0.35)
+_TAIL = 0.05
+_SCATTER = 3
 _STEP = 0.1
 """How far one answer can raise the threshold."""
 
@@ -58,7 +63,8 @@ def summarise(
     and `none` marks those that were answered "none of these". What `parent` learned from such
     answers is kept. Unless the user `expects_unknown` images, only those answers make any unknown.
     """
-    generator, count = torch.Generator().manual_seed(seed), probabilities.shape[1]
+    generator = torch.Generator().manual_seed(seed)
+    count = probabilities.shape[1]
     predicted = torch.as_tensor(probabilities).argmax(1).cpu()
     labels = labels.cpu()
     given = torch.full_like(predicted, -1) if given is None else given.cpu()
@@ -67,17 +73,19 @@ def summarise(
         # A rare class keeps all its rows.
         quota = max(_SAMPLE / count, 4 * FEWEST)
         kept = torch.rand(len(labels), generator=generator) * labels.bincount()[labels] < quota
-        source, labels = source[kept], labels[kept]
+        source = source[kept]
+        labels = labels[kept]
     classes = torch.cat([labels, predicted.where(given < 0, given)])
     x = torch.cat([source.cpu().float().reshape(-1, target.shape[1]), target.cpu().float()])
     in_target = torch.arange(len(x)) >= len(source)
-    answered, none = F.pad(given >= 0, (len(source), 0)), F.pad(none, (len(source), 0))
+    answered = F.pad(given >= 0, (len(source), 0))
+    none = F.pad(none, (len(source), 0))
     copied = copies(x, in_target, answered | none, generator)
     shift = _shift(x, (classes + count * in_target).where(~none & ~copied, FREE), count)
     x[: len(source)] += shift
     summary = _placing(x, classes, count, groups or (x.shape[1],), names)
     summary = replace(summary, taught=classes[answered].bincount(minlength=count) > 0)
-    rows = Rows(summary.placed(x), classes, in_target, answered, none, copied)
+    rows = Members(summary.placed(x), classes, in_target, answered, none, copied)
 
     cells, seeds = partition(rows, _clarity(summary, rows), count)
     axes, noise = _spread(rows.z, cells, count, generator)
@@ -126,11 +134,13 @@ def _placing(
     return Summary(**dict.fromkeys(unset, torch.empty(0)) | known)
 
 
-def _weights(similarities: Tensor, rows: Rows) -> Tensor:
+def _weights(similarities: Tensor, rows: Members) -> Tensor:
     """Each gets its say whatever its scale, and a clear image of a known class scores 1 in all."""
     # Names that say little about the labels would only add noise.
-    count, in_target = similarities.shape[2], rows.in_target
-    labelled, chance = in_target if in_target.all() else ~in_target, 1 / count
+    count = similarities.shape[2]
+    in_target = rows.in_target
+    labelled = in_target if in_target.all() else ~in_target
+    chance = 1 / count
     right = (similarities[2].argmax(1) == rows.classes).float()
     recall, sizes = cell_means(right[:, None], rows.classes.where(labelled, FREE), count)
     names_say = max(0, float(recall[sizes > 0].mean()) - chance) / max(1 - chance, 1e-6)
@@ -141,9 +151,10 @@ def _weights(similarities: Tensor, rows: Rows) -> Tensor:
     return weights / best.quantile(_CLEAR).clamp_min(1e-6)
 
 
-def _clarity(summary: Summary, rows: Rows) -> Tensor:
+def _clarity(summary: Summary, rows: Members) -> Tensor:
     """How well each row fits its class, by a first summary that is never stored."""
-    count, classes = len(summary.taught), rows.classes
+    count = len(summary.taught)
+    classes = rows.classes
     has_source = classes[~rows.in_target].bincount(minlength=count) > 0
     shows_class = rows.answered | (~rows.none & ~(summary.taught | has_source)[classes])
     cells = torch.where(rows.in_target, (CORE * count + classes).where(shows_class, FREE), classes)
@@ -157,7 +168,8 @@ def _blurred(summary: Summary, target: Tensor) -> Summary:
 
     Only who has the images can draw that noise again. Where no spread is known, the mean goes.
     """
-    means, sizes = summary.means.clone(), summary.sizes.clone()
+    means = summary.means.clone()
+    sizes = summary.sizes.clone()
     few = (sizes > 0) & (sizes < FEWEST)
     if few.any() and summary.noise > 0:
         noise = summary.deviations(int(few.sum()), zlib.crc32(target.cpu().numpy().tobytes()))
@@ -167,12 +179,13 @@ def _blurred(summary: Summary, target: Tensor) -> Summary:
     return replace(summary, means=means, sizes=sizes)
 
 
-def _moved(summary: Summary, rows: Rows, cells: Tensor, shift: Tensor) -> tuple[Summary, Tensor]:
+def _moved(summary: Summary, rows: Members, cells: Tensor, shift: Tensor) -> tuple[Summary, Tensor]:
     """With the source's means moved anew, by the images in the stored means alone, and that move.
 
     A sum over any other images could be set against the means, to leave a single one.
     """
-    count, means = len(summary.taught), summary.means.clone()
+    count = len(summary.taught)
+    means = summary.means.clone()
     means[SOURCE] -= shift
     rows.z[~rows.in_target] -= shift
     # Not by the less clear halves, where any images of no known class lie.
@@ -200,7 +213,8 @@ def _with_means(summary: Summary, z: Tensor, cells: Tensor) -> Summary:
 
 def _about_its_means(summary: Summary, z: Tensor) -> Summary:
     """Move the origin, and `z` with it, to the middle of the stored means, which tells no more."""
-    has, means = summary.sizes > 0, summary.means
+    has = summary.sizes > 0
+    means = summary.means
     each = torch.where(has[SOURCE, :, None], means[SOURCE], means[CORE])[has.any(0)]
     middle = each.mean(0) if len(each) else -summary.origin * summary.scale
     z -= middle
@@ -231,10 +245,11 @@ def _best_cuts(scores: Tensor, gains: Tensor) -> Tensor:
     return ((edges[:-1] + edges[1:]) / 2).gather(0, totals.argmax(0)[None])[0]
 
 
-def _threshold(scores: Tensor, rows: Rows, taught: Tensor) -> float:
+def _threshold(scores: Tensor, rows: Members, taught: Tensor) -> float:
     """Lenient where few target images are in doubt, as those are then mostly hard ones of known
     classes, and stricter where many are. It rises to admit more of the answered images."""
-    target, source = scores[rows.in_target], scores[~rows.in_target & ~taught[rows.classes]]
+    target = scores[rows.in_target]
+    source = scores[~rows.in_target & ~taught[rows.classes]]
     low, high = _MANY_IN_DOUBT
     many = float((((target > _STRICT).float().mean() - low) / (high - low)).clamp(0, 1))
     start = _LENIENT + many * (_STRICT - _LENIENT)
@@ -261,14 +276,15 @@ def _spread(
         basis = torch.linalg.qr(unit.T @ (unit @ basis)).Q
     worth, turn = torch.linalg.eigh((along := unit @ basis).T @ along)
     basis = (basis @ turn)[:, worth >= FEWEST].flip(1)
-    along, total = residuals @ basis, max(1, len(rows))
+    along = residuals @ basis
+    total = max(1, len(rows))
     left = (residuals.square().sum() - along.square().sum()).clamp_min(0) / total / z.shape[1]
     return (basis * (along.square().sum(0) / total).sqrt()).T, left.sqrt()
 
 
 def _with_refusals(
     summary: Summary,
-    rows: Rows,
+    rows: Members,
     similarities: Tensor,
     gains: Tensor,
     seeds: list[int],
@@ -277,23 +293,27 @@ def _with_refusals(
 ) -> Summary:
     """Each bar lets those target images through that the fit takes to be of no class. A mean that
     then fails to catch its own image is dropped."""
-    z, answered = rows.z, rows.answered
+    z = rows.z
+    answered = rows.answered
     leads = summary.refusals(z, similarities)
     bars = _best_cuts(leads[rows.in_target], gains)
     catches = leads[seeds].diagonal() > bars
-    refused, bars = summary.refused[catches], bars[catches]
+    refused = summary.refused[catches]
+    bars = bars[catches]
     if parent is not None:
         inherited = (summary.placed(parent.vectors(parent.refused)) + shift).half()
         leads = replace(summary, refused=inherited).refusals(z[answered], similarities[:, answered])
         raised = torch.cat([parent.bars[None], leads + 1e-3]).amax(0)
-        refused, bars = torch.cat([refused, inherited]), torch.cat([bars, raised])
+        refused = torch.cat([refused, inherited])
+        bars = torch.cat([bars, raised])
     return replace(summary, refused=refused[:MOST_REFUSED], bars=bars[:MOST_REFUSED])
 
 
 def _with_usual(summary: Summary, scores: Tensor, predicted: Tensor) -> Summary:
     powers = torch.stack([scores, scores**2], 1)
     moments, counts = cell_means(powers, predicted, len(summary.taught))
-    mean, deviation = moments[:, 0], (moments[:, 1] - moments[:, 0] ** 2).clamp_min(0).sqrt()
+    mean = moments[:, 0]
+    deviation = (moments[:, 1] - moments[:, 0] ** 2).clamp_min(0).sqrt()
     return replace(
         summary,
         counts=counts,

@@ -16,7 +16,8 @@ SOURCE, CORE, FRINGE = range(3)
 target images; and of the other half."""
 
 BATCH = 4096
-_STAND_INS, _LEAST_STAND_INS = 2048, 10
+_STAND_INS = 2048
+_LEAST_STAND_INS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +59,8 @@ class Summary:
         return self.name_rows if self.name_rows.numel() else None
 
     def tensors(self) -> dict[str, Tensor]:
-        found = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: tensor for name, tensor in found.items() if tensor is not None}
+        tensors = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
     def placed(self, x: Tensor) -> Tensor:
         """About the middle of the classes, with each group of columns at its weight."""
@@ -73,7 +74,8 @@ class Summary:
     def prototypes(self) -> Tensor:
         """(2, classes, width): each class by its source, unless answers overrule that, and by its
         target. Either stands in where the other is missing."""
-        (source, core), (has_source, has_core) = self.means[:2].float(), self.sizes[:2] > 0
+        (source, core) = self.means[:2].float()
+        (has_source, has_core) = self.sizes[:2] > 0
         is_astray = (core @ F.normalize(source).T).argmax(1) != torch.arange(len(core))
         overruled = has_core & ((self.taught & is_astray) | ~has_source)
         first = torch.where(overruled[:, None], core, source)
@@ -108,11 +110,11 @@ class Summary:
 
     def batch_unfamiliarity(self, x: Tensor) -> Tensor:
         similarities = self.similarities(placed := self.placed(x))
-        found = 1 - self.class_scores(similarities).amax(1) + self.read_out(x)
+        score = 1 - self.class_scores(similarities).amax(1) + self.read_out(x)
         if not len(self.refused):
-            return found
+            return score
         past_bar = (self.refusals(placed, similarities) - self.bars).amax(1)
-        return torch.maximum(found, self.threshold + past_bar)
+        return torch.maximum(score, self.threshold + past_bar)
 
     def deviations(self, count: int, seed: int) -> Tensor:
         """Random ones, of images from the mean of their class."""

@@ -86,8 +86,11 @@ class LabelTable:
         labeller: str | None = None,
         name: str | None = None,
     ) -> None:
-        self._place, self._history, self._home = place, history, home
-        self._known, self._labeller = known, labeller and checked_labeller(labeller)
+        self._place = place
+        self._history = history
+        self._home = home
+        self._known = known
+        self._labeller = labeller and checked_labeller(labeller)
         self._file = _path(place) if is_table(place) else None
         is_path = isinstance(place, str | os.PathLike)
         self.name = (Path(place).absolute().name if is_path else "") if name is None else name
@@ -172,11 +175,11 @@ class LabelTable:
 
     @cached_property
     def _asked_under(self) -> dict[str, list[Asked]]:
-        found: dict[str, list[Asked]] = {}
+        questions: dict[str, list[Asked]] = {}
         for question in self._history.of_kind(Asked):
             for path in {question.written, *self._home.candidates(question.path)}:
-                found.setdefault(path, []).append(question)
-        return found
+                questions.setdefault(path, []).append(question)
+        return questions
 
     @property
     def is_asked(self) -> bool:
@@ -185,29 +188,30 @@ class LabelTable:
 
     def rows(self, root: str | Path | None) -> list[Row]:
         """No row has come to mean another image than it was written for."""
-        history, bound = self._history, self.bound
+        history = self._history
+        bound = self.bound
         met = (self._known, history.questions, history.given)
         if bound and all(any(row.image in some for some in met) for row in bound):
             return bound
         try:
-            found = read_labelled(self._place, root, self._classes)
+            labelled = read_labelled(self._place, root, self._classes)
         except DataError:
             if bound and all(row.image for row in bound):
                 return bound
             raise
         read = [
-            Row(s.path, s.label, history.id_of(s.digest), sample=found.take([number]))
-            for number, s in enumerate(found.samples)
+            Row(s.path, s.label, history.id_of(s.digest), sample=labelled.take([number]))
+            for number, s in enumerate(labelled.samples)
         ]
         if len(bound) != len(read):
             return self._without_stale(read)
         has_ids = any(Table(self._file).cells_under("id")) if self._file else False
         rows = []
-        for own, there in zip(bound, read, strict=True):
+        for bound_row, there in zip(bound, read, strict=True):
             # A stranger's table is about the files that it names, whatever was once asked there.
-            is_bound = own.image and (self._own or has_ids) and own.image != there.image
-            now = own._replace(path=there.path, text=there.text, image=there.image)
-            rows.append(own if is_bound else now._replace(sample=there.sample))
+            is_bound = bound_row.image and (self._own or has_ids) and bound_row.image != there.image
+            now = bound_row._replace(path=there.path, text=there.text, image=there.image)
+            rows.append(bound_row if is_bound else now._replace(sample=there.sample))
         return self._without_stale(rows)
 
     def _without_stale(self, rows: list[Row]) -> list[Row]:
@@ -239,16 +243,16 @@ class LabelTable:
     def new_answers(self, rows: list[Row], user: str, is_named: bool) -> list[Answered]:
         """What the rows add. `is_named` tells a table that was handed over from one that lies in
         the project, and is read whenever any of its rows has changed."""
-        found: dict[tuple[str, str], Answered] = {}
+        distinct: dict[tuple[str, str], Answered] = {}
         for answer in self._answers(rows, user):
             key = answer.image, labeller_key(answer.labeller)
-            first = found.setdefault(key, answer)
+            first = distinct.setdefault(key, answer)
             if self._text_of(first) != self._text_of(answer):
                 raise DataError(
                     f"'{self._home.located(answer.path)}', or a copy of it, is labelled both "
                     f"{quoted([first.name])} and {quoted([answer.name])}. Keep one label."
                 )
-        return list(filter(None, (self._news(answer, is_named) for answer in found.values())))
+        return list(filter(None, (self._news(answer, is_named) for answer in distinct.values())))
 
     def _answers(self, rows: list[Row], user: str) -> Iterator[Answered]:
         copy = copy_id(self._home.folder) if self._own else ""
@@ -286,10 +290,10 @@ class LabelTable:
 
     @cached_property
     def _askers(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+        images: dict[str, list[str]] = {}
         for question in self._history.of_kind(Asked):
-            found.setdefault(self._history.id_of(question.image), []).append(question.labeller)
-        return found
+            images.setdefault(self._history.id_of(question.image), []).append(question.labeller)
+        return images
 
     def _text_of(self, answer: Answered) -> str | None:
         return self._history.classes.text_of(answer.label)
@@ -297,11 +301,11 @@ class LabelTable:
     @cached_property
     def _ever(self) -> dict[str, list[Answered]]:
         """Each image's answers, those that no longer count included."""
-        found: dict[str, list[Answered]] = {}
+        by_image: dict[str, list[Answered]] = {}
         for answer in self._history.of_kind(Answered):
             if answer.label != SKIP:
-                found.setdefault(self._history.id_of(answer.image), []).append(answer)
-        return found
+                by_image.setdefault(self._history.id_of(answer.image), []).append(answer)
+        return by_image
 
     def _news(self, answer: Answered, is_named: bool) -> Answered | None:
         """The answer as it is to be stored, or None where the project has it already."""
@@ -318,19 +322,25 @@ class LabelTable:
         return None if self._is_own_latest(answer, counting) else answer
 
     def _is_own_latest(self, answer: Answered, counting: list[Answered]) -> bool:
-        own = [a for a in counting if labeller_key(a.labeller) == labeller_key(answer.labeller)]
-        if not own or (own[-1].is_prompted and not answer.is_prompted):
+        labellers_answers = [
+            a for a in counting if labeller_key(a.labeller) == labeller_key(answer.labeller)
+        ]
+        if not labellers_answers or (labellers_answers[-1].is_prompted and not answer.is_prompted):
             return False
-        return self._text_of(own[-1]) == self._text_of(answer)
+        return self._text_of(labellers_answers[-1]) == self._text_of(answer)
 
     def _repeats(self, answer: Answered, earlier: list[Answered]) -> bool:
         """A row that was given before is not given again, or it would undo a later change."""
         labeller = labeller_key(answer.labeller)
-        own = [a for a in earlier if is_own_table(a.via) and labeller_key(a.labeller) == labeller]
-        same_name = [a for a in own if a.via == self.name]
+        from_tables = [
+            a for a in earlier if is_own_table(a.via) and labeller_key(a.labeller) == labeller
+        ]
+        same_name = [a for a in from_tables if a.via == self.name]
         has_one_origin = len({a.in_copy for a in same_name}) == 1
         in_this_table = [a for a in same_name if has_one_origin or a.in_copy == answer.in_copy]
-        return any(class_key(a.name) == class_key(answer.name) for a in in_this_table[-1:] or own)
+        return any(
+            class_key(a.name) == class_key(answer.name) for a in in_this_table[-1:] or from_tables
+        )
 
     def _imported(
         self, answer: Answered, ever: list[Answered], counting: list[Answered]

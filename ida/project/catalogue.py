@@ -35,7 +35,9 @@ class Catalogue:
     ) -> None:
         """With `at_most`, only a sample of a large batch is read."""
         self._at_most = at_most
-        self._folder, self._settings, self._home = folder, settings, home
+        self._folder = folder
+        self._settings = settings
+        self._home = home
         self._workspace = workspace
         self._search = Search(os.path.dirname(home.folder), settings.caches)
         self._outside: dict[str, Domain] = {}
@@ -80,7 +82,8 @@ class Catalogue:
         """A target image's. Its own cell in a table comes before the tag of its whole batch."""
         columns = self.batches[batch.name].columns
         cells = {name: cells[path] for name, cells in columns.items() if cells.get(path)}
-        folder, start = os.path.dirname(storage.absolute(path)), batch.places[0].path
+        folder = os.path.dirname(storage.absolute(path))
+        start = batch.places[0].path
         is_below = folder.startswith(start + os.sep)
         folder = os.path.relpath(folder, start) if is_below else os.path.basename(folder)
         return batch.tags | cells | {"batch": batch.name, "folder": folder}
@@ -88,11 +91,11 @@ class Catalogue:
     def elsewhere(self, image: str, answer: Answered, aliases: Mapping[str, str]) -> Domain | None:
         """An answered image that the target lacks: where it lay, or the project's own copy."""
         if image not in self._outside:
-            for found in self._candidates(image, answer):
-                sample = found.samples[0]
-                is_alike = (found.vectors is None) == (self._first.vectors is None)
+            for candidate in self._candidates(image, answer):
+                sample = candidate.samples[0]
+                is_alike = (candidate.vectors is None) == (self._first.vectors is None)
                 if is_alike and _is_picture(sample, image, answer, aliases):
-                    self._outside[image] = with_ids(found, {sample.digest: image})
+                    self._outside[image] = with_ids(candidate, {sample.digest: image})
                     break
         return self._outside.get(image)
 
@@ -108,23 +111,23 @@ class Catalogue:
             if storage.is_file(path) or storage.is_file(path.rpartition("#")[0]):
                 shown = os.path.relpath(path) if path.startswith(os.path.abspath("")) else path
                 with suppress(DataError):
-                    found = read_labelled({shown: "any"}, None)
-                    yield drop_or_refuse_unreadable(found, self._workspace, skip=False)
+                    image_read = read_labelled({shown: "any"}, None)
+                    yield drop_or_refuse_unreadable(image_read, self._workspace, skip=False)
         for domain, rows in self._retired:
             if answer.image in rows:
                 with suppress(DataError):
-                    found = domain.take([rows[answer.image]])
-                    yield drop_or_refuse_unreadable(found, self._workspace, skip=False)
+                    image_read = domain.take([rows[answer.image]])
+                    yield drop_or_refuse_unreadable(image_read, self._workspace, skip=False)
 
     @cached_property
     def _retired(self) -> list[tuple[Domain, dict[str, int]]]:
         """What is left of the retired batches, each with its rows by digest."""
-        found = []
+        retired = []
         for batch in (batch for batch in self._settings.batches if batch.retired):
             with suppress(DataError):
                 domain = pool([self._read_place(place, "target") for place in batch.places])
-                found.append((domain, {s.digest: row for row, s in enumerate(domain.samples)}))
-        return found
+                retired.append((domain, {s.digest: row for row, s in enumerate(domain.samples)}))
+        return retired
 
     def _read_sources(self) -> list[Domain]:
         places, gone = self._locate(self._settings.sources)
@@ -133,7 +136,8 @@ class Catalogue:
         return self._read(places, "source")
 
     def _read_batches(self) -> dict[str, Domain]:
-        batches, gone = {}, []
+        batches = {}
+        gone = []
         for batch in self._settings.live:
             places, lacking = self._locate(batch.places)
             gone += lacking
@@ -153,15 +157,16 @@ class Catalogue:
 
     def _locate(self, places: Sequence[Place]) -> tuple[dict[str, Place], list[str]]:
         """Those that are found, by their former paths, and the paths of the others."""
-        found, gone = {}, []
+        located = {}
+        gone = []
         for place in places:
             if not (now := self._search.find(place)):
                 gone.append(place.path)
                 continue
             if now.path != place.path:
                 log.warning("'%s' has moved to '%s'.", place.path, now.path)
-            found[place.path] = now
-        return found, gone
+            located[place.path] = now
+        return located, gone
 
     def _read(self, places: Mapping[str, Place], role: str) -> list[Domain]:
         """Single images come last, as one domain."""

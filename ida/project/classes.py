@@ -89,7 +89,7 @@ class Classes:
 
     def bearers(self, name: str) -> list[str]:
         """The ids of the classes that have this name today."""
-        return [i for i, own in self.names.items() if class_key(own) == class_key(name)]
+        return [i for i, known in self.names.items() if class_key(known) == class_key(name)]
 
     def label_of(self, text: str) -> Label:
         if class_key(text) == UNKNOWN and UNKNOWN not in self._ids:
@@ -129,15 +129,17 @@ class Classes:
             return domain
         labels = (sample.label and self.today(sample.label) for sample in domain.samples)
         described = ((self.today(name), text) for name, text in domain.descriptions.items())
-        doubts = (
-            doubt._replace(labels={path: self.today(name) for path, name in doubt.labels.items()})
-            for doubt in domain.doubts
+        alternatives = (
+            alternative._replace(
+                labels={path: self.today(name) for path, name in alternative.labels.items()}
+            )
+            for alternative in domain.alternatives
         )
         return replace(
             domain.with_labels(labels),
             declared=tuple(dict.fromkeys(map(self.today, domain.declared))),
             descriptions=joined_descriptions(described),
-            doubts=tuple(doubts),
+            alternatives=tuple(alternatives),
         )
 
     def news_of(self, source: Domain) -> list[SourceClass | ClassRenamed]:
@@ -149,12 +151,13 @@ class Classes:
                 images[class_key(sample.label)].add(short_id(sample.digest))
         gone = {key: noted for key, noted in self.in_source.items() if key not in images}
         news: list[SourceClass | ClassRenamed] = []
-        for key, own in images.items():
-            name, noted = spellings[key], self.in_source.get(key)
-            landmarks = sorted(own)[:_LANDMARKS]
-            if noted and noted.name == name and (not own or _is_held(noted, own)):
+        for key, members in images.items():
+            name = spellings[key]
+            noted = self.in_source.get(key)
+            landmarks = sorted(members)[:_LANDMARKS]
+            if noted and noted.name == name and (not members or _is_held(noted, members)):
                 continue
-            moved = [] if noted else _moved_here(gone, own)
+            moved = [] if noted else _moved_here(gone, members)
             if not moved:
                 news.append(
                     SourceClass(class_id=self.source_id(name), name=name, landmarks=landmarks)

@@ -82,13 +82,13 @@ class History:
                     others = [one for one in given.get(image, []) if one.id != event.answer]
                 given[image] = [] if event.of_everyone else others
             elif isinstance(event, Withdrawn):
-                given = {image: _without(own, event.whose) for image, own in given.items()}
-        return {image: own for image, own in given.items() if own}
+                given = {image: _without(answers, event.whose) for image, answers in given.items()}
+        return {image: answers for image, answers in given.items() if answers}
 
     @cached_property
     def standing(self) -> dict[str, Standing]:
         """The image that was answered last comes last."""
-        found = {}
+        by_image = {}
         for image, given in self.given.items():
             latest: dict[str, Answered] = {}
             for answer in filter(self._counts, given):
@@ -97,8 +97,8 @@ class History:
                 latest.pop(labeller_key(answer.labeller), None)
                 latest[labeller_key(answer.labeller)] = answer
             if answers := tuple(latest.values()):
-                found[image] = Standing(answers, self._majority(answers))
-        return found
+                by_image[image] = Standing(answers, self._majority(answers))
+        return by_image
 
     def _counts(self, answer: Answered) -> bool:
         return answer.label != SKIP and not self._waits(answer)
@@ -111,39 +111,53 @@ class History:
             return answers[0]
         names = [self.classes.text_of(answer.label) for answer in answers]
         ((name, votes),) = Counter(names).most_common(1)
-        agreeing = [answer for answer, own in zip(answers, names, strict=True) if own == name]
+        agreeing = [
+            answer
+            for answer, answered_name in zip(answers, names, strict=True)
+            if answered_name == name
+        ]
         return agreeing[-1] if 2 * votes > len(answers) else None
 
     @cached_property
     def settled(self) -> dict[str, Answered]:
-        return {image: own.settled for image, own in self.standing.items() if own.settled}
+        return {
+            image: standing.settled for image, standing in self.standing.items() if standing.settled
+        }
 
     @cached_property
     def conflicts(self) -> dict[str, tuple[Answered, ...]]:
-        return {image: own.answers for image, own in self.standing.items() if not own.settled}
+        return {
+            image: standing.answers
+            for image, standing in self.standing.items()
+            if not standing.settled
+        }
 
     @cached_property
     def confirmed(self) -> set[str]:
         """The images whose label was given twice: by two people, or on a second look. A table of
         predictions that was handed back is no look."""
-        found = set()
+        images = set()
         for image, settled in self.settled.items():
             if len(self.given[image]) > 1:
                 looks = (answer for answer in self.given[image] if not answer.is_prompted)
                 if sum(self._is_same(answer.label, settled.label) for answer in looks) > 1:
-                    found.add(image)
-        return found
+                    images.add(image)
+        return images
 
     @cached_property
     def volunteered(self) -> set[str]:
         """The images that have an answer, though nobody was asked about them."""
         given = self.given.items()
-        return {image for image, own in given if all(a.origin == "volunteered" for a in own)}
+        return {
+            image for image, answers in given if all(a.origin == "volunteered" for a in answers)
+        }
 
     @cached_property
     def skipped(self) -> set[str]:
         """The images that someone has skipped, and that have no answer."""
-        skips = {image for image, own in self.given.items() if any(a.label == SKIP for a in own)}
+        skips = {
+            image for image, answers in self.given.items() if any(a.label == SKIP for a in answers)
+        }
         return skips - self.standing.keys()
 
     @cached_property
@@ -151,8 +165,8 @@ class History:
         """The classes that wait to be accepted, each with its number of images."""
         waiting = {
             (image, answer.label.class_id)
-            for image, own in self.given.items()
-            for answer in filter(self._waits, own)
+            for image, answers in self.given.items()
+            for answer in filter(self._waits, answers)
             if answer.label.class_id not in self.classes.dropped
         }
         return Counter(self.classes.names[class_id] for _, class_id in sorted(waiting))
@@ -162,20 +176,20 @@ class History:
         """Each with the number of images that they have an answer for."""
         spellings: dict[str, str] = {}
         counts: Counter[str] = Counter()
-        for own in self.given.values():
-            names = (answer.labeller for answer in own if answer.label != SKIP)
+        for answers in self.given.values():
+            names = (answer.labeller for answer in answers if answer.label != SKIP)
             counts.update({spellings.setdefault(labeller_key(name), name) for name in names})
         return counts
 
     @cached_property
     def questions(self) -> dict[str, Asked]:
         """For each image the first, or the first for checking where it had both purposes."""
-        found: dict[str, Asked] = {}
+        questions: dict[str, Asked] = {}
         for question in self.of_kind(Asked):
-            earlier = found.setdefault(self.id_of(question.image), question)
+            earlier = questions.setdefault(self.id_of(question.image), question)
             if (earlier.purpose, question.purpose) == ("teach", "check"):
-                found[self.id_of(question.image)] = question
-        return found
+                questions[self.id_of(question.image)] = question
+        return questions
 
     @cached_property
     def checked(self) -> set[str]:
@@ -217,7 +231,11 @@ class History:
     @cached_property
     def guessed_rightly(self) -> list[bool]:
         """For each image that the app taught with, in turn: whether the model had it right."""
-        asked = [(own[0], i) for i, own in self.given.items() if own[0].guess and i in self.settled]
+        asked = [
+            (answers[0], i)
+            for i, answers in self.given.items()
+            if answers[0].guess and i in self.settled
+        ]
         return [
             self._is_same(first.guess or SKIP, self.settled[image].label)
             for first, image in sorted(asked, key=lambda pair: pair[0].time)
@@ -231,14 +249,16 @@ class History:
     def blind(self) -> set[str]:
         """The images that have an answer which the model's label did not prompt."""
         standing = self.standing.items()
-        return {image for image, own in standing if not all(a.is_prompted for a in own.answers)}
+        return {
+            image for image, verdict in standing if not all(a.is_prompted for a in verdict.answers)
+        }
 
     @cached_property
     def swayed(self) -> dict[str, Label]:
         """The check answers that were changed to the model's label after it was shown, as they
         stood before. That holds until someone who had not answered gives the label too."""
         images = {short_id(image): image for image in self.settled}
-        found: dict[str, tuple[float, Label]] = {}
+        first_shown: dict[str, tuple[float, Label]] = {}
         for shown in self.of_kind(Shown):
             for short, (guess, stood) in shown.labels.items():
                 answer = self.settled.get(images.get(short, ""))
@@ -247,8 +267,10 @@ class History:
                     and self._is_same(answer.label, guess)
                     and not self._is_same(guess, stood)
                 ):
-                    found.setdefault(images[short], (shown.time, stood))
-        return {i: stood for i, (time, stood) in found.items() if not self._is_confirmed(i, time)}
+                    first_shown.setdefault(images[short], (shown.time, stood))
+        return {
+            i: stood for i, (time, stood) in first_shown.items() if not self._is_confirmed(i, time)
+        }
 
     def _is_same(self, one: Label, other: Label) -> bool:
         return self.classes.text_of(one) == self.classes.text_of(other)

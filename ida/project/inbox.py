@@ -70,7 +70,8 @@ class Inbox:
         if not (sample := self.images("sample")):
             yield []
             return
-        folder, copied = self._new_batch(name), []
+        folder = self._new_batch(name)
+        copied = []
         try:
             for file in sample:
                 with suppress(FileNotFoundError):
@@ -94,11 +95,11 @@ class Inbox:
 
     def images(self, kind: str) -> list[Path]:
         """The oldest first."""
-        found = {}
+        by_id = {}
         for file in (self.folder / kind).glob("[!.]*"):
             with suppress(FileNotFoundError):
-                found[file] = file.stat().st_mtime_ns
-        return sorted(found, key=found.__getitem__)
+                by_id[file] = file.stat().st_mtime_ns
+        return sorted(by_id, key=by_id.__getitem__)
 
     def _copies(self, digest: str, *kinds: str) -> list[Path]:
         is_id = re.fullmatch("[0-9a-f]{64}", digest)
@@ -107,7 +108,8 @@ class Inbox:
     def _store(self, kind: str, digest: str, content: bytes) -> None:
         if kind not in self._sizes:
             self._sizes[kind] = {file: file.stat().st_size for file in self.images(kind)}
-        sizes, file = self._sizes[kind], self.folder / kind / f"{digest}{_suffix(content)}"
+        sizes = self._sizes[kind]
+        file = self.folder / kind / f"{digest}{_suffix(content)}"
         if not file.exists():
             with atomic(file) as draft:
                 draft.write_bytes(content)

@@ -54,7 +54,8 @@ class Inputs:
 
     def with_some_of_the_source(self, count: int) -> "Inputs":
         """About so many images, and the same number of each class as far as it has them."""
-        samples, taken = self.source.samples, Counter[str | None]()
+        samples = self.source.samples
+        taken = Counter[str | None]()
         each = max(_FEWEST_OF_A_CLASS, count // max(1, len(self.source.classes)))
         rows = []
         for row in sorted(range(len(samples)), key=lambda row: samples[row].digest):
@@ -120,7 +121,8 @@ def checked_inputs(
 
 def _readable(sides: tuple[Domain, Domain], workspace: Workspace, skip: bool) -> list[Domain]:
     """Both sides are checked before either is refused, so one message lists every file."""
-    readable, faults = [], []
+    readable = []
+    faults = []
     for domain in sides:
         try:
             readable.append(drop_or_refuse_unreadable(domain, workspace, skip=skip))

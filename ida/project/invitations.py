@@ -6,10 +6,11 @@ from pathlib import Path
 
 from ida.errors import DataError, SettingsError, unknown_name
 from ida.files import atomic
-from ida.project.destination import locked
+from ida.project.output_folder import locked
 from ida.project.people import checked_labeller, current_user, labeller_key
 
-INVITATIONS, INVITATIONS_FORMAT = ".ida-invitations.json", 1
+INVITATIONS = ".ida-invitations.json"
+INVITATIONS_FORMAT = 1
 OWNER = ""
 """In the place of a name: whoever runs the app."""
 
@@ -35,7 +36,9 @@ class Invitations:
     def holder(self, secret: str) -> str | None:
         given = secret.encode(errors="replace")
         owners = (
-            n for n, own in self.secrets().items() if secrets.compare_digest(own.encode(), given)
+            n
+            for n, known in self.secrets().items()
+            if secrets.compare_digest(known.encode(), given)
         )
         return next(owners, None)
 
@@ -61,12 +64,13 @@ class Invitations:
 
     def _spelling(self, name: str) -> str | None:
         return next(
-            (own for own in self.secrets() if labeller_key(own) == labeller_key(name)), None
+            (guest for guest in self.secrets() if labeller_key(guest) == labeller_key(name)), None
         )
 
     def _secret_of(self, name: str) -> str:
         with locked(self._file.parent):
-            held, name = self.secrets(), self._spelling(name) or name
+            held = self.secrets()
+            name = self._spelling(name) or name
             if name not in held:
                 held[name] = secrets.token_urlsafe(24)
                 self._write(held)

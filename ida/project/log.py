@@ -74,8 +74,8 @@ class Log:
             lines: dict[Path, list[bytes]] = {}
             for event in (*self._held, *self._completed(events)):
                 lines.setdefault(self._file_of(event.labeller), []).append(_line(event))
-            for file, own in lines.items():
-                _append(file, b"".join(own))
+            for file, its_lines in lines.items():
+                _append(file, b"".join(its_lines))
             self._held = []
 
     def hold(self, events: Iterable[Event]) -> None:

@@ -27,8 +27,8 @@ class Notices:
         self.is_silent = False
 
     def tell(self, topic: str, notices: Iterable[Notice | str]) -> None:
-        own = [Notice(logging.WARNING, one) if isinstance(one, str) else one for one in notices]
-        self._standing[topic] = list(dict.fromkeys(own))
+        worded = [Notice(logging.WARNING, one) if isinstance(one, str) else one for one in notices]
+        self._standing[topic] = list(dict.fromkeys(worded))
         for level, text in () if self.is_silent else self._standing[topic]:
             if _key(text) not in self._said.get(topic, ()):
                 log.log(level, "%s", text)

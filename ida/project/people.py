@@ -18,8 +18,8 @@ def current_user(folder: Path) -> str:
     nearest = next(place for place in (folder, *folder.absolute().parents) if place.is_dir())
     with suppress(OSError, subprocess.CalledProcessError):
         command = ["git", "config", "user.name"]
-        found = subprocess.run(command, cwd=nearest, capture_output=True, check=True)
-        if name := found.stdout.decode(errors="replace").strip():
+        process = subprocess.run(command, cwd=nearest, capture_output=True, check=True)
+        if name := process.stdout.decode(errors="replace").strip():
             return name
     with suppress(KeyError, OSError):  # a container may run as a user without a name
         return getpass.getuser()

@@ -23,17 +23,19 @@ class Pictures:
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / PICTURES
-        self._files, self._pixels = np.empty(0, "S64"), np.empty(0, "S32")
+        self._files = np.empty(0, "S64")
+        self._pixels = np.empty(0, "S32")
         # Damage only means that the images are decoded again.
         faults = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
         with suppress(*faults), np.load(self._file) as stored:
-            self._files, self._pixels = stored["files"], stored["pixels"]
+            self._files = stored["files"]
+            self._pixels = stored["pixels"]
         self._stored = len(self._files)
 
     def pixels_of(self, digest: str) -> str:
         """Empty for a file that was never met."""
-        found = self._pixels[self._files == digest.encode()]
-        return str(found[0].decode()) if len(found) else ""
+        matches = self._pixels[self._files == digest.encode()]
+        return str(matches[0].decode()) if len(matches) else ""
 
     def meet(self, samples: Sequence[Sample], workspace: Workspace) -> None:
         """Decode the files that are new. One that cannot be read is left to the checks."""
@@ -44,7 +46,8 @@ class Pictures:
             return
         new = [samples[row] for row in rows.tolist()]
         keys, faults = PIXELS.fill(new, workspace, "Noting pictures")
-        rows, keys = np.delete(rows, list(faults)), np.delete(keys, list(faults))
+        rows = np.delete(rows, list(faults))
+        keys = np.delete(keys, list(faults))
         if len(rows):
             pixels = PIXELS.store(workspace).get(keys, "digest").view("S32")[:, 0]
             self._pixels = np.concatenate([self._pixels, pixels])
@@ -78,8 +81,10 @@ class Pictures:
     def _showing(self, pixels: Keys) -> dict[str, str]:
         """The files that show any of these, each with its pixels."""
         shows = among(self._pixels, pixels)
-        files, own = (column[shows].astype(str).tolist() for column in (self._files, self._pixels))
-        return dict(zip(files, own, strict=True))
+        files, their_pixels = (
+            column[shows].astype(str).tolist() for column in (self._files, self._pixels)
+        )
+        return dict(zip(files, their_pixels, strict=True))
 
     def store(self) -> None:
         if len(self._files) > self._stored:

@@ -18,7 +18,8 @@ from ida.files import cached_digest, digest_of, write_json, write_text
 
 HOMES = ".ida-homes.json"
 
-_SEARCHED_FOLDERS, _SEARCHED_DEPTH = 20_000, 4
+_SEARCHED_FOLDERS = 20_000
+_SEARCHED_DEPTH = 4
 
 
 class Home:
@@ -100,12 +101,12 @@ class Place(BaseModel):
         """With what finds it again: a landmark, and where a table's paths start."""
         first = domain.samples[0] if len(domain) else None
         if storage.is_file(self.path):
-            found: dict[str, object] = {"landmark": ("", _digest(self.path))}
+            noted: dict[str, object] = {"landmark": ("", _digest(self.path))}
             is_own_file = first and os.path.abspath(first.path) == self.path
             is_relative = first and not (os.path.isabs(first.path) or storage.is_remote(first.path))
             if is_relative and not is_own_file and not self.root:
-                found |= {"root": os.path.abspath(""), "implied": True}
-            return self.model_copy(update=found)
+                noted |= {"root": os.path.abspath(""), "implied": True}
+            return self.model_copy(update=noted)
         if not first or (self.landmark and self.is_unchanged):
             return self
         landmark = os.path.relpath(first.path, self.path), first.digest
@@ -115,14 +116,14 @@ class Place(BaseModel):
 def places_of(places: Places, root: str | Path | None, role: str, folder: Path) -> list[Place]:
     """A DataFrame is kept as a table in the project."""
     start = None if root is None else storage.absolute(os.path.expanduser(root))
-    found = []
+    located = []
     for place in listed(places):
         if hasattr(place, "columns"):
             text = place.to_csv(index=False)
             place = folder / "tables" / digest_of(text)[:8] / f"{role}.csv"
             write_text(place, text)
-        found.append(Place.of(os.path.expanduser(checked_path(place, role)), start))
-    return found
+        located.append(Place.of(os.path.expanduser(checked_path(place, role)), start))
+    return located
 
 
 class Search:

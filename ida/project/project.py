@@ -23,15 +23,15 @@ from ida.models.pair import Pair
 from ida.models.saved import read_card, write_model
 from ida.project import migration
 from ida.project.catalogue import Catalogue, with_ids
-from ida.project.destination import locked, reading
 from ida.project.events import SourceClass
 from ida.project.git_files import write_git_files
 from ida.project.history import History
 from ida.project.inbox import Inbox
 from ida.project.inputs import Inputs, awaiting_images, checked_inputs
-from ida.project.loading import SEEN, is_model, open_model, read_saved
+from ida.project.loading import TRAINING_INDEX, is_model, open_model, read_saved
 from ida.project.log import Log
 from ida.project.notices import Notices
+from ida.project.output_folder import locked, reading
 from ida.project.pictures import Pictures
 from ida.project.places import Home, places_of
 from ida.project.settings import Settings
@@ -56,7 +56,8 @@ class Project:
         is_new: bool = False,
         at_most: int | None = None,
     ) -> None:
-        self.folder, self.workspace = Path(folder).expanduser(), workspace
+        self.folder = Path(folder).expanduser()
+        self.workspace = workspace
         if not (is_new or self.exists(self.folder)):
             raise DataError(
                 f"'{self.folder}' is no project. Name the --out folder of an `ida adapt`, or start "
@@ -202,7 +203,8 @@ class Project:
             if self._upgrade and not (self.folder / STAMP).exists():
                 self._upgrade.stamp.write(self.folder)
             write_settings(self.settings, self.folder, self.home)
-            self._changes, self._upgrade = [], None
+            self._changes = []
+            self._upgrade = None
             self._read_settings()
             self._keep_notes()
 
@@ -233,9 +235,9 @@ class Project:
         settings = self.settings
         with collecting() as remarks:
             values = inherited(self._parent, settings.options)
-            found = checked_settings(values, settings.method, settings.seed)
+            checked = checked_settings(values, settings.method, settings.seed)
         self.notices.tell("options", remarks)
-        return found
+        return checked
 
     @cached_property
     def _parent(self) -> Model | None:
@@ -244,28 +246,33 @@ class Project:
             return None
         # Of a student with its teacher, the teacher has more to pass on.
         model = open_model(self._parent_place or self.folder / _PARENT, self.caches)
-        return replace(model.teacher, seen=model.seen) if isinstance(model, Pair) else model
+        return (
+            replace(model.teacher, training_index=model.training_index)
+            if isinstance(model, Pair)
+            else model
+        )
 
     def _store_parent(self) -> None:
         """An alias moves on, and a folder is adapted again, so the project keeps its own copy."""
         if not (self._parent_place and (parent := self._parent)):
             return
-        own = self.folder / _PARENT
-        if (own / "model").exists() and read_card(own / "model").run_key == parent.card.run_key:
+        copy = self.folder / _PARENT
+        if (copy / "model").exists() and read_card(copy / "model").run_key == parent.card.run_key:
             return
-        if own.exists() and not is_model(own / "model"):
-            raise DataError(f"'{own}' would be replaced, and is not ida's. Move it away.")
-        with atomic(own) as draft:
+        if copy.exists() and not is_model(copy / "model"):
+            raise DataError(f"'{copy}' would be replaced, and is not ida's. Move it away.")
+        with atomic(copy) as draft:
             draft.mkdir()
             write_model(parent, draft / "model", self.caches.backbones)
-            if parent.seen:
-                parent.seen.save(draft / SEEN)
+            if parent.training_index:
+                parent.training_index.save(draft / TRAINING_INDEX)
 
     # The snapshot
 
     def history(self) -> History:
         """What the log says now. It needs no image."""
-        events, history = self.log.events(), self._history
+        events = self.log.events()
+        history = self._history
         if history.events is not events:
             self._history = history = History(events)
         return history
@@ -274,7 +281,8 @@ class Project:
         """With the latest events. The images are read again only if the settings name others."""
         with self._lock:
             catalogue = self.catalogue()
-            history, state = self.history(), self._state
+            history = self.history()
+            state = self._state
             if not state or state.history is not history or state.settings is not self.settings:
                 inputs, order = self.inputs_with(history)
                 state = State(self.settings, history, catalogue, inputs, order, self.home)
@@ -328,13 +336,16 @@ class Project:
         self.log.hold(news)
         for event in news:
             if isinstance(event, SourceClass) and event.was:
-                was, now = quoted([event.was]), quoted([event.name])
+                was = quoted([event.was])
+                now = quoted([event.name])
                 log.warning("The source's class %s is now %s. Its answers follow it.", was, now)
 
     def inputs_with(self, history: History) -> tuple[Inputs, Order]:
         """The checked inputs under that history, and their order in the draw."""
         with self._lock:
-            catalogue, settings, classes = self.catalogue(), self.settings, history.classes
+            catalogue = self.catalogue()
+            settings = self.settings
+            classes = history.classes
             key = [
                 catalogue,
                 [settings.options.get(name) for name in ("unknown", "skip_unreadable")],

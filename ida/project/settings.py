@@ -136,11 +136,11 @@ class Settings(BaseModel):
     def without_option(self, name: str) -> Self:
         return self.changed(options={k: v for k, v in self.options.items() if k != name})
 
-    def with_places(self, found: Mapping[str, Place]) -> Self:
+    def with_places(self, located: Mapping[str, Place]) -> Self:
         """With these in the stead of the places at those paths."""
 
         def followed(places: Iterable[Place]) -> tuple[Place, ...]:
-            return tuple(found.get(place.path, place) for place in places)
+            return tuple(located.get(place.path, place) for place in places)
 
         batches = (
             b if b.retired else b.model_copy(update={"places": followed(b.places)})
@@ -161,7 +161,7 @@ def checked_tags(tags: Mapping[str, Any] | Iterable[str] | None) -> dict[str, st
     else:
         texts = [tags] if isinstance(tags, str) else tags or ()
         pairs = [(text.partition("=")[0], text.partition("=")[2]) for text in texts]
-    found: dict[str, str] = {}
+    by_key: dict[str, str] = {}
     for key, value in ((key.strip(), value.strip()) for key, value in pairs):
         if not (key and value) or len(key + value) > _LONGEST_TAG:
             raise SettingsError(
@@ -170,9 +170,9 @@ def checked_tags(tags: Mapping[str, Any] | Iterable[str] | None) -> dict[str, st
             )
         if key in OWN_TAGS:
             raise SettingsError(f"Every image has the tag '{key}' already. Choose another key.")
-        if found.setdefault(key, value) != value:
+        if by_key.setdefault(key, value) != value:
             raise SettingsError(f"The tag {quoted([key])} has two values. Give one.")
-    return found
+    return by_key
 
 
 def _absolute(value: Any) -> Any:

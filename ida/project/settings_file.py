@@ -106,7 +106,8 @@ def write_settings(settings: Settings, folder: Path, home: Home) -> None:
     entries += [("caches", home.stored(settings.caches)), ("format", SETTINGS_FORMAT)]
     # Git takes changes of neighbouring lines for a conflict, so an empty line parts them.
     lines = ",\n\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries)
-    text, file = f"{{\n{lines}\n}}\n", folder / SETTINGS
+    text = f"{{\n{lines}\n}}\n"
+    file = folder / SETTINGS
     if not file.is_file() or file.read_text(encoding="utf-8") != text:
         write_text(file, text)
 

@@ -55,7 +55,7 @@ class State:
     @cached_property
     def classes(self) -> tuple[str, ...]:
         """The source's, and then those that were added or answered, in the order that they came."""
-        standing = (a for own in self.history.standing.values() for a in own.answers)
+        standing = (a for of_image in self.history.standing.values() for a in of_image.answers)
         alive = {answer.label.class_id for answer in standing} | self.history.classes.added
         others = (Label(class_id=i) for i in self.history.classes.names if i in alive)
         names = dict.fromkeys([*self.inputs.source.classes, *map(self.text_of, others)])
@@ -82,8 +82,8 @@ class State:
         checks = {i: q for i, q in history.questions.items() if q.purpose == "check"}
         reserve = RESERVE_SHARE if self.settings.reserve is None else self.settings.reserve
         measuring = (
-            own.answers[0]
-            for image, own in history.standing.items()
+            standing.answers[0]
+            for image, standing in history.standing.items()
             if image in history.checked or self.order.place(image) < reserve
         )
         times = [event.time for event in checks.values()] + [event.time for event in measuring]
@@ -126,28 +126,34 @@ class State:
         if image in self.inputs.rows:
             return self.inputs.target.take([self.inputs.rows[image]])
         for answer in reversed(self.history.given.get(image, ())):
-            if found := self.catalogue.elsewhere(image, answer, self.history.aliases):
-                return found
+            if outside := self.catalogue.elsewhere(image, answer, self.history.aliases):
+                return outside
         return None
 
     def images(self, wanted: Iterable[str]) -> Domain:
         """Those that are at hand, without labels, and read as the target's images are."""
-        if not (found := list(filter(None, map(self.find, sorted(wanted))))):
+        if not (at_hand := list(filter(None, map(self.find, sorted(wanted))))):
             return Domain("answers", ())
-        images, scale = pool(found).unlabelled(), self.inputs.target.scale
+        images = pool(at_hand).unlabelled()
+        scale = self.inputs.target.scale
         scaled = (s._replace(scale=s.scale and (scale or s.scale)) for s in images.samples)
         return replace(images, samples=tuple(scaled))
 
     @cached_property
     def joined(self) -> set[str]:
         """The images that were handed over with labels, and so count as a part of the target."""
-        return {i for i, own in self.history.given.items() if any(answer.joins for answer in own)}
+        return {
+            i
+            for i, answers in self.history.given.items()
+            if any(answer.joins for answer in answers)
+        }
 
     @cached_property
     def training(self) -> dict[str, Label]:
         """The training answers whose images are at hand. One outside the target must have been
         handed over, or be of a known class: else it is left from another job."""
-        taught, rows = self.answers("train"), self.inputs.rows
+        taught = self.answers("train")
+        rows = self.inputs.rows
         inside = {image: answer.label for image, answer in taught.items() if image in rows}
         classes = self.history.classes
         chosen = (Label(class_id=class_id) for class_id in classes.added | classes.renamed)
@@ -234,17 +240,19 @@ class State:
 
     def notices(self, where: str) -> list[str]:
         """What waits for a person. `where` is the project's folder."""
-        found = [self._class_notice(name, where) for name in self.only_in_answers]
+        notices = [self._class_notice(name, where) for name in self.only_in_answers]
         for name, count in self.history.proposals.items():
-            found.append(
+            notices.append(
                 f"The new class {quoted([name])} was reported for {counted(count, 'image')}, and "
                 f"waits for you. Accept it: {command_line('classes', where, '--add', name)}. "
                 "Or --rename it to a class that there is, or --drop it."
             )
         if conflicts := self.history.conflicts:
-            lines = sorted(self._conflict_line(image, own) for image, own in conflicts.items())
+            lines = sorted(
+                self._conflict_line(image, answers) for image, answers in conflicts.items()
+            )
             listing = command_line("answers", where, "--conflicts", "--out", "conflicts.csv")
-            found.append(
+            notices.append(
                 f"Labellers differ on {counted(len(lines), 'image')}, whose answers neither train "
                 f"nor measure until that is settled:{indented(lines, 2 * _NAMED)}\n"
                 f"Run `{listing}`, make its rows agree and hand it back with --labels. Or answer "
@@ -252,18 +260,18 @@ class State:
             )
         if swayed := self.history.swayed:
             paths = sorted(self.path_of(image) or image for image in swayed)
-            found.append(
+            notices.append(
                 f"Changed to the model's label after it was shown: {counted(len(paths), 'check')}. "
                 "Each counts as it first stood, until another labeller gives that label blind:"
                 + indented(paths, _NAMED)
             )
         if missing := self._missing():
-            found.append(
+            notices.append(
                 f"Missing, or replaced by another image: {counted(len(missing), 'image')}. Each "
                 f"answer is kept, and counts again when its image is back:"
                 + indented(missing, _NAMED)
             )
-        return found
+        return notices
 
     def _class_notice(self, name: str, where: str) -> str:
         others = [other for other in self.classes if other != name]

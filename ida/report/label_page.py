@@ -22,9 +22,12 @@ ROOM = 90 * 2**20
 
 _MODULES = ("dom.js", "viewer.js", "picker.js", "labeller.js", "page.js")
 _STYLES = ("theme.css", "labeller.css")
-_BYTES_A_PIXEL, _ID_LENGTH = 0.25, 12
-_EXAMPLE_SIDE, _EXAMPLES = 100, 3
-_MOST_CLASSES_SHOWN, _FEW_CLASSES = 400, 9
+_BYTES_A_PIXEL = 0.25
+_ID_LENGTH = 12
+_EXAMPLE_SIDE = 100
+_EXAMPLES = 3
+_MOST_CLASSES_SHOWN = 400
+_FEW_CLASSES = 9
 
 
 class Item(NamedTuple):
@@ -96,7 +99,8 @@ def write_label_page(
             "items": list(threads.map(shown_item, items)),
         }
     if faults:
-        lacking, listed = counted(len(faults), "image"), indented(sorted(faults), 5)
+        lacking = counted(len(faults), "image")
+        listed = indented(sorted(faults), 5)
         log.warning("'%s' lacks %s. Put the files back, and ask again.%s", page, lacking, listed)
     # Joined into one module, they have nothing to import.
     script = re.sub(r"^import .*\n", "", _joined(_MODULES), flags=re.MULTILINE)

@@ -32,12 +32,13 @@ def analyse_run(planned: PlannedRun) -> dict[str, float]:
     """Return the A-distance and the joint error, where they are asked for and can be measured."""
     if not planned.analyses:
         return {}
-    analyses, entry = Analyses(planned), planned.entry
-    found = {kind: analyses.found(kind) for kind in sorted(planned.analyses)}
-    metrics: dict[str, float] = found.get("bound", {})
+    analyses = Analyses(planned)
+    entry = planned.entry
+    results = {kind: analyses.found(kind) for kind in sorted(planned.analyses)}
+    metrics: dict[str, float] = results.get("bound", {})
 
     def log_pictures() -> None:
-        for kind in found:
+        for kind in results:
             if analyses.folder_of(kind).is_dir():
                 entry.log_folder(analyses.folder_of(kind), f"figures/{kind}")
 
@@ -81,12 +82,14 @@ class Analyses:
 
     def _bound(self) -> dict[str, float]:
         run = self._run
-        source, target = _sample(run.source, MOST_SAMPLES), _sample(self._target, MOST_SAMPLES)
+        source = _sample(run.source, MOST_SAMPLES)
+        target = _sample(self._target, MOST_SAMPLES)
         if len(target) < FEWEST_SAMPLES:
             return {}
         source_f, target_f = (self._outputs(d).features.numpy() for d in (source, target))
         metrics = {"a_distance": a_distance(source_f, target_f, run.seed)}
-        source_y, target_y = source.class_numbers(run.classes), target.class_numbers(run.classes)
+        source_y = source.class_numbers(run.classes)
+        target_y = target.class_numbers(run.classes)
         if (known := target_y >= 0).sum() >= FEWEST_SAMPLES:
             metrics["joint_error"] = joint_error(
                 source_f, source_y, target_f[known], target_y[known], run.seed
@@ -95,26 +98,29 @@ class Analyses:
 
     def _embed(self) -> None:
         """t-SNE of F, by class and by domain."""
-        features, classes = [], []
+        features = []
+        classes = []
         for domain in self._run.source, self._target:
             sample = _sample(domain, POINTS_A_DOMAIN)
-            found, labels = self._outputs(sample), sample.class_numbers(self._run.classes)
-            features.append(found.features.numpy())
-            classes += np.where(labels >= 0, labels, found.logits.argmax(1).numpy()).tolist()
+            outputs = self._outputs(sample)
+            labels = sample.class_numbers(self._run.classes)
+            features.append(outputs.features.numpy())
+            classes += np.where(labels >= 0, labels, outputs.logits.argmax(1).numpy()).tolist()
         for name, picture in pictures(features[0], features[1], classes, self._run.seed).items():
             self._save(picture, "embed", name)
 
     def _explain(self) -> list[list[str | None]]:
         """Grad-CAM for the predicted class: each picture's side, label, prediction and name."""
-        model, explained = self._folder.load(self._run), []
+        model = self._folder.load(self._run)
+        explained = []
         for side, domain in {"source": self._run.source, "target": self._target}.items():
             samples = _sample(domain, 100).samples if domain.vectors is None else ()
             one_a_class = list({sample.label or sample.key: sample for sample in samples}.values())
             for number, sample in enumerate(one_a_class[: _EXPLAINED[side]], 1):
-                found = grad_cam(model, sample.path, tint=sample.tint, side=_PICTURE_SIDE)
-                self._save(found.picture, "explain", f"{side}-{number}")
-                self._save(found.overlay(), "explain", f"{side}-{number}-map")
-                explained.append([side, sample.label, found.label, f"{side}-{number}"])
+                explanation = grad_cam(model, sample.path, tint=sample.tint, side=_PICTURE_SIDE)
+                self._save(explanation.picture, "explain", f"{side}-{number}")
+                self._save(explanation.overlay(), "explain", f"{side}-{number}-map")
+                explained.append([side, sample.label, explanation.label, f"{side}-{number}"])
         return explained
 
 

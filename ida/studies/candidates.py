@@ -45,7 +45,8 @@ def _merit(seeds: list[PlannedRun]) -> tuple[float, int]:
 
 def _with_holdout(planned: PlannedRun) -> PlannedRun:
     settings = planned.settings.model_copy(update={"holdout": planned.settings.holdout or HOLDOUT})
-    task, experiment = replace(planned.task, unseen=()), f"{planned.experiment} candidate"
+    task = replace(planned.task, unseen=())
+    experiment = f"{planned.experiment} candidate"
     return replace(
         planned, experiment=experiment, task=task, settings=settings, analyses=frozenset()
     )

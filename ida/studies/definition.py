@@ -141,8 +141,11 @@ class Params(Section):
         """`dvc exp run -S` sets only keys that the file has, so it lists some with no value."""
         # For these two, null is a value.
         unset = {"cut": "inherit", "weights": "inherit"}
-        if isinstance(own := values.get("ida"), dict):
-            values = {**values, "ida": {k: v for k, v in own.items() if v is not None} or None}
+        if isinstance(ida_values := values.get("ida"), dict):
+            values = {
+                **values,
+                "ida": {k: v for k, v in ida_values.items() if v is not None} or None,
+            }
         return {k: v for k, v in values.items() if "." in k or v != unset.get(k)}
 
     @field_validator("studies")

@@ -28,7 +28,8 @@ def asked_labels(run: Run, target: Domain, count: int, at_random: bool) -> Targe
         raise SettingsError("A task with labels=N needs a frozen backbone. Leave 'cut' unset.")
     if any(sample.label is None for sample in target.samples):
         raise DataError(f"A task with labels=N needs a label for all of '{target.name}'. Add them.")
-    count, truth = min(count, len(target) // 2), {s.key: s.label for s in target.samples}
+    count = min(count, len(target) // 2)
+    truth = {s.key: s.label for s in target.samples}
     if at_random:
         keys = np.random.default_rng([run.seed, 3]).permutation(sorted(truth))[:count].tolist()
     else:
@@ -40,7 +41,8 @@ def asked_labels(run: Run, target: Domain, count: int, at_random: bool) -> Targe
 
 
 def _ask(run: Run, truth: dict[str, str | None], count: int) -> list[str]:
-    fitted, keys = fit(run), [sample.key for sample in run.target.samples]
+    fitted = fit(run)
+    keys = [sample.key for sample in run.target.samples]
     answered: list[str] = []
     for done in range(0, count, _ROUND):
         fitted = fitted.with_labels(TargetLabels({key: truth[key] for key in answered}))

@@ -28,25 +28,28 @@ def _true_classes(run: Run, target: Domain) -> NDArray[np.int64]:
 
 def named_pairs(run: Run, target: Domain, predicted: list[int]) -> list[tuple[str, str]]:
     """The true and the predicted class of each sample that is scored."""
-    names, truth = _outcomes(run), _true_classes(run, target)[run.target_order]
+    names = _outcomes(run)
+    truth = _true_classes(run, target)[run.target_order]
     pairs = zip(truth, predicted, strict=True)
     return [(names[true], names[said]) for true, said in pairs if true >= 0]
 
 
 def measure(fitted: Fitted, target: Domain) -> dict[str, Any]:
     """The `metrics`, which are None where they lack labels, and the classes `predicted`."""
-    run, predicted = fitted.run, fitted.decisions.classes
+    run = fitted.run
+    predicted = fitted.decisions.classes
     truth = _true_classes(run, target)
     rows = np.flatnonzero(truth >= 0)
     labelled = target.take(rows)
-    found, papers = None, {}
+    evaluation = None
+    papers = {}
     if len(rows):
         papers["per_image_accuracy"] = 100 * float(np.mean(predicted[rows] == truth[rows]))
         with suppress(NothingToScore):
             vectors = fitted.target_x[rows]
-            found = score(fitted.model, labelled, vectors=vectors, workspace=run.workspace)
+            evaluation = score(fitted.model, labelled, vectors=vectors, workspace=run.workspace)
     scores = Scores(*(part[rows] for part in fitted.scores))
-    metrics = label_metrics(found, labelled, scores, run.classes) | papers | fitted.metrics
+    metrics = label_metrics(evaluation, labelled, scores, run.classes) | papers | fitted.metrics
     return {"metrics": metrics, "predicted": predicted[run.target_order].tolist()}
 
 

@@ -67,8 +67,10 @@ def plan_study(
 def _expand(
     study: str, experiment: Experiment, settings: RunSettings, loader: DomainLoader
 ) -> Iterator[PlannedRun]:
-    own = {"about": experiment.about, "unknown": experiment.name == "open-set"}
-    settings = checked_together(settings.model_copy(update={k: v for k, v in own.items() if v}))
+    of_experiment = {"about": experiment.about, "unknown": experiment.name == "open-set"}
+    settings = checked_together(
+        settings.model_copy(update={k: v for k, v in of_experiment.items() if v})
+    )
     for name, seed in product(experiment.tasks, experiment.seeds):
         task = parse_task(name, seed, experiment.name, experiment.data, loader)
         kinds = ("bound", "embed", "explain") if seed == experiment.seeds[0] else ("bound",)

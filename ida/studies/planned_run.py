@@ -78,7 +78,8 @@ class PlannedRun:
 
     def execute(self, tags: Mapping[str, str] | None = None) -> None:
         """Fit the run unless its key is finished, score it, and track it."""
-        entry, tags = self.entry, {"experiment": self.experiment, **(tags or {})}
+        entry = self.entry
+        tags = {"experiment": self.experiment, **(tags or {})}
         with entry.lock():
             if entry.is_finished():
                 entry.log_metrics(self.metrics(self._fit_if_new()))

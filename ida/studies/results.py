@@ -13,7 +13,9 @@ from ida.studies.analyses import analyse_run
 from ida.studies.datasets.real_shifts import SET_OF_DOMAIN
 from ida.studies.planned_run import RUN_COLUMNS, PlannedRun
 
-ACCURACY, UNSEEN, PER_IMAGE = "target_accuracy", "unseen_accuracy", "per_image_accuracy"
+ACCURACY = "target_accuracy"
+UNSEEN = "unseen_accuracy"
+PER_IMAGE = "per_image_accuracy"
 
 _AVERAGED_BY_SET = ("real-shifts", "described", "few-labels")
 _SIXTH_SET = "hands"
@@ -86,9 +88,9 @@ def write_results(results: DataFrame, folder: Path) -> None:
     the label-free score of the tasks that have none."""
     write_rows(results, folder / "results.csv")
     means: dict[str, dict[str, float]] = defaultdict(dict)
-    for experiment, own in results.groupby("experiment", sort=False):
-        accuracies = of_metric(own, ACCURACY)
-        scores = of_metric(own[~own["task"].isin(accuracies["task"])], SELECTION_SCORE)
+    for experiment, its_rows in results.groupby("experiment", sort=False):
+        accuracies = of_metric(its_rows, ACCURACY)
+        scores = of_metric(its_rows[~its_rows["task"].isin(accuracies["task"])], SELECTION_SCORE)
         for name, rows, digits in (
             (experiment, accuracies, 2),
             (f"{experiment}/five-sets", five_sets(accuracies), 2),
@@ -102,14 +104,14 @@ def write_results(results: DataFrame, folder: Path) -> None:
 def summary(results: DataFrame) -> str:
     """A Markdown table for each experiment, with the methods side by side."""
     tables = []
-    for experiment, own in results.groupby("experiment", sort=False):
-        accuracies = list(of_metric(own, ACCURACY)["value"])
+    for experiment, its_rows in results.groupby("experiment", sort=False):
+        accuracies = list(of_metric(its_rows, ACCURACY)["value"])
         # With no target labels there is no accuracy to show, but there is a label-free score.
         shown = [ACCURACY, UNSEEN] if accuracies else [SELECTION_SCORE]
-        if list(of_metric(own, PER_IMAGE)["value"]) != accuracies:
+        if list(of_metric(its_rows, PER_IMAGE)["value"]) != accuracies:
             shown.append(PER_IMAGE)
         for metric in [*shown, "harmonic_mean", "auroc"]:
-            if len(rows := of_metric(own, metric)):
+            if len(rows := of_metric(its_rows, metric)):
                 digits = 1 if metric.endswith("accuracy") else 3
                 tables.append(f"{experiment}: {metric}\n\n{_table(rows, digits)}")
     return "\n\n".join(tables)

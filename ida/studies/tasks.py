@@ -31,7 +31,10 @@ class DomainLoader:
     def __init__(
         self, workspace: Workspace, paths: Mapping[str, str], root: str | None, skip: bool
     ) -> None:
-        self.workspace, self.paths, self._root, self._skip = workspace, paths, root, skip
+        self.workspace = workspace
+        self.paths = paths
+        self._root = root
+        self._skip = skip
         self.domain = cache(self._read)
         self.pair = cache(self._pair)
 

@@ -74,7 +74,8 @@ def worker_count(plan: Plan, runs_per_gpu: int = 4) -> int:
     fine-tunes; on a CPU, fine-tuning gets all the cores, as each worker would hold the images."""
     if plan.workers:
         return plan.workers
-    settings, device = plan.settings, find_device(plan.settings.device)
+    settings = plan.settings
+    device = find_device(plan.settings.device)
     light = settings.frozen or settings.from_scratch
     if device.type == "cuda":
         gpus = torch.cuda.device_count() if device.index is None else 1

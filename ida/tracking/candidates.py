@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ida.data.seen import Seen
+from ida.data.training_index import TrainingIndex
 from ida.files import digest_of
 from ida.models.model import Model
 from ida.tracking.entries import Entry
@@ -31,14 +31,16 @@ def add_candidate(
             with changing(store, name, change):
                 return f"models:/{name}/{number}"
         # A run may be a version of several models, and each knows its own address.
-        artifact, run_id = f"registered-{digest_of([name, key])[:8]}", entry.run_id
+        artifact = f"registered-{digest_of([name, key])[:8]}"
+        run_id = entry.run_id
         location = store.get_run(run_id).info.artifact_uri
         with tempfile.TemporaryDirectory(prefix=".", dir=entry.workspace.mlruns) as scratch:
-            servable, seen = Path(scratch) / "servable", Path(scratch) / "seen"
+            servable = Path(scratch) / "servable"
+            training_index = Path(scratch) / "seen"
             write_servable(model, servable, shipped, entry.workspace.backbones)
             upload(store, servable, location, artifact)
-            (model.seen or Seen.of_digests(())).save(seen / SEEN_FILE)
-            upload(store, seen, location, artifact + SEEN_SUFFIX)
+            (model.training_index or TrainingIndex.of_digests(())).save(training_index / SEEN_FILE)
+            upload(store, training_index, location, artifact + SEEN_SUFFIX)
         tags = {**shipped, **private, "version_key": key}
         with changing(store, name, change):
             version = store.create_model_version(name, f"{location}/{artifact}", run_id, tags)

@@ -50,7 +50,8 @@ def make_ready(workspace: Workspace) -> None:
 
 def _follow_move(connection: sqlite3.Connection, mlruns: Path) -> None:
     """MLflow stores where artifacts lie as absolute paths, and has no call that changes them."""
-    note, before = mlruns / "location.json", None
+    note = mlruns / "location.json"
+    before = None
     with suppress(FileNotFoundError, ValueError):
         before = json.loads(note.read_bytes())
     now = {"format": 1, "uri": f"{mlruns.as_uri()}/", "path": f"{mlruns.as_posix()}/"}

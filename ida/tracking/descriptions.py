@@ -78,7 +78,8 @@ def _evidence(tags: Mapping[str, str]) -> str:
 def _standing(number: int, champion: int, history: Sequence[Decision]) -> tuple[str, str]:
     """As a word and as a sentence, by the latest decision that concerns the version."""
     for decision in reversed(history):
-        day, other = decision.time[:10], decision.champion_before
+        day = decision.time[:10]
+        other = decision.champion_before
         if decision.version == number and decision.outcome == "refused":
             return "refused", f"The promotion check refused it on {day}; the tag `gate` says why."
         if decision.version == number == champion:

@@ -28,14 +28,16 @@ class LoggedRun(NamedTuple):
 
 class Entry:
     def __init__(self, workspace: Workspace, experiment: str, identity: object) -> None:
-        self.workspace, self.experiment = workspace, experiment
+        self.workspace = workspace
+        self.experiment = experiment
         self.key = digest_of([moved_uri(workspace), experiment, identity])[:24]
 
     def find(self) -> LoggedRun | None:
         """The latest run that has its key and is not deleted."""
         if not has_store(self.workspace):
             return None
-        store, wanted = client(self.workspace), f"tags.{_TAG} = '{self.key}'"
+        store = client(self.workspace)
+        wanted = f"tags.{_TAG} = '{self.key}'"
         held = store.get_experiment_by_name(self.experiment)
         for run in store.search_runs([held.experiment_id], wanted) if held else ():
             head = run.info.run_id, held.experiment_id, run.info.status
@@ -59,8 +61,10 @@ class Entry:
     ) -> Iterator["LossLogger"]:
         """Enter it with the lock held: a running entry whose lock is free counts as killed."""
         close_abandoned(self.workspace)
-        store, experiment = client(self.workspace), experiment_id(self.workspace, self.experiment)
-        marker, steps = _markers(self.workspace) / f"{self.key}.json", [0]
+        store = client(self.workspace)
+        experiment = experiment_id(self.workspace, self.experiment)
+        marker = _markers(self.workspace) / f"{self.key}.json"
+        steps = [0]
         write_json(marker, {"format": 1})
         if earlier := self.find():
             store.update_run(run_id := earlier.run_id, "RUNNING")
@@ -136,7 +140,9 @@ class LossLogger:
     """Logs each point of the loss curves after `step` once, and seldom, as each call is slow."""
 
     def __init__(self, entry: Entry, step: int) -> None:
-        self._entry, self._step, self._logged_at = entry, step, time.monotonic()
+        self._entry = entry
+        self._step = step
+        self._logged_at = time.monotonic()
 
     def log(self, losses: Mapping[str, Iterable[tuple[int, float]]], now: bool = False) -> None:
         if now or time.monotonic() - self._logged_at >= _SECONDS_BETWEEN_LOGS:

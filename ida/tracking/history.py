@@ -17,7 +17,8 @@ from ida.tracking.serving import write_address
 from ida.tracking.store import client, store_lock, unless_missing
 from ida.workspace import Workspace
 
-CANDIDATE, CHAMPION = "candidate", "champion"
+CANDIDATE = "candidate"
+CHAMPION = "champion"
 PENDING, _DECISION = "pending", "decision."
 """Tags of a registered model."""
 
@@ -59,13 +60,14 @@ def decisions_of(model: Any) -> list[Decision]:
 
 
 def version_with_key(store: Any, name: str, key: str) -> str | None:
-    found = store.search_model_versions(f"name = '{name}' AND tags.version_key = '{key}'")
-    return str(found[0].version) if found else None
+    versions = store.search_model_versions(f"name = '{name}' AND tags.version_key = '{key}'")
+    return str(versions[0].version) if versions else None
 
 
 def _complete(store: Any, name: str, change: Change) -> None:
     """Each step can be repeated, as this may be killed too."""
-    model, decision = store.get_registered_model(name), change.decision
+    model = store.get_registered_model(name)
+    decision = change.decision
     champion = str(model.aliases.get(CHAMPION))
     if decision:
         happened = decision.outcome == "refused" or champion == str(decision.version)

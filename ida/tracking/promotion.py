@@ -65,9 +65,10 @@ def promote(
         else:
             check = drop_or_refuse_unreadable(check, workspace, skip=False)
             new = model_of(candidate, workspace)
-            old = model_of(champion, workspace, rival=new.seen) if champion else None
+            old = model_of(champion, workspace, rival=new.training_index) if champion else None
             # The classes may have been renamed since either was registered.
-            new, old = _renamed(new, today), old and _renamed(old, today)
+            new = _renamed(new, today)
+            old = old and _renamed(old, today)
             attempt = _failed_the_floor(decisions_of(model), int(candidate.version))
             checks, measure = measured_checks(new, old, check, floor, workspace, attempt)
             tags = measure_tags(measure)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ida.data.seen import Seen
+from ida.data.training_index import TrainingIndex
 from ida.encoders.devices import find_device
 from ida.errors import ModelError, unknown_name
 from ida.models.model import Model
@@ -33,8 +33,8 @@ def model_name(source: str, target: str) -> str:
 
 def registered_models(workspace: Workspace) -> list[Any]:
     """Those that have a version."""
-    found = every_page(client(workspace).search_registered_models) if has_store(workspace) else ()
-    return [model for model in found if model.latest_versions]
+    models = every_page(client(workspace).search_registered_models) if has_store(workspace) else ()
+    return [model for model in models if model.latest_versions]
 
 
 def held_model(name: str, workspace: Workspace) -> Any:
@@ -58,8 +58,8 @@ def latest_version(name: str, workspace: Workspace, alias: str | None = None) ->
 
 
 def version_of_run(run_key: str, workspace: Workspace) -> str | None:
-    found = client(workspace).search_model_versions(f"tags.run_key = '{run_key}'")
-    return address_of_version(found[0]) if found else None
+    versions = client(workspace).search_model_versions(f"tags.run_key = '{run_key}'")
+    return address_of_version(versions[0]) if versions else None
 
 
 def find_model(name: str, workspace: Workspace) -> Any:
@@ -80,7 +80,8 @@ def find_version(uri: str, workspace: Workspace) -> Any:
             "or models:/NAME/3."
         )
     name, alias, number = parts.group("name", "alias", "number")
-    model, store = find_model(name, workspace), client(workspace)
+    model = find_model(name, workspace)
+    store = client(workspace)
     if alias == CHAMPION and alias not in model.aliases:
         raise ModelError(f"'{name}' has no champion yet. Run `ida promote {name}` first.")
     if alias and alias not in model.aliases:
@@ -119,24 +120,30 @@ def load_version(uri: str, workspace: Workspace, device: str = "cpu") -> Model:
 
 
 def model_of(
-    version: Any, workspace: Workspace, device: str = "cpu", rival: Seen | None = None
+    version: Any, workspace: Workspace, device: str = "cpu", rival: TrainingIndex | None = None
 ) -> Model:
     model = load_model(version_folder(version, workspace), find_device(device))
-    return model if model.seen else replace(model, seen=seen_by(version, workspace, rival))
+    return (
+        model
+        if model.training_index
+        else replace(model, training_index=training_index_of(version, workspace, rival))
+    )
 
 
-def seen_by(version: Any, workspace: Workspace, rival: Seen | None = None) -> Seen:
+def training_index_of(
+    version: Any, workspace: Workspace, rival: TrainingIndex | None = None
+) -> TrainingIndex:
     """`seen.json`, the first format, lists source and target as one. Only the images that a
     `rival` saw without labels are then known not to have trained the version."""
     listed = version_folder(version, workspace).parents[1] / "seen.json"
     if not listed.exists():
-        return Seen.load(_file(version, SEEN_SUFFIX, SEEN_FILE, workspace))
+        return TrainingIndex.load(_file(version, SEEN_SUFFIX, SEEN_FILE, workspace))
     try:
         digests = set(json.loads(listed.read_bytes())["digests"])
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"'{listed}' is damaged. {_RESTORE}") from error
     unlabelled = rival.digests[~rival.trained].astype(str) if rival else ()
-    return Seen.of_digests(digests.difference(unlabelled))
+    return TrainingIndex.of_digests(digests.difference(unlabelled))
 
 
 def _file(version: Any, suffix: str, name: str, workspace: Workspace) -> Path:

@@ -27,7 +27,8 @@ from ida.tracking.uploads import Upload, batches, checked_uploads, rows_of, scor
 MODEL_FOLDER = "data/model"
 """Where the saved model lies inside the MLflow model."""
 
-_VERSION_FOLDER, _VERSION_FILE = "version", "version.json"
+_VERSION_FOLDER = "version"
+_VERSION_FILE = "version.json"
 _NEEDED = """filelock imagecodecs mlflow numpy onnx onnxruntime pandas pillow pydantic
     pydicom safetensors tifffile timm torch torchvision tqdm transformers"""
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]+")
@@ -97,7 +98,8 @@ def _requirements() -> list[str]:
 
 class Served:
     def __init__(self, model: Model, address: str | None) -> None:
-        self.model, self.address = model, address
+        self.model = model
+        self.address = address
 
     def predict(self, request: Any, params: Mapping[str, Any] | None = None) -> Any:
         import pandas as pd

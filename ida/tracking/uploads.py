@@ -82,7 +82,7 @@ def score_batch(model: Model, batch: Sequence[Upload]) -> list[Scores | DataErro
 
 
 def rows_of(scores: Scores) -> Iterator[Scores]:
-    for row in range(len(scores.sureness)):
+    for row in range(len(scores.margin)):
         yield Scores(*(part[row : row + 1] for part in scores))
 
 

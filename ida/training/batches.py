@@ -20,7 +20,8 @@ def shuffled_rows(
     while True:
         order = np.random.default_rng([*seed, epoch]).permutation(count)[skip:]
         waiting = torch.cat([waiting, torch.from_numpy(order).to(device)])
-        epoch, skip = epoch + 1, 0
+        epoch = epoch + 1
+        skip = 0
         whole = len(waiting) - len(waiting) % size
         yield from waiting[:whole].view(-1, size)
         waiting = waiting[whole:]
@@ -52,7 +53,8 @@ def _given(
     if data.given is None or not (data.given >= 0).any():
         return
     rows = (data.given >= 0).nonzero()[:, 0].to(device)
-    inputs, labels = _take(data.target, rows), _take(data.given, rows)
+    inputs = _take(data.target, rows)
+    labels = _take(data.given, rows)
     # Fewer labels than classes would tilt the network towards the classes that they have.
     share = min(1.0, len(rows) / (int(data.source_labels.max()) + 1)) / 2
     for drawn in shuffled_rows(len(rows), math.ceil(share * size), (seed, 2), first_step, device):

@@ -11,8 +11,8 @@ from ida.training.settings import TrainingSettings
 
 
 def trainable(modules: Iterable[nn.Module]) -> list[nn.Parameter]:
-    found = (p for module in modules for p in module.parameters() if p.requires_grad)
-    return list(dict.fromkeys(found))
+    trainable = (p for module in modules for p in module.parameters() if p.requires_grad)
+    return list(dict.fromkeys(trainable))
 
 
 class Optimisers:

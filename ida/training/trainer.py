@@ -42,7 +42,10 @@ class Trainer:
         seed: int,
         device: torch.device = _CPU,
     ) -> None:
-        self.method, self.settings, self.seed, self.device = method, settings, seed, device
+        self.method = method
+        self.settings = settings
+        self.seed = seed
+        self.device = device
         large = sum(p.numel() for p in method.network.encoder.parameters()) > _SMALL_ENCODER
         # A small network gains little from threads, and on one its result cannot depend on
         # how many cores or workers there are.
@@ -73,11 +76,13 @@ class Trainer:
         steps = self.settings.steps
         history = self._resume(checkpoint) if checkpoint else History()
         stream = batches(self.data, self.settings, self.seed, history.step, self.device)
-        interval, saved_at = max(1, min(100, steps // _POINTS)), time.monotonic()
+        interval = max(1, min(100, steps // _POINTS))
+        saved_at = time.monotonic()
         shown = progress_bar(label, steps, "step", initial=history.step)
         with threads(self._threads), fast_products(), shown as bar:
             while history.step < steps:
-                terms, end = [], min(steps, history.step + interval)
+                terms = []
+                end = min(steps, history.step + interval)
                 for step in range(history.step, end):
                     terms += [(step, *term) for term in self.step(next(stream), step / steps)]
                     bar.update()
@@ -105,7 +110,8 @@ class Trainer:
 
     def _save(self, path: Path, history: History) -> None:
         """All that an interrupted run needs to end exactly as an unbroken one would."""
-        device, random = self.device, {"cpu": torch.get_rng_state()}
+        device = self.device
+        random = {"cpu": torch.get_rng_state()}
         if device.type != "cpu":
             random[device.type] = torch.get_device_module(device).get_rng_state(device)
         # The schedule and the sampler are functions of the step, which the history holds.
@@ -132,7 +138,8 @@ class Trainer:
             raise TrainingError(f"A newer release wrote '{path}'. Upgrade ida, or delete the file.")
         self.method.load_state_dict(state["method"])
         self.optimisers.load_state_dict(state["optimisers"])
-        device, random = self.device, state["random"]
+        device = self.device
+        random = state["random"]
         torch.set_rng_state(random["cpu"])
         if device.type != "cpu" and device.type in random:
             torch.get_device_module(device).set_rng_state(random[device.type], device)

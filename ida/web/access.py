@@ -48,7 +48,8 @@ class SecretOnly:
     """
 
     def __init__(self, app: ASGIApp, holder: Holder) -> None:
-        self.app, self._holder = app, holder
+        self.app = app
+        self._holder = holder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._instead(Request(scope)) if scope["type"] == "http" else None

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ida.console import as_command, log
 from ida.data.spreadsheet import write_csv
+from ida.encoders.names import FROZEN
 from ida.files import atomic
 from ida.project.project import Project
 from ida.web.app.forms import NewBatch
@@ -20,7 +21,8 @@ from ida.web.app.opening import run_app
 from ida.web.demo_images import IN_THE_STUDIO, SHAPES, draw_part
 from ida.workspace import Workspace
 
-STUDIO_IMAGES, BELT_IMAGES = 100, 500
+STUDIO_IMAGES = 100
+BELT_IMAGES = 500
 _SIDE = 320
 _ARRIVALS = {"week-2": "site=north", "south": "site=south"}
 """The batches that wait to be added, with their tags."""
@@ -30,12 +32,15 @@ _DRAWINGS, _STEPS = 700, 36
 
 def draw_example(folder: Path, belt_images: int = BELT_IMAGES, side: int = _SIDE) -> None:
     """The project never reads `truth.csv`, which holds the classes of the belt's images."""
-    random, truth = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    truth = []
     with atomic(folder) as draft:
         for number in range(STUDIO_IMAGES):
-            own = draft / "studio" / SHAPES[shape := number % IN_THE_STUDIO][0]
-            own.mkdir(parents=True, exist_ok=True)
-            draw_part(shape, False, random, side).save(own / f"{number:03}.jpg", quality=92)
+            class_folder = draft / "studio" / SHAPES[shape := number % IN_THE_STUDIO][0]
+            class_folder.mkdir(parents=True, exist_ok=True)
+            draw_part(shape, False, random, side).save(
+                class_folder / f"{number:03}.jpg", quality=92
+            )
         truth += _draw_belt(draft / "belt", belt_images, random, side)
         save_file(pretrained_weights(random), draft / "weights.safetensors")
         for name in _ARRIVALS:
@@ -87,7 +92,8 @@ def pretrained_weights(random: np.random.Generator) -> dict[str, Tensor]:
 
 def create_demo(folder: Path, **sizes: int) -> Path:
     """Return the project's folder. What an earlier call made, and its answers, are kept."""
-    images, project = folder / "images", folder / "machine-parts"
+    images = folder / "images"
+    project = folder / "machine-parts"
     if not images.exists():
         log.info("Drawing machine parts in a studio and on a conveyor belt, in '%s'.", images)
         draw_example(images, **sizes)
@@ -95,7 +101,7 @@ def create_demo(folder: Path, **sizes: int) -> Path:
         backbone = {
             "backbone": "small-cnn",
             "weights": images / "weights.safetensors",
-            "cut": "fc7",
+            "cut": FROZEN,
         }
         made = Project.create(
             project, images / "studio", images / "belt", Workspace(folder), **backbone

@@ -88,7 +88,9 @@ def test_the_head_does_not_learn_the_colour_back_from_the_source():
     source, fine, target, truth = clusters([60] * 30, [6] * 30, width=16, noise=0.2)
     colours = torch.randint(2, truth.shape, generator=seeded())
     source[:, 0], target[:, 0] = 1.4 * (fine % 2) - 0.7, 1.4 * colours - 0.7
-    assert accuracy(source, fine % 2, target, colours) < 0.7
+    said = fit_of(source, fine % 2, target).logits.argmax(1)
+    assert (said == colours).float().mean() < 0.7
+    assert (said == truth % 2).float().mean() > 0.6
 
 
 def test_two_plain_classes_are_not_split():
@@ -162,7 +164,7 @@ def test_real_alexnet_features_are_labelled_rightly(shared_data):
 
 def test_the_mean_confidence_is_the_estimated_accuracy():
     fit = fit_of(*clusters([30] * 5, [30] * 5, noise=2.5)[:3])
-    estimate = fit.signs(fit.logits).accuracy
+    estimate = fit.agreement_scores(fit.logits).accuracy
     assert 30 < estimate < 95
     assert 100 * fit.probabilities.amax(1).mean() == pytest.approx(estimate, abs=0.1)
 

@@ -135,7 +135,7 @@ def test_a_holdout_takes_twins_together(copies_of):
         for index, image in enumerate(copies_of(number)):
             write_image(f"src/{PARITY[number % 2]}/{number}-{index}.png", image)
     done = ida.adapt("src", "tgt", backbone="resnet18", holdout=0.5)
-    assert len(set(done.model.seen.source_groups)) == 20
+    assert len(set(done.model.training_index.source_groups)) == 20
     assert done.metrics["holdout_accuracy"] <= 80 and done.metrics["source_accuracy"] == 100
 
 

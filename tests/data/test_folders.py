@@ -46,7 +46,7 @@ def test_flat_splits_are_no_classes(tree):
 )
 def test_other_folders_stay_classes(tree, classes, inner):
     domain = read_domain(tree("set", *grid(classes, inner)))
-    assert (list(domain.classes), domain.doubts) == (classes, ())
+    assert (list(domain.classes), domain.alternatives) == (classes, ())
 
 
 @pytest.mark.parametrize(

@@ -55,10 +55,10 @@ def as_read(folder):
 )
 def test_a_domain_comes_back_as_its_8_bit_twin(name, write, channels, store, tmp_path):
     (folder := tmp_path / "domain").mkdir()
-    twins = [BRIGHT[..., channels], DARK[..., channels]]
-    for number, twin in enumerate(twins):
+    near_duplicates = [BRIGHT[..., channels], DARK[..., channels]]
+    for number, twin in enumerate(near_duplicates):
         write(folder / f"{number}.{name}", store(twin))
-    for found, twin in zip(as_read(folder), twins, strict=True):
+    for found, twin in zip(as_read(folder), near_duplicates, strict=True):
         assert np.abs(found - np.atleast_3d(twin)).max() <= 2
 
 

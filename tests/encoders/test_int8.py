@@ -9,13 +9,13 @@ import ida
 from ida.data.images import Picture
 from ida.encoders.backbones import find_backbones
 from ida.encoders.extractor import Extractor
-from ida.encoders.graph import Graph, compiled
+from ida.encoders.graph import GraphBuilder, compiled
 from ida.encoders.int8 import product
 from tests.released.write_examples import command
 
 
 def in_8_bits(x, weight):
-    graph = Graph(x.shape)
+    graph = GraphBuilder(x.shape)
     return compiled(graph.model(product(graph, graph.input, weight)))(x)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ida.adapting.signs import temperature_for
+from ida.adapting.agreement import temperature_for
 from ida.evidence.metrics import calibration_error
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ida.data.inputs import from_arrays
-from ida.data.seen import Seen
+from ida.data.training_index import TrainingIndex
 from ida.errors import DataError, SettingsError
 from ida.evidence import risk
 from ida.evidence.certificate import certify, fewest_answers
@@ -16,7 +16,7 @@ MODEL = reader("ab", 16)
 
 
 def sample(count, error, seed=0):
-    """The model says 'a' with a sureness that rises with u, and is wrong with `error(u)`."""
+    """The model says 'a' with a margin that rises with u, and is wrong with `error(u)`."""
     generator = np.random.default_rng(seed)
     rows, u = generator.normal(size=(count, 16)), generator.random(count)
     rows[:, 0], rows[:, 1] = 0.1 + 4 * u, 0
@@ -26,7 +26,7 @@ def sample(count, error, seed=0):
 
 def attempt(labelled, max_error=10, number=0, model=MODEL):
     target_x = torch.from_numpy(sample(400, np.zeros_like, 1).vectors)
-    in_target = model.scores(target_x).sureness
+    in_target = model.scores(target_x).margin
     return certify(model, labelled, max_error, in_target=in_target, attempt=number)
 
 
@@ -71,9 +71,9 @@ def test_skips_count_as_wrong_only_where_they_would_be_answered():
 def test_repeats_prove_nothing_and_chosen_images_are_refused():
     few = sample(10, np.zeros_like)
     assert not attempt(few.take([*range(10)] * 30)).proven
-    seen = Seen.of(None, None, few, few.vectors, None).marked((), [few.samples[0].digest])
+    seen = TrainingIndex.of(None, None, few, few.vectors, None).marked((), [few.samples[0].digest])
     with pytest.raises(DataError, match="chosen for teaching"):
-        attempt(few.take(range(5)), model=replace(MODEL, seen=seen))
+        attempt(few.take(range(5)), model=replace(MODEL, training_index=seen))
     with pytest.raises(SettingsError, match="cannot be nan"):
         attempt(few, float("nan"))
 

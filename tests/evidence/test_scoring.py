@@ -5,8 +5,8 @@ import pytest
 from PIL import ImageOps
 
 from ida.data.inputs import from_arrays, read_domain
-from ida.data.seen import Seen
-from ida.data.twins import twin_groups
+from ida.data.near_duplicates import near_duplicate_groups
+from ida.data.training_index import TrainingIndex
 from ida.errors import DataError
 from ida.evidence.accuracy import Evaluation, answers_needed, interval, measure
 from ida.evidence.scoring import NothingToScore, score, score_holdout, score_together
@@ -18,10 +18,10 @@ from ida.workspace import Workspace
 from tests.drawn import reader, saved, scene
 
 
-def check_set(said, labels, sureness=8.0):
+def check_set(said, labels, margin=8.0):
     """Distinct rows that `reader(classes, 32)` takes for the classes numbered `said`."""
     rows = np.random.default_rng(0).normal(size=(len(said), 32))
-    rows[:, :3] = np.eye(3)[said] * np.reshape(sureness, (-1, 1))
+    rows[:, :3] = np.eye(3)[said] * np.reshape(margin, (-1, 1))
     return from_arrays("check", rows).with_labels(labels)
 
 
@@ -71,8 +71,8 @@ def test_a_class_that_the_model_lacks_is_refused_or_wrong(model):
 def test_deferring_hides_no_mistake_on_a_known_class(model):
     labels = ["a", "a", "a", "b", "a", "b", "unknown", "unknown"]
     labelled = check_set([0] * 8, labels, [9, 9, 9, 9, 0.1, 0.1, 9, 0.1])
-    sureness = model.scores(model.encode(labelled)).sureness
-    found = score(model.with_policy(defer_below=float(sureness.mean())), labelled)
+    margin = model.scores(model.encode(labelled)).margin
+    found = score(model.with_policy(defer_below=float(margin.mean())), labelled)
     assert (found.accuracy, found.answered, found.error_of_answered) == (62.5, 62.5, 40)
     nothing = score(model.with_policy(defer_below=1e9), labelled.take(range(6)))
     assert (nothing.right, nothing.answered, nothing.error_of_answered) == (4, 0, None)
@@ -89,8 +89,10 @@ def test_skipped_images_are_shown_and_count_against_a_floor(model):
 def test_images_chosen_for_teaching_give_no_interval_unless_all_are_labelled(model):
     target = check_set([0, 1, 2] * 4, "abc" * 4)
     digests = [sample.digest for sample in target.samples]
-    seen = Seen.of(None, None, target, target.vectors, None).marked(digests[:1], digests[:3])
-    found = score(model := replace(model, seen=seen), target.take(range(6)))
+    seen = TrainingIndex.of(None, None, target, target.vectors, None).marked(
+        digests[:1], digests[:3]
+    )
+    found = score(model := replace(model, training_index=seen), target.take(range(6)))
     assert (found.images, found.left_out, found.interval, found.lowest) == (5, 1, None, None)
     assert score(model, target.take(range(3, 9))).interval and score(model, target).interval
 
@@ -101,7 +103,11 @@ def clips(tmp_path):
     images = [scene(clip, frame) for clip in range(10) for frame in range(4)]
     target, x = saved(tmp_path / "clips", images, "aaaabbbb" * 5)
     trained = [sample.digest for sample in target.samples[:24:4]]
-    return reader("ab", 9, Seen.of(None, None, target, x, None).marked(trained, trained)), target, x
+    return (
+        reader("ab", 9, TrainingIndex.of(None, None, target, x, None).marked(trained, trained)),
+        target,
+        x,
+    )
 
 
 def test_twins_of_what_trained_are_left_out_and_other_twins_are_one_trial(clips):
@@ -118,12 +124,12 @@ def test_twins_are_known_outside_the_target_and_among_many_of_their_own(clips, t
     later, x = saved(tmp_path / "later", images, "a" * 24)
     found = score(clips[0], later, vectors=x)
     assert (found.images, found.twins_of_trained) == (2, 8)
-    assert score(replace(clips[0], seen=None), later, vectors=x).images == 3
+    assert score(replace(clips[0], training_index=None), later, vectors=x).images == 3
 
 
 def test_a_holdout_counts_a_clip_once(clips):
     model, held, x = clips
-    assert score_holdout(model, held, x, twin_groups(held, x, None)).images == 10
+    assert score_holdout(model, held, x, near_duplicate_groups(held, x, None)).images == 10
 
 
 def test_grades_from_minus_one_are_all_scored():
@@ -133,7 +139,7 @@ def test_grades_from_minus_one_are_all_scored():
 
 def test_two_models_meet_the_same_trials_and_a_lacking_class_is_wrong(model):
     labelled = check_set([0, 1, 2] * 4, "abc" * 4)
-    champion = reader("AB", 32, Seen.of_digests(s.digest for s in labelled.samples[:3]))
+    champion = reader("AB", 32, TrainingIndex.of_digests(s.digest for s in labelled.samples[:3]))
     new, old = score_together([model, champion], labelled)
     assert (new.images, old.images, new.accuracy) == (9, 9, 100)
     assert old.recall == {"a": 100, "b": 100, "c": 0}
@@ -172,7 +178,7 @@ def test_the_answers_that_would_settle_a_floor():
 )
 @pytest.mark.parametrize("estimated", ["likely-good", "likely-bad"])
 def test_a_measure_decides_the_verdict(truth, said, changes, name, estimated):
-    verdict = Verdict(name=estimated, estimated_accuracy=99, reasons=["signs"], signs={})
+    verdict = Verdict(name=estimated, estimated_accuracy=99, reasons=["signs"], descriptors={})
     found = outranked(verdict, measure(truth, said, "abcd").model_copy(update=changes))
     assert found.name == name and found.reasons[0].startswith("Measured")
     assert outranked(verdict, None) == verdict

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from ida.adapting import Adapter
-from ida.adapting.signs import HIGHEST, LINE
+from ida.adapting.agreement import HIGHEST
 from ida.evidence.verdict import judge_fit, misfit
 from tests.clusters import clusters, fit_of
 
@@ -18,12 +18,11 @@ def test_a_high_estimate_is_no_good_verdict():
     assert verdict.name == "unsure" and 95 < verdict.estimated_accuracy <= HIGHEST
 
 
-def test_the_estimate_is_a_line_in_the_two_signs():
+def test_the_estimate_follows_the_accuracy_of_spoilt_labels():
     source, labels, target, truth = clusters([40] * 5, [40] * 5)
-    verdict = verdict_of(source, labels, target, torch.where(truth < 2, 2, truth))
-    assert list(verdict.signs.values()) == pytest.approx([0.6, 0.6], abs=0.01)
-    expected = LINE["intercept"] + 0.6 * (LINE["agreement"] + LINE["support"])
-    assert verdict.estimated_accuracy == pytest.approx(expected, abs=1)
+    for spoilt, accuracy in ((0, 100), (1, 80), (2, 60), (3, 40)):
+        verdict = verdict_of(source, labels, target, torch.where(truth < spoilt, 4, truth))
+        assert verdict.estimated_accuracy == pytest.approx(accuracy, abs=8)
 
 
 def test_clear_clusters_that_hardly_resemble_the_classes_are_likely_bad():

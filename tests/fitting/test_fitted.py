@@ -14,7 +14,7 @@ from ida.fitting.parent import inherited, parent_source
 from ida.fitting.run import Run, held_out
 from ida.fitting.settings import run_settings
 from ida.models.saved import load_model, write_model
-from ida.training import looking
+from ida.training import attention_pooling
 from ida.workspace import Workspace
 
 
@@ -79,7 +79,7 @@ def test_a_refit_equals_a_fresh_fit_whatever_came_between(clusters, run_of):
     fresh = fit(replace(run, labels=labels))
     assert refit.model.card == fresh.model.card and refit.model.digest == fresh.model.digest
     assert refit.model.classes == ("a", "b", "c", "d")
-    held = refit.model.seen.holds(sample.digest for sample in target.samples)
+    held = refit.model.training_index.holds(sample.digest for sample in target.samples)
     assert np.flatnonzero(held).tolist() == [0, 25, 61, 62, 81, 82]
 
 
@@ -119,7 +119,7 @@ def test_copies_in_the_holdout_neither_train_nor_count_twice(clusters, run_of):
     source = clusters(1, [20] * 3).take([*range(60), *range(60)])
     fitted = fit(run_of(source, clusters(2, [9] * 3), holdout=0.1))
     trained, held = ({source.samples[i].key for i in rows} for rows in fitted.run.split[:2])
-    assert not trained & held and len(fitted.vectors.source[0]) == 108
+    assert not trained & held and len(fitted.embeddings.source[0]) == 108
     assert (fitted.holdout.images, fitted.metrics["holdout_accuracy"]) == (6, 100)
 
 
@@ -133,9 +133,11 @@ def test_a_line_of_models_forgets_no_class_and_no_policy(clusters, run_of, tmp_p
         child = fit(run_of(None, clusters(seed, [30, 30], 0.3), parent=model)).model
         assert child.card.policy.unknown and child.card.policy.certificate is None
         assert child.card.policy.defer_below is None
-        assert child.seen.holds([source.samples[0].digest, first.samples[60].digest]).all()
+        assert child.training_index.holds(
+            [source.samples[0].digest, first.samples[60].digest]
+        ).all()
         write_model(child, tmp_path / f"model-{seed}")
-        model = replace(load_model(tmp_path / f"model-{seed}"), seen=child.seen)
+        model = replace(load_model(tmp_path / f"model-{seed}"), training_index=child.training_index)
     later = clusters(6, [20] * 4, 0.3)
     assert (model.predict(later.vectors, unknown=False) == labels_of(later)).mean() > 0.95
     with pytest.raises(DataError, match="takes vectors of 32 values"):
@@ -224,8 +226,8 @@ def test_what_a_thorough_fit_has_learned_stays_for_the_refits(bars, run_of, monk
         taught.append((len(source.labels), target.labels.bincount().tolist()))
         return torch.randn(2, 8, 16)
 
-    monkeypatch.setattr(looking, "learn_queries", always_pays)
-    monkeypatch.setattr(looking, "FEWEST_ANSWERS", 4)
+    monkeypatch.setattr(attention_pooling, "learn_queries", always_pays)
+    monkeypatch.setattr(attention_pooling, "FEWEST_ANSWERS", 4)
     labels = TargetLabels({**answers(target, range(11)).classes, target.samples[11].key: None})
     run = run_of(source, target, thorough=True, holdout=0.2, **tiny).with_labels(labels)
     fitted = fit(run)

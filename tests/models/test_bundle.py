@@ -57,8 +57,8 @@ def shipped(tmp_path_factory, tiny_siglip, draw_domain):
         clear.save(photos / f"clear{number}.png")
     files = sorted(photos.iterdir())
     scores = model.classify(files)[1]
-    unsure = np.sort(scores.sureness)[3:5].mean()
-    strange = np.sort(scores.unfamiliarity[scores.sureness > unsure])[-4:-2].mean()
+    unsure = np.sort(scores.margin)[3:5].mean()
+    strange = np.sort(scores.unfamiliarity[scores.margin > unsure])[-4:-2].mean()
     model = model.with_policy(unknown=True, unknown_threshold=float(strange))
     return certified(model, float(unsure)), files
 

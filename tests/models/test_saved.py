@@ -46,7 +46,7 @@ def test_a_model_of_format_2_works_as_it_did_and_is_saved_without_its_images(
         assert drift_of(model, torch.from_numpy(rows(3, [20] * 3, offset)))[0].drift == drift
     vectors, classes = model.summary.stand_in_source(0)
     assert model.predict(vectors.numpy()) == [model.classes[number] for number in classes]
-    assert model.seen.trained.sum() == 60
+    assert model.training_index.trained.sum() == 60
 
     write_model(model, tmp_path / "again")
     files = sorted(file.name for file in (tmp_path / "again").iterdir())

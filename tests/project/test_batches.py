@@ -72,7 +72,7 @@ def test_a_retired_batch_leaves_the_target_and_its_training_answers_stay(zoo):
     ida.refresh("p", "week.npz", retire="tgt")
     assert len(predicted("p")) == 200 and ida.status("p").measure is None
     answers = ida.answers("p")
-    trained = ida.load("p").seen.holds([answer.id for answer in answers]).tolist()
+    trained = ida.load("p").training_index.holds([answer.id for answer in answers]).tolist()
     assert trained == [answer.origin == "teach" for answer in answers] and sum(trained) == 6
 
 

@@ -103,7 +103,7 @@ def converted(file):
 def test_an_answer_follows_its_picture_into_another_file(resave, is_a_clone, truth, notices):
     table = ida.label("p", 6, check=True).table
     fill_in(table, truth.get)
-    before, taught = answers(), len(ida.adapt("p").model.seen.trained.nonzero()[0])
+    before, taught = answers(), len(ida.adapt("p").model.training_index.trained.nonzero()[0])
     if is_a_clone:
         delete_derived("p")
     for file in list(Path("tgt").iterdir()):
@@ -115,7 +115,7 @@ def test_an_answer_follows_its_picture_into_another_file(resave, is_a_clone, tru
     }
     if not is_a_clone:
         assert answers() == before and done.measure.skipped == 0
-        assert len(done.model.seen.trained.nonzero()[0]) == taught
+        assert len(done.model.training_index.trained.nonzero()[0]) == taught
     again = ida.label("p", 1, check=True)
     assert Path(again.paths[0]).stem not in before and "data:image" in again.page.read_text()
 

@@ -137,5 +137,5 @@ def test_a_reported_class_waits_for_a_person(
     command(f"classes p {decision}")
     assert [answer.label for answer in ida.answers("p")] == [label] * bool(label)
     assert ("eel" in ida.load("p").classes) == (label == "eel")
-    assert ida.load("p").seen.holds([image]).all() == bool(label)
+    assert ida.load("p").training_index.holds([image]).all() == bool(label)
     assert "waits for you" not in command("status p")

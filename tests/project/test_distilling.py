@@ -133,13 +133,13 @@ def test_the_pair_takes_each_answer_from_the_student_or_the_teacher(tiny, tmp_pa
 
     done, new = ida.distil("teacher", "field", **tiny), files("new")
     student, teacher = done.model.student, done.model.teacher
-    sureness = student.classify(new)[1].sureness
-    middle = float(np.mean(np.sort(sureness)[11:13]))
+    margin = student.classify(new)[1].margin
+    middle = float(np.mean(np.sort(margin)[11:13]))
     pair = type(done.model).of(
-        student, teacher, Handover(sureness_below=middle, unfamiliarity_above=9)
+        student, teacher, Handover(margin_below=middle, unfamiliarity_above=9)
     )
     expected = np.where(
-        (sureness < middle)[:, None], teacher.predict_proba(new), student.predict_proba(new)
+        (margin < middle)[:, None], teacher.predict_proba(new), student.predict_proba(new)
     )
     assert not np.allclose(expected, student.predict_proba(new), atol=1e-3)
     write_model(pair, tmp_path / "pair")
@@ -151,7 +151,7 @@ def test_the_pair_takes_each_answer_from_the_student_or_the_teacher(tiny, tmp_pa
 
     with pytest.raises(ModelError, match="Add --bundle"):
         ida.export(pair, tmp_path / "pair.onnx")
-    deferring = pair.with_policy(defer_below=float(np.median(pair.classify(new)[1].sureness)))
+    deferring = pair.with_policy(defer_below=float(np.median(pair.classify(new)[1].margin)))
     ida.export(deferring, tmp_path / "bundle", bundle=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(tmp_path / "bundle")

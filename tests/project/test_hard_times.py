@@ -113,7 +113,7 @@ def test_sigterm_ends_the_app_with_its_model_saved():
         image, _ = teach(client)
         app.terminate()
         assert app.wait() == 0 and "Traceback" not in app.stderr.read()
-    assert ida.load("p").seen.holds([image]).all() and ida.status("p").model == "current"
+    assert ida.load("p").training_index.holds([image]).all() and ida.status("p").model == "current"
 
 
 def test_after_a_kill_the_app_is_up_to_date_only_once_its_folder_is():
@@ -124,7 +124,7 @@ def test_after_a_kill_the_app_is_up_to_date_only_once_its_folder_is():
     assert ida.status("p").model == "behind"
     with started("open p --no-browser") as (_, client):
         assert settled(client)["saved"] == "same"
-        assert ida.load("p").seen.holds([image]).all()
+        assert ida.load("p").training_index.holds([image]).all()
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux limits a running process")

@@ -31,7 +31,7 @@ def tables(zoo):
 
 def trained():
     answers = ida.answers("p")
-    holds = ida.load("p").seen.holds([answer.id for answer in answers])
+    holds = ida.load("p").training_index.holds([answer.id for answer in answers])
     return {answer.path for answer, did in zip(answers, holds, strict=True) if did}
 
 

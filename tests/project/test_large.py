@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import ida
 from ida import storage
-from ida.data import identities, rows, twins
+from ida.data import identities, near_duplicates, rows
 from ida.data.dask_workers import DaskWorkers
 from ida.data.domain import Sample
 from ida.data.images import UnreadableImage
@@ -98,28 +98,32 @@ def test_a_feature_file_that_is_written_over_is_not_read_on(monkeypatch):
 def test_only_new_rows_are_searched_for_their_twins(monkeypatch):
     x = np.random.default_rng(0).normal(size=(400, 16)).astype(np.float32)
     x[1], x[399] = x[0] + 1e-4, x[7] + 1e-4
-    asked, search = [], twins._search
-    monkeypatch.setattr(twins, "_MANY", 100)
-    monkeypatch.setattr(twins, "_search", lambda s, new: asked.append(new.sum()) or search(s, new))
+    asked, search = [], near_duplicates._search
+    monkeypatch.setattr(near_duplicates, "_MANY", 100)
+    monkeypatch.setattr(
+        near_duplicates, "_search", lambda s, new: asked.append(new.sum()) or search(s, new)
+    )
     for count in (390, 400, 400):
-        groups = twins.twin_groups(from_arrays("a", x[:count]), x[:count], Workspace())
+        groups = near_duplicates.near_duplicate_groups(
+            from_arrays("a", x[:count]), x[:count], Workspace()
+        )
     assert asked == [390, 10]
     assert groups[0] == groups[1] and groups[7] == groups[399] and len(set(groups)) == 398
 
 
 def test_questions_reach_rows_beyond_the_pool(write_features, monkeypatch):
-    from ida.adapting import sample
+    from ida.adapting import subset
     from ida.adapting.queries import choose
     from tests.clusters import clusters, fit_of
 
-    monkeypatch.setattr(sample, "_POOL", 50)
+    monkeypatch.setattr(subset, "_POOL", 50)
     source, labels, target, _ = clusters([30] * 3, [100] * 3, noise=2)
     fit, free = fit_of(source, labels, target), torch.ones(300, dtype=torch.bool)
     asked = choose(fit, 40, free, ~free)
     beyond = [row for row in asked if row not in fit.sample.rows[:50]]
     assert beyond == asked[3::4] and len(set(asked)) == 40
-    sureness = fit.probabilities.amax(1)
-    assert sureness[beyond].mean() < sureness.mean()
+    margin = fit.probabilities.amax(1)
+    assert margin[beyond].mean() < margin.mean()
 
 
 @pytest.fixture

@@ -278,7 +278,7 @@ def test_a_closer_look_that_did_not_pay_is_not_suggested_again(
     answers, is_suggested, draw_domain, tiny_siglip, monkeypatch, caplog
 ):
     caplog.set_level("INFO", "ida")
-    monkeypatch.setattr("ida.training.looking.learn_queries", lambda *_: None)
+    monkeypatch.setattr("ida.training.attention_pooling.learn_queries", lambda *_: None)
     monkeypatch.setattr("ida.actions.adapt.track_fit", lambda *_: None)
     monkeypatch.setattr(Fitted, "suggests_thorough", True)
     files = sorted(draw_domain(Path("b"), 1, count=8).rglob("*.png"))

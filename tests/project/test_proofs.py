@@ -130,7 +130,7 @@ def test_a_burst_of_one_mistake_counts_for_each_of_its_frames(start):
 def test_a_set_that_is_unlike_the_target_is_refused(start, lacks):
     start()
     rows = list(animals("easy", 600, 3).items())
-    margins = ida.load("p").classify(np.load("easy.npz")["features"])[1].sureness
+    margins = ida.load("p").classify(np.load("easy.npz")["features"])[1].margin
     kept = [r[1] != "bee" for r in rows] if lacks == "a class" else margins > np.median(margins)
     table = write_rows("easy.csv", [row for row, stays in zip(rows, kept, strict=True) if stays])
     with pytest.raises(DataError, match=r"no random sample|easier than the target"):

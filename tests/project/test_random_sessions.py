@@ -252,7 +252,10 @@ class Session(RuleBasedStateMachine):
         assert {batch.name for batch in ida.status(self.here.folder).batches} == self.here.batches
         there = {self.pictures[file_digest(file)] for file in self.images()}
         for answer in ida.answers(self.here.folder):
-            picture, trained = self.pictures[answer.id], model.seen.holds([answer.id]).all()
+            picture, trained = (
+                self.pictures[answer.id],
+                model.training_index.holds([answer.id]).all(),
+            )
             may_train = answer.role == "train" and picture in self.here.settled()
             assert trained == may_train or (may_train and picture not in there)
             assert not (trained and answer.origin == "check")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import ImageOps
 
-from ida.actions.findings import Findings
+from ida.actions.assessment import Assessment
 from ida.actions.learning import Learner
 from ida.actions.outputs import save
 from ida.actions.reporting import Report
@@ -56,11 +56,11 @@ def test_an_unlabelled_target_shows_its_surest_and_least_sure_but_not_the_reserv
     files = sorted(draw_domain(tmp_path / "field", 1, count=12).glob("*/*.png"))
     files = [file.rename(file.with_name(f'"><script>{n}.png')) for n, file in enumerate(files)]
     settings = {"backbone": "small-cnn", "steps": 30, "batch_size": 4}
-    path, findings = report(source, files, method="dann", **settings)
-    findings.warnings = ["<b>a</b>"]
-    findings.next_step = "Run `ida <b>`, or else: ida `c`"
-    Report(findings).write(path)
-    fitted, reserved = findings.fitted, findings.state.draw.set_aside
+    path, assessment = report(source, files, method="dann", **settings)
+    assessment.warnings = ["<b>a</b>"]
+    assessment.next_step = "Run `ida <b>`, or else: ida `c`"
+    Report(assessment).write(path)
+    fitted, reserved = assessment.fitted, assessment.state.draw.set_aside
     source, target = fitted.run.source, fitted.run.target
     hidden = [sample for sample in target.samples if sample.digest in reserved]
     assert hidden
@@ -85,8 +85,8 @@ def test_a_measure_comes_first_with_the_mistakes_by_confusion(report, opened, cl
     source = clusters(1, [30] * 3, named=long)
     swapped = [long[1]] * 30 + [long[0]] * 27
     target = clusters(2, [30] * 3, named=long, relabel=lambda labels: swapped + labels[57:])
-    path, findings = report(source, target)
-    assert findings.fitted.verdict.estimated_accuracy > 80
+    path, assessment = report(source, target)
+    assert assessment.fitted.verdict.estimated_accuracy > 80
     with opened(path) as page:
         assert (
             page.inner_text("#verdict h2")
@@ -119,8 +119,8 @@ def test_a_measure_comes_first_with_the_mistakes_by_confusion(report, opened, cl
 
 
 def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
-    path, findings = report(clusters(1, [30] * 4), clusters(2, [30] * 4, offset=4))
-    fitted = findings.fitted
+    path, assessment = report(clusters(1, [30] * 4), clusters(2, [30] * 4, offset=4))
+    fitted = assessment.fitted
     labels, after = np.arange(120) // 30, fitted.decisions.classes
     before = fitted.source_only_classes
     changed = before != after
@@ -132,8 +132,8 @@ def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
 
 def test_an_image_that_became_unknown_counts_as_a_change(report, opened, clusters):
     source, target = clusters(1, [30] * 4), clusters(2, [30] * 4)
-    path, findings = report(source, target, unknown=True, unknown_threshold=-9)
-    right_before = sum(findings.fitted.source_only_classes == np.arange(120) // 30)
+    path, assessment = report(source, target, unknown=True, unknown_threshold=-9)
+    right_before = sum(assessment.fitted.source_only_classes == np.arange(120) // 30)
     with opened(path) as page:
         assert f"0 became right and {right_before} became wrong" in page.inner_text("#changes")
 
@@ -145,10 +145,10 @@ def test_the_report_names_its_model_and_date_and_enlarges_mistakes(
     target, _ = saved(tmp_path / "field", [scene(20 + n) for n in range(12)], ["flat"] * 12)
     for name, domain in (("lab", source), ("field", target)):
         write_rows(tmp_path / f"{name}.csv", [(s.path, s.label) for s in domain.samples])
-    path, findings = report(tmp_path / "lab.csv", tmp_path / "field.csv", weights=tiny_siglip)
+    path, assessment = report(tmp_path / "lab.csv", tmp_path / "field.csv", weights=tiny_siglip)
     with opened(path) as page:
         about = page.inner_text("#about")
-        assert findings.model.digest[:12] in about and re.search(r"20\d\d-\d\d-\d\d", about)
+        assert assessment.model.digest[:12] in about and re.search(r"20\d\d-\d\d-\d\d", about)
         assert page.locator(".large:visible").count() == 0
         page.click(".enlarge")
         assert page.locator(".large:visible img").bounding_box()["width"] > 600
@@ -156,8 +156,8 @@ def test_the_report_names_its_model_and_date_and_enlarges_mistakes(
 
 def test_unknown_and_deferred_images_are_counted_as_they_are_predicted(report, opened, clusters):
     source = clusters(1, [30] * 4, relabel=lambda labels: ["c", *labels[1:]])
-    path, findings = report(source, clusters(2, [30] * 5, relabel=None), unknown=True)
-    fitted, reserved = findings.fitted, findings.state.draw.set_aside
+    path, assessment = report(source, clusters(2, [30] * 5, relabel=None), unknown=True)
+    fitted, reserved = assessment.fitted, assessment.state.draw.set_aside
     shown = [sample.digest not in reserved for sample in fitted.run.target.samples[120:]]
     with opened(path) as page:
         assert +counts_on(page) == Counter(fitted.decisions.labels)
@@ -167,10 +167,10 @@ def test_unknown_and_deferred_images_are_counted_as_they_are_predicted(report, o
         assert all(int(name.split()[1]) >= 120 for name in group.locator("span").all_inner_texts())
         assert page.inner_text("#suspects").split() == ["row", "0", "filed", "as", "c", "a?"]
     assert path.with_name("suspects.csv").read_text().splitlines()[1].split(",")[1:3] == ["c", "a"]
-    model = fitted.model.with_policy(defer_below=float(np.quantile(fitted.scores.sureness, 0.1)))
-    findings = Findings(Learner(findings.project), findings.learned)
-    findings.model, findings.rows = model, findings.rows[10:]
-    Report(findings).write(path)
+    model = fitted.model.with_policy(defer_below=float(np.quantile(fitted.scores.margin, 0.1)))
+    assessment = Assessment(Learner(assessment.project), assessment.learned)
+    assessment.model, assessment.rows = model, assessment.rows[10:]
+    Report(assessment).write(path)
     with opened(path) as page:
         said = model.decide(fitted.scores).labels[10:]
         assert +counts_on(page) == Counter(name or "deferred to a person" for name in said)

@@ -93,7 +93,7 @@ def test_a_moved_or_copied_project_keeps_its_runs_and_models(fitted, workspace, 
     assert model_folder(uri, workspace).is_relative_to(workspace.root)
 
     moved = Workspace(workspace.root.rename(tmp_path / "näher #2"))
-    assert load_version(uri, moved).seen.trained.sum() == 90
+    assert load_version(uri, moved).training_index.trained.sum() == 90
     assert tracked(fitted, moved)[1].info.artifact_uri.startswith(moved.root.as_uri())
     assert not workspace.root.exists()
 

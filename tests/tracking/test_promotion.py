@@ -25,7 +25,7 @@ from ida.tracking.registry import (
     load_version,
     model_folder,
     model_name,
-    seen_by,
+    training_index_of,
     version_folder,
 )
 from ida.tracking.serving import _load_pyfunc
@@ -139,7 +139,9 @@ def test_a_download_holds_nothing_of_one_image(
         assert not any(sample.digest[:16].encode() in content for sample in domain.samples)
         assert not any(row.tobytes() in content for row in domain.vectors)
     assert not {file.suffix for file in Path(shipped).rglob("*")} & {".npz", ".pkl", ".pt"}
-    assert load_version(uri, workspace).seen.holds(s.digest for s in data[0].samples).all()
+    assert (
+        load_version(uri, workspace).training_index.holds(s.digest for s in data[0].samples).all()
+    )
     assert find_version(uri, workspace).tags["project"] == "/secret/project"
 
 
@@ -197,8 +199,8 @@ def test_what_trained_or_was_chosen_is_no_measure(data, fitted_on, offer, name, 
     source, target, check = data
     fitted = fitted_on(source, target, workspace, taught=range(0, 90, 9))
     rows = [sample.digest for sample in target.samples]
-    seen = fitted.model.seen.marked(rows[::9], rows[::9] + rows[1::9])
-    offer(fitted, name, model=replace(fitted.model, seen=seen))
+    seen = fitted.model.training_index.marked(rows[::9], rows[::9] + rows[1::9])
+    offer(fitted, name, model=replace(fitted.model, training_index=seen))
     for labelled, message in [
         (source, "were trained on"),
         (target.take([*range(0, 90, 9), 2, 32, 62]), "10 of the 13 samples"),
@@ -249,7 +251,7 @@ def test_the_check_honours_the_policy(fits, offer, certified, write_features, na
     offer(fits[0], alone := f"{name}-certified", model=certified(model, -1e9))
     (failure,) = failures(promote(alone, workspace, check=labelled))
     assert "wrong on 20 of the 80 images that it answers" in failure and "certified 5 %" in failure
-    surest_stranger = float(model.classify(labelled)[1].sureness[60:].max())
+    surest_stranger = float(model.classify(labelled)[1].margin[60:].max())
     offer(
         fits[0],
         alone,
@@ -351,7 +353,7 @@ def test_a_kill_at_any_write_leaves_the_old_state_or_the_new(
         for version in versions:
             served = _load_pyfunc(version_folder(version, workspace))
             assert served.address == f"models:/{name}/{version.version}"
-            assert seen_by(version, workspace).trained.any()
+            assert training_index_of(version, workspace).trained.any()
         made = [(d.outcome, d.version) for d in decisions_of(model)]
         return model.aliases, made, [(v.description, v.tags.get("gate")) for v in versions]
 

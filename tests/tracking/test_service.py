@@ -57,8 +57,8 @@ def live(bars, offer, certified):
     """Version 2 is the champion. It defers the less sure half of the photos."""
     fitted, check = bars
     workspace = fitted.run.workspace
-    sureness = np.sort(fitted.model.classify(check)[1].sureness)
-    model = certified(fitted.model, float(sureness[11:13].mean()))
+    margin = np.sort(fitted.model.classify(check)[1].margin)
+    model = certified(fitted.model, float(margin[11:13].mean()))
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         for each in (fitted.model, model):

@@ -167,7 +167,7 @@ def test_a_certified_model_of_vectors_defers(blobs, fitted_on, offer, certified,
     from mlflow import MlflowException, pyfunc
 
     fitted, vectors = fitted_on(*blobs, workspace := Workspace(tmp_path)), blobs[1].vectors
-    model = certified(fitted.model, float(np.median(fitted.scores.sureness)))
+    model = certified(fitted.model, float(np.median(fitted.scores.margin)))
     served = pyfunc.load_model(
         model_folder(offer(fitted, "first", model=model), workspace).parents[1]
     )

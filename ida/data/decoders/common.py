@@ -10,7 +10,8 @@ from ida.data.decoders.header import Bands, Header, bytes_of, of_pillow, orienta
 
 # Pillow knows more, among them PostScript, which it hands to an outside program.
 _FORMATS = ("PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-_PNG_DEPTH_AT, _JPEG2000_DEPTH_AT = 24, 42
+_PNG_DEPTH_AT = 24
+_JPEG2000_DEPTH_AT = 42
 
 
 def header_of(file: IO[bytes], start: bytes) -> Header:

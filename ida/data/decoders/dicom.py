@@ -33,7 +33,8 @@ def header_of(file: IO[bytes], start: bytes) -> Header | None:
         scan = dcmread(file)
         if "Rows" not in scan:
             raise Refused("it is a DICOM file that holds no image")
-        size, frames = (scan.Columns, scan.Rows), int(scan.get("NumberOfFrames") or 1)
+        size = (scan.Columns, scan.Rows)
+        frames = int(scan.get("NumberOfFrames") or 1)
 
     def decode() -> Bands:
         with warnings.catch_warnings(action="ignore"):
@@ -102,7 +103,8 @@ def _as_displayed(scan: Any, number: int) -> Bands:
     """In the file's first window. Without one, its domain sets the range."""
     from pydicom import pixels
 
-    values, kind = _frame(scan, number), scan.PhotometricInterpretation
+    values = _frame(scan, number)
+    kind = scan.PhotometricInterpretation
     if kind == "PALETTE COLOR":
         values = pixels.apply_color_lut(values, scan)
     if values.ndim == 3:

@@ -10,7 +10,9 @@ from PIL.JpegImagePlugin import jpeg_factory
 
 from ida.data.decoders.header import Header, bytes_of
 
-_START, _SCAN, _END = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"
+_START = b"\xff\xd8\xff"
+_SCAN = b"\xff\xda"
+_END = b"\xff\xd9"
 _RESTARTS = [bytes([0xFF, 0xD0 + number]) for number in range(8)]
 _NOISE = bytes(random.Random(0).choices(range(1, 0xFF), k=64))
 

@@ -45,7 +45,8 @@ def _stack(tiff: Any) -> tuple[int, int, Callable[[int], NDArray[Any]]]:
 
     The file's first series leaves out thumbnails, and the smaller levels of a pyramid.
     """
-    series, first = tiff.series[0], tiff.pages.first
+    series = tiff.series[0]
+    first = tiff.pages.first
     is_whole = series.keyframe.shape == first.shape and len(series) * first.size == series.size
     pages = series if is_whole else [first]
     numbers = np.arange(len(pages))[:, None]
@@ -69,7 +70,8 @@ def _stack(tiff: Any) -> tuple[int, int, Callable[[int], NDArray[Any]]]:
 def _as_displayed(values: NDArray[Any], page: Any) -> Bands:
     from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-    bits, alpha = int(np.max(page.bitspersample)), None
+    bits = int(np.max(page.bitspersample))
+    alpha = None
     last = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
     if last != EXTRASAMPLE.UNSPECIFIED:
         values, alpha = values[..., :-1], values[..., -1:]
@@ -83,7 +85,8 @@ def _as_displayed(values: NDArray[Any], page: Any) -> Bands:
             Image.frombytes("CMYK", inks.shape[1::-1], inks.tobytes()).convert("RGB")
         )
     elif bits < 8 and page.photometric != PHOTOMETRIC.RGB:
-        values, bits = values.astype(np.uint8) * np.uint8(255 // (2**bits - 1)), 8
+        values = values.astype(np.uint8) * np.uint8(255 // (2**bits - 1))
+        bits = 8
     if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
         values = 2**bits - 1 - values
     # Two stains are shown as microscopists do, in magenta and green.

@@ -15,7 +15,7 @@ from ida.errors import DataError
 from ida.workspace import Workspace
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """How a place is to be read."""
 
     root: Path | None = None
@@ -30,8 +30,8 @@ class Layout(NamedTuple):
     """As in "a table (.csv)", for the message that lists what can be read."""
     holds: Callable[[Path], bool]
     """Whether the place is of this layout."""
-    read: Callable[[Path, Reading], Domain]
-    paths: Callable[[Path, Reading], Iterator[str]] | None = None
+    read: Callable[[Path, ReadOptions], Domain]
+    paths: Callable[[Path, ReadOptions], Iterator[str]] | None = None
     """The images of `read`, one at a time and unread, where that is quicker."""
     is_general: bool = False
     """A general layout, such as any folder, is tried after those that look for more."""
@@ -40,8 +40,8 @@ class Layout(NamedTuple):
 @cache
 def layouts() -> tuple[Layout, ...]:
     modules = (import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__))
-    found = (module.LAYOUT for module in modules if hasattr(module, "LAYOUT"))
-    return tuple(sorted(found, key=lambda layout: layout.is_general))
+    defined = (module.LAYOUT for module in modules if hasattr(module, "LAYOUT"))
+    return tuple(sorted(defined, key=lambda layout: layout.is_general))
 
 
 def layout_of(place: Path) -> Layout | None:
@@ -58,7 +58,7 @@ def required_layout(place: Path) -> Layout:
     )
 
 
-def paths_at(place: Path, how: Reading) -> Iterator[str]:
+def paths_at(place: Path, how: ReadOptions) -> Iterator[str]:
     layout = required_layout(place)
     if layout.paths:
         return layout.paths(place, how)

@@ -17,7 +17,7 @@ from ida import storage
 from ida.console import log
 from ida.data.domain import Domain
 from ida.data.folders import MOST_LEVELS, visible
-from ida.data.layouts import Layout, Reading, paths_at, required_layout
+from ida.data.layouts import Layout, ReadOptions, paths_at, required_layout
 from ida.data.wording import counted, quoted
 from ida.errors import DataError
 from ida.files import atomic, cached_digest
@@ -37,8 +37,8 @@ _DAMAGE = (
 
 def archive_stem(file: Path) -> str | None:
     """The name without `.zip` or `.tar.gz`, or None where it is no archive's."""
-    found = _NAME.fullmatch(file.name)
-    return found[1] if found else None
+    match = _NAME.fullmatch(file.name)
+    return match[1] if match else None
 
 
 def unpacked(archive: Path, workspace: Workspace) -> Path:
@@ -148,7 +148,8 @@ class _BoundedHeader(tarfile.TarInfo):
 
 
 def _untar(archive: Path, folder: Path) -> list[str]:
-    left_out, size = [], 0
+    left_out = []
+    size = 0
     with tarfile.open(archive, tarinfo=_BoundedHeader) as tarred:
         for count, member in enumerate(tarred, start=1):
             size += member.offset_data - member.offset + max(member.size, 0)
@@ -166,12 +167,12 @@ def _untar(archive: Path, folder: Path) -> list[str]:
     return left_out
 
 
-def _read(archive: Path, how: Reading) -> Domain:
+def _read(archive: Path, how: ReadOptions) -> Domain:
     folder = unpacked(archive, how.workspace or Workspace())
     return required_layout(folder).read(folder, how)
 
 
-def _paths(archive: Path, how: Reading) -> Iterator[str]:
+def _paths(archive: Path, how: ReadOptions) -> Iterator[str]:
     return paths_at(unpacked(archive, how.workspace or Workspace()), how)
 
 

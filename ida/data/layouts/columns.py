@@ -40,7 +40,8 @@ def label_column(header: Sequence[str]) -> int | None:
 def label_cells(sheet: Sheet, path_column: int) -> list[str]:
     file, header, _ = sheet
     others = [name if i != path_column else "" for i, name in enumerate(header)]
-    position, named = label_column(others), [i for i, name in enumerate(others) if name]
+    position = label_column(others)
+    named = [i for i, name in enumerate(others) if name]
     if position is not None and header.count(header[position]) > 1:
         raise DataError(f"'{file}' has two columns named '{header[position]}'. Rename one.")
     if labels := _one_hot_labels(sheet, named, position):
@@ -101,7 +102,7 @@ def _one_hot_labels(sheet: Sheet, named: list[int], label_at: int | None) -> lis
     if label_at is not None and _as_flags(sheet, label_at).strays:
         return None
     columns = [_as_flags(sheet, position) for position in named]
-    classes = [own for own in columns if not own.strays]
+    classes = [column for column in columns if not column.strays]
     marked = {line: [c.name for c in classes if line in c.marks] for line, _ in sheet.body}
     if label_at is None:
         _refuse_stray_cell(sheet, columns)
@@ -119,21 +120,24 @@ def _one_hot_labels(sheet: Sheet, named: list[int], label_at: int | None) -> lis
                 "and an image has one class. If these are classes, mark one in each row, or none. "
                 "If they are not, remove the columns."
             )
-    used = [own.name for own in classes if own.marks]
+    used = [column.name for column in classes if column.marks]
     log.info("'%s': the columns %s are the classes.", sheet.file, quoted(used))
-    return [own[0] if own and not means_unlabelled(own[0]) else "" for own in marked.values()]
+    return [
+        column[0] if column and not means_unlabelled(column[0]) else ""
+        for column in marked.values()
+    ]
 
 
 def _refuse_stray_cell(sheet: Sheet, columns: list[_Flags]) -> None:
     """One slip, or a row of totals, would take a whole class's column for no class."""
-    classes = [own for own in columns if not own.strays]
+    classes = [column for column in columns if not column.strays]
     most_strays = (len(sheet.body) + 17) // 20  # none in under three rows, where any would fit
-    for own in columns:
+    for column in columns:
         # A column of counts also marks rows that have their class already.
-        is_apart = own.marks and all(own.marks.isdisjoint(other.marks) for other in classes)
-        if is_apart and 0 < len(own.strays) <= most_strays:
-            classes.append(own)
-    spoilt = [own for own in classes if own.strays]
+        is_apart = column.marks and all(column.marks.isdisjoint(other.marks) for other in classes)
+        if is_apart and 0 < len(column.strays) <= most_strays:
+            classes.append(column)
+    spoilt = [column for column in classes if column.strays]
     if spoilt and len(classes) > 1:
         line, text = spoilt[0].strays[0]
         raise DataError(
@@ -154,7 +158,9 @@ def words_for_no_label(file: Path, entries: list[Entry]) -> dict[str, str | None
     is_signed = rest == {"1"} or any(name[0] in "+-" and is_number(name) for name in rest)
     if "-1" in counts and not is_signed:
         marks.add("-1")
-    in_folders = {own for path, own in entries if own in marks and own in PurePosixPath(path).parts}
+    in_folders = {
+        given for path, given in entries if given in marks and given in PurePosixPath(path).parts
+    }
     marks = {word for word in marks if word not in in_folders or means_unlabelled(word)}
     if marks:
         rows = counted(sum(counts[word] for word in marks), "row")

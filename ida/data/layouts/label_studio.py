@@ -15,8 +15,8 @@ _LOCAL_FILE = re.compile(r".*/data/local-files/\?d=(.+)")
 
 def local_path(path: str) -> str:
     """That of a file which was served where it lay. Any other path stays as it is."""
-    found = _LOCAL_FILE.fullmatch(path)
-    return unquote(found[1]) if found else path
+    match = _LOCAL_FILE.fullmatch(path)
+    return unquote(match[1]) if match else path
 
 
 def are_uploads(paths: list[str]) -> bool:
@@ -33,14 +33,14 @@ def originals(paths: list[str], table: Path, files: Iterable[Path]) -> dict[str,
         uploads[_as_stored(unquote(path.rpartition("/")[2].partition("-")[2]))].append(path)
     if not uploads.keys() & by_name.keys():
         return {}
-    for name, own in uploads.items():
-        if len(own) > 1 or len(by_name[name]) > 1:
+    for name, upload in uploads.items():
+        if len(upload) > 1 or len(by_name[name]) > 1:
             raise DataError(
                 f"'{table}' names uploads to Label Studio, and several uploads or files are called "
                 f"{quoted([name])}. Give --root (the setting root) Label Studio's own folder "
                 "'media', where their names differ."
             )
-    return {own[0]: (by_name[name] or own)[0] for name, own in uploads.items()}
+    return {upload[0]: (by_name[name] or upload)[0] for name, upload in uploads.items()}
 
 
 def _as_stored(name: str) -> str:

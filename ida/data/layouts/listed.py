@@ -7,7 +7,7 @@ from pathlib import Path
 from ida.data.descriptions import table_of_names
 from ida.data.domain import Domain
 from ida.data.folders import samples_of
-from ida.data.layouts import Layout, Reading
+from ida.data.layouts import Layout, ReadOptions
 from ida.data.layouts.locating import locate
 from ida.data.layouts.tables import LIST_SUFFIXES, TABLE_SUFFIXES, Table
 from ida.data.vectors import feature_rows
@@ -23,24 +23,24 @@ def listed_rows(table: Table, root: Path | None) -> Domain | None:
     return feature_rows(table.file.stem, [(path, None) for path in table.paths], bases)
 
 
-def _read(file: Path, how: Reading) -> Domain:
+def _read(file: Path, how: ReadOptions) -> Domain:
     if how.names and (classes := table_of_names(file, how.root)):
         descriptions = {known: text for known, text in classes.items() if text}
         return Domain("", (), declared=tuple(classes), descriptions=descriptions)
     table = Table(file, how.root)
     rows = listed_rows(table, how.root)
     paths = [s.path for s in rows.samples] if rows else locate(table.paths, file, how.root)
-    entries, doubts = table.labelled(paths)
+    entries, alternatives = table.labelled(paths)
     if rows:
         domain = rows.with_labels(label for _, label in entries)
     else:
         domain = Domain("", samples_of(entries))
     further = table.further_columns().items()
     columns = {name: dict(zip(paths, cells, strict=True)) for name, cells in further}
-    return replace(domain, doubts=tuple(doubts), columns=columns)
+    return replace(domain, alternatives=tuple(alternatives), columns=columns)
 
 
-def _paths(file: Path, how: Reading) -> Iterator[str]:
+def _paths(file: Path, how: ReadOptions) -> Iterator[str]:
     return iter(locate(Table(file, how.root).paths, file, how.root))
 
 

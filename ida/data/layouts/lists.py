@@ -54,20 +54,20 @@ def lines_of(file: Path, text: str) -> tuple[list[_Line], list[str]]:
     lines: list[_Line] = []
     titles = []
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
-        found = pattern.fullmatch(line)
-        is_remark = line.startswith("#") and (pattern is _ID_LINE or not found)
+        match = pattern.fullmatch(line)
+        is_remark = line.startswith("#") and (pattern is _ID_LINE or not match)
         if not line or line.startswith("# ") or is_remark:
             continue
-        if not lines and (not found or column([found[1]], PATH_COLUMNS + ID_COLUMNS) is not None):
+        if not lines and (not match or column([match[1]], PATH_COLUMNS + ID_COLUMNS) is not None):
             titles.append(line)
-        elif not found:
+        elif not match:
             raise DataError(
                 f"'{file}', line {number}: {quoted([line])} is not an image's path and its "
                 "label. Write it as 'mug/001.jpg 3', or remove the line."
             )
         else:
-            *before, path = found[1].replace("\\", "/").split("\t")
-            lines.append(_Line(number, before, path, found[2] or "", found[3] or ""))
+            *before, path = match[1].replace("\\", "/").split("\t")
+            lines.append(_Line(number, before, path, match[2] or "", match[3] or ""))
     if titles:
         title = f"{counted(len(titles), 'line')} without an image, read as a title"
         log.info("'%s' starts with %s: %s.", file, title, quoted(titles, 3))
@@ -97,8 +97,12 @@ def _cells(file: Path, lines: Sequence[_Line]) -> list[list[str]]:
             if len(widths) == 1 and widths != {1}:
                 return rows
     words = [_GAP.split(line.rest) for line in labelled]
-    numbers = [own for own in words if len(own) > 1 and all(map(is_number, own))]
-    if len(numbers) == len(words) or any(own[0] != "-1" for own in numbers):
+    numbers = [
+        line_words
+        for line_words in words
+        if len(line_words) > 1 and all(map(is_number, line_words))
+    ]
+    if len(numbers) == len(words) or any(line_words[0] != "-1" for line_words in numbers):
         return [_GAP.split(line.rest) for line in lines]
     extra = _trailing_columns(file, labelled)
     return [line.rest.rsplit(maxsplit=extra) for line in lines]
@@ -123,15 +127,16 @@ def _trailing_columns(file: Path, lines: Sequence[_Line]) -> int:
         return 0
     words = [line.rest.split() for line in lines]
     extra = 0
-    while all(len(own) > extra + 1 for own in words):
-        values = {own[-extra - 1].lower() for own in words}
+    while all(len(line_words) > extra + 1 for line_words in words):
+        values = {line_words[-extra - 1].lower() for line_words in words}
         if not all(map(is_number, values)) and not (len(values) > 1 and values <= SPLITS):
             break
         extra += 1
     if extra != 1 or not is_number(words[0][-1]):
         return extra
     # One number is often part of a name ('Boeing 737'). It matters where it tells classes apart.
-    heads, wholes = {tuple(own[:-1]) for own in words}, {tuple(own) for own in words}
+    heads = {tuple(line_words[:-1]) for line_words in words}
+    wholes = {tuple(line_words) for line_words in words}
     if 1 < len(heads) < len(wholes):
         raise DataError(
             f"'{file}': the number that ends each label, as in {quoted([lines[0].rest])}, could "

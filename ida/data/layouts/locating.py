@@ -75,7 +75,11 @@ def _start_of(
     starts = [(file.parent, 0), (root, 0)]
     if depth != 1:
         # A cut that makes two paths one would give an image another's label.
-        cuts = (n for n in range(1, depth) if len({own[n:] for own in parts}) == len(parts))
+        cuts = (
+            n
+            for n in range(1, depth)
+            if len({path_parts[n:] for path_parts in parts}) == len(parts)
+        )
         starts += [(Path(), 0), *((root, cut) for cut in cuts)]
     elif all(map(hits, starts)) and not storage.is_same(root, file.parent):
         raise _either(file, [file.parent, root])
@@ -128,7 +132,7 @@ def _in_folders_nearby(
         chosen = _one_of(held, file)
         held = {chosen: held[chosen]}
     log.info("The images of '%s' are found in %s.", file, quoted([str(f) for f in held], 3))
-    homes = {path: folder for folder, own in held.items() for path in own}
+    homes = {path: folder for folder, its_paths in held.items() for path in its_paths}
     fullest = max(held, key=lambda folder: len(held[folder]))
     return {path: _moved(path, homes.get(path, fullest), 0, listing) for path in paths}
 
@@ -145,8 +149,8 @@ def _holders(paths: list[str], base: Path) -> dict[Path, set[str]]:
         *folders, name = _composed(parts)
         for start in (len(parts) - length for length in lengths if length < len(parts)):
             for last in (name, *_ids_of(name)):
-                if found := wanted.get((*folders[start:], last)):
-                    held.setdefault(base.joinpath(*parts[:start]), set()).update(found)
+                if listed := wanted.get((*folders[start:], last)):
+                    held.setdefault(base.joinpath(*parts[:start]), set()).update(listed)
     return held
 
 
@@ -173,7 +177,8 @@ def _images_near(base: Path) -> Iterator[Path]:
 
 def _one_of(held: Mapping[Path, set[str]], file: Path) -> Path:
     """Splits often count their ids from the same start: `train_labels.csv` means `train/`."""
-    most, name = max(map(len, held.values())), _FILLER.sub("", file.stem.lower())
+    most = max(map(len, held.values()))
+    name = _FILLER.sub("", file.stem.lower())
     named = [f for f in held if name and name in (_FILLER.sub("", p.lower()) for p in f.parts[-2:])]
     if len(named) == 1 and len(held[named[0]]) == most:
         return named[0]

@@ -34,7 +34,8 @@ def class_level(folder: Path, files: Sequence[Parts]) -> tuple[int, str | None]:
                 # Unpacking makes `monday/monday/mug`, and exports `monday/images/mug`.
                 subs = sorted(parts[level + 1 : -1], key=(parts[level], "images").__contains__)
                 inside.setdefault(parts[level], set()).update(subs[:1])
-        names, below = sorted(inside), sorted(set().union(*inside.values()))
+        names = sorted(inside)
+        below = sorted(set().union(*inside.values()))
         if len(names) > 1 and _are_splits(inside):
             log.info("'%s': %s are read as parts of one domain.", folder, quoted(names))
         elif names != ["images"] and not (len(names) == 1 and below):
@@ -62,14 +63,14 @@ def _named_as_splits(names: Collection[str]) -> bool:
         return True
     words = [_words(name) for name in names]
     return (
-        len({frozenset(own & SPLITS) for own in words} - {frozenset()}) > 1
-        and all(own & _PARTS for own in words)
+        len({frozenset(name_words & SPLITS) for name_words in words} - {frozenset()}) > 1
+        and all(name_words & _PARTS for name_words in words)
         and _otherwise_equal(words)
     )
 
 
 def _otherwise_equal(words: Sequence[set[str]]) -> bool:
-    return len({frozenset(own - _PARTS) for own in words}) == 1
+    return len({frozenset(name_words - _PARTS) for name_words in words}) == 1
 
 
 def _are_splits(inside: Mapping[str, set[str]]) -> bool:
@@ -79,9 +80,9 @@ def _are_splits(inside: Mapping[str, set[str]]) -> bool:
     if shared < 2 or _named_as_splits(set().union(*inside.values())):
         return False
     words = [_words(name) for name in inside]
-    kinds = {word[:3] for own in words for word in own & SPLITS}
+    kinds = {word[:3] for name_words in words for word in name_words & SPLITS}
     # Many classes can hold a `train` and a `test_tube`, so most names must be those of parts.
-    parts = sum(bool(own & _PARTS) for own in words)
+    parts = sum(bool(name_words & _PARTS) for name_words in words)
     if len(kinds) > 1:
         return 2 * parts > len(words)
     return parts == len(words) and _otherwise_equal(words)

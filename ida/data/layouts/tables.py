@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from ida.console import log
 from ida.data.classes import class_name, is_number, pair_off
-from ida.data.domain import Domain, Doubt, Sample
+from ida.data.domain import AlternativeLabels, Domain, Sample
 from ida.data.folders import Entry, is_image_name
 from ida.data.layouts.columns import (
     ID_COLUMNS,
@@ -29,7 +29,9 @@ from ida.errors import DataError
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 
-_LONGEST_PATH, _LONGEST_LABEL, _MOST_KEYS = 4096, 1000, 1000
+_LONGEST_PATH = 4096
+_LONGEST_LABEL = 1000
+_MOST_KEYS = 1000
 _SEVERAL = re.compile(r"""\[.*(?:['"0-9], ?['"0-9]).*\]|\{".*\}""")
 
 
@@ -37,7 +39,8 @@ class Table:
     """A list or a table. Its labels are read only on request: a prediction needs none."""
 
     def __init__(self, file: Path, root: Path | None = None) -> None:
-        text, suffix = text_of(file), file.suffix.lower()
+        text = text_of(file)
+        suffix = file.suffix.lower()
         self.file = file
         self._sheet = Sheet(file, [], [])
         self._is_list = suffix not in TABLE_SUFFIXES and not _starts_with_columns(text)
@@ -67,15 +70,18 @@ class Table:
         further = (position for position, name in enumerate(header) if name)
         return {header[p]: self._sheet.cells(p) for p in further if p not in taken}
 
-    def labelled(self, paths: Sequence[str]) -> tuple[list[Entry], list[Doubt]]:
+    def labelled(self, paths: Sequence[str]) -> tuple[list[Entry], list[AlternativeLabels]]:
         """Each row's label beside its entry of `paths`, and the other ways to read the labels."""
         words = self._words()
         marks = words_for_no_label(self.file, list(zip(self.paths, words, strict=True)))
         rows = list(zip(paths, words, strict=True))
-        doubts = [Doubt({p: w for p, w in rows if w == mark}, why) for mark, why in marks.items()]
+        alternatives = [
+            AlternativeLabels({p: w for p, w in rows if w == mark}, why)
+            for mark, why in marks.items()
+        ]
         labels = [None if word in marks else word for word in words]
         if self._is_list and (folders := _folders_of_numbers(labels, self.paths)):
-            doubts.append(Doubt({p: w for p, w in rows if w in folders}))
+            alternatives.append(AlternativeLabels({p: w for p, w in rows if w in folders}))
             labels = [label and folders[label] for label in labels]
         header = self._sheet.header
         if not any(words) and len(header) > 1:
@@ -83,8 +89,8 @@ class Table:
                 f"'{self.file}' gives no class labels. Its columns are {quoted(header, 20)}: "
                 "name the one that holds the classes 'label', and fill it in."
             )
-            doubts.append(Doubt({}, message))
-        return list(zip(paths, labels, strict=True)), doubts
+            alternatives.append(AlternativeLabels({}, message))
+        return list(zip(paths, labels, strict=True)), alternatives
 
     def _words(self) -> list[str | None]:
         words = [class_name(text) for text in self._cells()]
@@ -113,9 +119,9 @@ def written_labels(table: Path, classes: Iterable[str] = ()) -> list[Entry]:
     """
     rows = Table(table)
     # Numbers stand in for the paths, as one path may have several rows.
-    entries, doubts = rows.labelled([str(number) for number in range(len(rows.paths))])
+    entries, alternatives = rows.labelled([str(number) for number in range(len(rows.paths))])
     samples = tuple(Sample(path, "", label) for path, label in entries)
-    settled = Domain(table.stem, samples, doubts=tuple(doubts)).knowing(classes)
+    settled = Domain(table.stem, samples, alternatives=tuple(alternatives)).knowing(classes)
     return [(path, s.label) for path, s in zip(rows.paths, settled.samples, strict=True)]
 
 

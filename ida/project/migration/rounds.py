@@ -30,7 +30,8 @@ from ida.project.settings_file import SETTINGS
 from ida.project.stamp import Stamp
 from ida.workspace import Workspace
 
-_SAMPLES, _ASKED = "samples.npz", "asked.json"
+_SAMPLES = "samples.npz"
+_ASKED = "asked.json"
 
 
 def is_of_rounds(folder: Path) -> bool:
@@ -68,7 +69,8 @@ def _placed(questions: list[Asked], now: dict[str, str]) -> Placed:
     checks = [question.image for question in questions if question.purpose == "check"]
     start = order.batches[""][: len(checks)]
     places = {}
-    late, early = sorted(set(checks) - set(start)), sorted(set(start) - set(checks))
+    late = sorted(set(checks) - set(start))
+    early = sorted(set(start) - set(checks))
     for check, other in zip(late, early, strict=False):
         places[short_id(check)] = order.place(other)
         places[short_id(other)] = order.place(check)
@@ -92,7 +94,8 @@ def _read(folder: Path) -> dict[str, Any]:
 
 def _unedited(folder: Path, samples: dict[str, Any]) -> dict[str, str]:
     """The outputs that may be replaced. A table is one only if it says what the model said."""
-    names, table = ["metrics.json", "report.html"], folder / "predictions.csv"
+    names = ["metrics.json", "report.html"]
+    table = folder / "predictions.csv"
     said = zip(samples["paths"], samples["classes"][samples["suggestions"][:, 0]], strict=True)
     with suppress(OSError, ValueError), table.open(encoding="utf-8", newline="") as file:
         if [(path, label) for path, label, _ in csv.reader(file)][1:] == list(said):
@@ -117,8 +120,8 @@ def _target(paths: Sequence[str], start: Path, images: bool, workspace: Workspac
         return [_place(file, start) for file in dict.fromkeys(p.rpartition("#")[0] for p in paths)]
     with suppress(ValueError):
         common = os.path.commonpath(paths)
-        found = _whole(common, start, workspace) if common else None
-        if common and (found is None or len(found) <= len(paths)):
+        folder_found = _whole(common, start, workspace) if common else None
+        if common and (folder_found is None or len(folder_found) <= len(paths)):
             return [_place(common, start)]
     return [_place(path, start) for path in paths]
 
@@ -140,9 +143,11 @@ def _questions(
     What was asked and stands in no check table counts as chosen for teaching.
     """
     rows = {table: written_labels(table, samples["classes"]) for table in own_tables(folder)}
-    checks = {p for t, own in rows.items() if t.name.startswith("to-check") for p, _ in own}
-    listed = {path for own in rows.values() for path, _ in own}
-    labelled = [path for own in rows.values() for path, label in own if label]
+    checks = {
+        p for t, table_rows in rows.items() if t.name.startswith("to-check") for p, _ in table_rows
+    }
+    listed = {path for table_rows in rows.values() for path, _ in table_rows}
+    labelled = [path for table_rows in rows.values() for path, label in table_rows if label]
     questions = []
     columns = (samples[key].tolist() for key in ("paths", "digests", "trained"))
     for path, short, trained in zip(*columns, strict=True):
@@ -161,12 +166,16 @@ def _questions(
 def _source(examples: Any, start: Path, model: Model, workspace: Workspace) -> Place | None:
     """The folder of the examples, if it holds the very images that trained the model."""
     paths = [path for path in examples.flatten().tolist() if path]
-    if not (paths and model.seen and os.path.isabs(paths[0]) == os.path.isabs(paths[-1])):
+    if not (paths and model.training_index and os.path.isabs(paths[0]) == os.path.isabs(paths[-1])):
         return None
-    found = _whole(common := os.path.commonpath(paths), start, workspace)
-    if not found or found.name != model.card.source or not set(found.classes) <= set(model.classes):
+    whole_folder = _whole(common := os.path.commonpath(paths), start, workspace)
+    if (
+        not whole_folder
+        or whole_folder.name != model.card.source
+        or not set(whole_folder.classes) <= set(model.classes)
+    ):
         return None
-    is_same = model.seen.holds(sample.digest for sample in found.samples).all()
+    is_same = model.training_index.holds(sample.digest for sample in whole_folder.samples).all()
     return _place(common, start) if is_same else None
 
 

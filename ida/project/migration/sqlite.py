@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 
 from ida.data.classes import class_key
 from ida.data.domain import short_id
-from ida.data.seen import Seen
 from ida.data.target_labels import UNKNOWN
+from ida.data.training_index import TrainingIndex
 from ida.errors import DataError, ModelError
 from ida.evidence.draw import Order
 from ida.project import events
 from ida.project.answer_tables import is_own_table
 from ida.project.events import NONE_OF_THESE, SKIP, Basis, Event, Label
 from ida.project.history import History
-from ida.project.loading import SEEN
+from ida.project.loading import TRAINING_INDEX
 from ida.project.log import Log
 from ida.project.migration.upgraded import Upgraded, hold_once
 from ida.project.places import Home, Place
@@ -62,14 +62,15 @@ def upgrade(folder: Path, home: Home, log: Log) -> Upgraded | None:
 
 class _Earlier:
     def __init__(self, folder: Path, options: dict[str, Any], home: Home) -> None:
-        self._options, self._home = options, home
+        self._options = options
+        self._home = home
         self._tables = _read(folder / DATABASE)
         self._answers = [_Answer._make(row) for row in self._tables["answers"]]
         self._card: dict[str, Any] = {}
-        self._seen: Seen | None = None
+        self._seen: TrainingIndex | None = None
         with suppress(OSError, ValueError, ModelError):
             self._card = json.loads((folder / "model" / "model.json").read_bytes())
-            self._seen = Seen.load(folder / SEEN)
+            self._seen = TrainingIndex.load(folder / TRAINING_INDEX)
         self._homes: list[str] = options.get("homes", [home.folder])
         home.earlier = list(self._homes)
 
@@ -155,7 +156,8 @@ class _Earlier:
     def _answer_events(self) -> Iterator[Event]:
         """The latest answer counted, whoever gave it, so each is a review of those before it."""
         asked = {digest for digest, *_ in self._tables["questions"]}
-        joined, latest = set(self._options.get("joined", ())), 0.0
+        joined = set(self._options.get("joined", ()))
+        latest = 0.0
         for answer in self._answers:
             # Their order was that of the rows, whatever the clock said.
             latest = max(answer.time, latest + _TICK)
@@ -195,18 +197,18 @@ class _Earlier:
         roles |= {answer.digest: answer.role for answer in self._answers}
         group_of: dict[str, int] = {}
         members: dict[int, list[str]] = {}
-        if seen := self._seen:
-            ids = seen.digests[seen.in_target].astype(str).tolist()
-            group_of = dict(zip(ids, seen.target_groups.tolist(), strict=True))
+        if training_index := self._seen:
+            ids = training_index.digests[training_index.in_target].astype(str).tolist()
+            group_of = dict(zip(ids, training_index.target_groups.tolist(), strict=True))
             for image, group in group_of.items():
                 members.setdefault(group, []).append(image)
         checks = {short_id(digest) for digest, role in roles.items() if role == "check"}
         last: dict[str, float] = {}
         for digest, role in roles.items():
-            own = short_id(digest)
-            others = set(members.get(group_of.get(own, -1), ())) - {own} - checks
+            short = short_id(digest)
+            others = set(members.get(group_of.get(short, -1), ())) - {short} - checks
             if role != "check":
-                last |= dict.fromkeys([own, *sorted(others)], 1.0)
+                last |= dict.fromkeys([short, *sorted(others)], 1.0)
             elif others:
                 yield events.StandsFor(image=digest, others=sorted(others), time=_TICK)
         if last:

@@ -42,8 +42,10 @@ class BrokenDownload(DataError, ConnectionError):
 
 def domains_of(data: str) -> dict[str, str]:
     """A data set's references, by the names that tasks use."""
-    own = REAL_SHIFTS if data == "real-shifts" else [r for r in DOMAINS if r.startswith(f"{data}/")]
-    return {reference.partition("/")[2]: reference for reference in own}
+    references = (
+        REAL_SHIFTS if data == "real-shifts" else [r for r in DOMAINS if r.startswith(f"{data}/")]
+    )
+    return {reference.partition("/")[2]: reference for reference in references}
 
 
 def catalog_domain(reference: str, workspace: Workspace) -> Domain:
@@ -74,8 +76,8 @@ def _fetched(reference: str, workspace: Workspace) -> dict[str, str]:
     count = wanted.count if wanted else _DRAWN[reference]
     files = wanted.find(folder) if wanted else _images_in(folder)
     if files is None or len(files) != count:
-        found = len(_images_in(folder))
-        fault = f"{found:,} images" if found != count else "images with other names or content"
+        present = len(_images_in(folder))
+        fault = f"{present:,} images" if present != count else "images with other names or content"
         raise DataError(
             f"'{folder}' should hold the {count:,} images of {reference}, but has {fault}. "
             "Delete that folder, and it is fetched again."

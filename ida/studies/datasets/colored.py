@@ -21,7 +21,9 @@ from ida.workspace import Workspace
 
 _COLOURS = {"0": ("red", "green"), "1": ("green", "red")}
 """Each source label's own colour, and the other."""
-_TILE, _COLUMNS, _CAPTION = 64, 16, 18
+_TILE = 64
+_COLUMNS = 16
+_CAPTION = 18
 
 _Shares = dict[tuple[str | None, str | None], float]
 """Of each label, by its tint."""
@@ -47,11 +49,12 @@ def colour_pair(source: Domain, target: Domain, rate: float, seed: int) -> tuple
         source.classes[number]: str(int(rank >= len(order) // 2))
         for rank, number in enumerate(order)
     }
-    sources, targets = list(source.samples), list(target.samples)
-    for label, (own, other) in _COLOURS.items():
+    sources = list(source.samples)
+    targets = list(target.samples)
+    for label, (usual, other) in _COLOURS.items():
         rows = [row for row, s in enumerate(source.samples) if binary[s.label] == label]
         for rank, row in enumerate(for_source.permutation(rows)):
-            tint = own if rank < round(rate * len(rows)) else other
+            tint = usual if rank < round(rate * len(rows)) else other
             sources[row] = sources[row]._replace(label=label, tint=tint)
         rows = [row for row, s in enumerate(target.samples) if binary[s.label] == label]
         for rank, row in enumerate(for_target.permutation(rows)):
@@ -67,12 +70,15 @@ def check_colored(source: Domain, target: Domain, rate: float, workspace: Worksp
         for tint, share in zip(tints, (rate, 1 - rate), strict=True)
     }
     in_target: _Shares = dict.fromkeys(product(_COLOURS, TINTS), 1 / len(TINTS))
-    gaps, wordings = [], []
+    gaps = []
+    wordings = []
     for domain, shares in (source, in_source), (target, in_target):
         sizes = Counter(sample.label for sample in domain.samples)
         counts = Counter((sample.label, sample.tint) for sample in domain.samples)
         for label, tint in dict.fromkeys([*shares, *counts]):
-            count, size, share = counts[label, tint], sizes[label], shares.get((label, tint), 0)
+            count = counts[label, tint]
+            size = sizes[label]
+            share = shares.get((label, tint), 0)
             gaps.append(abs(count - share * size))
             wordings.append(
                 f"'{domain.name}': {count} of the {size} with label {label} are {tint}, "

@@ -38,7 +38,8 @@ def open_classes(source: Domain, target: Domain) -> tuple[Domain, Domain]:
     On Office-31 that is the usual split: ten known classes, and eleven unknown.
     """
     third = max(2, len(source.classes) // 3)
-    known, unknown = set(source.classes[:third]), set(source.classes[2 * third :])
+    known = set(source.classes[:third])
+    unknown = set(source.classes[2 * third :])
     target = target.where(lambda sample: sample.label in known | unknown)
     labels = (sample.label if sample.label in known else UNKNOWN for sample in target.samples)
     return source.where(lambda sample: sample.label in known), target.with_labels(labels)

@@ -45,9 +45,10 @@ def accuracy_chart(rows: DataFrame, place: str, title: str, across: str) -> str:
 
     def draw(axes: Any) -> None:
         lines = []
-        for method, own in rows.groupby("method", sort=False):
-            points = own.groupby(place)["value"]
-            means, spreads = points.mean(), points.std().fillna(0)
+        for method, of_method in rows.groupby("method", sort=False):
+            points = of_method.groupby(place)["value"]
+            means = points.mean()
+            spreads = points.std().fillna(0)
             # Dashes, as auto may lie on another method's line.
             line = "o--" if method == AUTO else "o-"
             lines += axes.plot(means, line, color=_COLOURS.get(method), markersize=4)
@@ -99,7 +100,8 @@ def _chart(draw: Callable[[Any], None], width: float, height: float) -> str:
     # Missing glyphs are no fault: matplotlib's font only measures the text.
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|Tight layout")
-        figure, svg = Figure((width, height), layout="tight"), io.BytesIO()
+        figure = Figure((width, height), layout="tight")
+        svg = io.BytesIO()
         draw(figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return data_uri(svg.getvalue(), "svg+xml")

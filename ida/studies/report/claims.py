@@ -75,11 +75,11 @@ class Claim(NamedTuple):
 
 def judge_claims(results: DataFrame) -> list[Claim]:
     def over_dann(experiment: str, metric: str = ACCURACY) -> list[Comparison]:
-        found = [
+        differences = [
             Comparison(f"ida against dann, {g.subject}", _pairs(g.rows, "ida", "dann", metric))
             for g in grids_of(results[results["experiment"] == experiment])
         ]
-        return [comparison for comparison in found if comparison.pairs]
+        return [comparison for comparison in differences if comparison.pairs]
 
     def ahead(first: str, second: str) -> Comparison:
         plain = results.query("experiment not in ['colored', 'label-shift'] and shift == ''")
@@ -134,7 +134,8 @@ def judge_claims(results: DataFrame) -> list[Claim]:
 def _colour(results: DataFrame) -> Iterator[Comparison]:
     coloured = results.query("experiment == 'colored' and P.notna()")
     for (_, pair), sweep in coloured.groupby(["data", "pair"], sort=False):
-        low, high = sweep["P"].min(), sweep["P"].max()
+        low = sweep["P"].min()
+        high = sweep["P"].max()
         weak, strong = (_by_seed(sweep[sweep["P"] == rate], "ida", "dann") for rate in (low, high))
         falls = (weak - strong).dropna()[["dann", "ida"]].to_numpy().tolist()
         if low < high and falls:

@@ -20,7 +20,10 @@ Runs = Sequence[PlannedRun]
 Figure = dict[str, Any]
 
 _HEADLINE = ("source", "dann", "ida", "ida-plus")
-_MOST_METHODS, _MOST_CURVES, _MOST_CONFUSED_TASKS, _MOST_CLASSES = 4, 6, 12, 200
+_MOST_METHODS = 4
+_MOST_CURVES = 6
+_MOST_CONFUSED_TASKS = 12
+_MOST_CLASSES = 200
 _BOUND = {"a_distance": "A-distance", "joint_error": "Joint error (%)"}
 
 
@@ -85,8 +88,8 @@ def _label_curves(accuracies: DataFrame) -> Iterator[Figure]:
             count, at_random = labels_of(shift)
             how = ", random labels" if at_random else ", chosen by ida label"
             without = rows.drop(columns="value").merge(plain[[*same, "value"]], "left", same)
-            for labels, own in {0: without, count: rows}.items():
-                means = average_by_seed(own).reset_index(name="value")
+            for labels, its_rows in {0: without, count: rows}.items():
+                means = average_by_seed(its_rows).reset_index(name="value")
                 points.append(means.assign(method=means["method"] + how, labels=labels))
         curves = concat(points).drop_duplicates(["method", "labels", "seed"])
         title = "Accuracy on the images that were not labelled"
@@ -103,14 +106,14 @@ def _bounds(results: DataFrame) -> Iterator[Figure]:
 
 def _embeddings(runs: Runs) -> Iterator[Figure]:
     for title, analyses in _asking_for("embed", runs):
-        methods = {method: own.folder_of("embed") for method, own in analyses.items()}
+        methods = {method: analysed.folder_of("embed") for method, analysed in analyses.items()}
         classes = next(p.run.classes for p in runs if _title(p) == title)
         yield {"title": title, "methods": methods, "legend": class_legend(classes)}
 
 
 def _explanations(runs: Runs) -> Iterator[Figure]:
     for title, analyses in _asking_for("explain", runs):
-        methods = {method: _explained(own) for method, own in analyses.items()}
+        methods = {method: _explained(analysed) for method, analysed in analyses.items()}
         if images := next(iter(methods.values())):
             yield {"title": title, "images": images, "methods": methods}
 
@@ -133,7 +136,7 @@ def _classes(runs: Runs) -> Iterator[Figure]:
     labelled = _by_task(planned for planned in runs if PER_IMAGE in planned.metrics())
     for place, (title, methods) in enumerate(labelled.items()):
         measures = {method: _over_seeds(seeds) for method, seeds in methods.items()}
-        recalls = [found.recall for found in measures.values()]
+        recalls = [evaluation.recall for evaluation in measures.values()]
         rows = [(name, [recall.get(name) for recall in recalls]) for name in recalls[0]]
         drawn = _pictured(methods) if place < _MOST_CONFUSED_TASKS else []
         yield {

@@ -80,7 +80,8 @@ def seconds_table(seconds: Iterable[tuple[str, str, float]]) -> Table:
 
 
 def _tables(grid: Grid, title: str) -> Iterator[Table]:
-    title, rows = f"{title} ({grid.subject})", grid.rows
+    title = f"{title} ({grid.subject})"
+    rows = grid.rows
     if len(accuracies := rows[rows["metric"].isin(_SIDES)]):
         yield _table(grid, accuracies, title, "Accuracy in percent")
     unlabelled = rows[~rows["task"].isin(of_metric(rows, ACCURACY)["task"])]
@@ -99,9 +100,11 @@ def _table(grid: Grid, rows: DataFrame, title: str, what: str, digits: int = 1) 
     several = rows["task"].nunique() > 1
     averages = {AVERAGE: rows, _FIVE_SETS: five_sets(rows)} if several else {}
     for name, part in averages.items():
-        columns |= {(name, metric): own for metric, own in part.groupby("metric", sort=False)}
+        columns |= {
+            (name, metric): of_metric for metric, of_metric in part.groupby("metric", sort=False)
+        }
     methods = grid.rows["method"].unique()
-    runs = DataFrame({key: average_by_seed(own) for key, own in columns.items()})
+    runs = DataFrame({key: average_by_seed(of_metric) for key, of_metric in columns.items()})
     cells = runs.groupby("method").agg(mean_and_sd, digits).reindex(methods).fillna(NO_VALUE)
     means = runs.groupby("method").mean().reindex(methods).map(round, ndigits=digits)
     # A lone method is the best at nothing.

@@ -22,7 +22,8 @@ Screen = Literal["teach", "check", "browse", "review"]
 
 _HANDS = {"train": 4, "check": 2}
 """How many questions each of several people holds."""
-_CHECKS_AHEAD, _EARLIER_ANSWERS = 4, 300
+_CHECKS_AHEAD = 4
+_EARLIER_ANSWERS = 300
 _OVERLAP = 20
 """Of so many questions in Teach, one is an image that a colleague has answered."""
 
@@ -39,24 +40,24 @@ class Person(NamedTuple):
 def own_answers(history: History, person: Person) -> dict[str, Answered]:
     """The person's latest for each image, the earliest first."""
     key = labeller_key(person.name)
-    own = (
+    mine = (
         (i, a)
         for i, given in history.given.items()
         for a in given
         if labeller_key(a.labeller) == key
     )
-    return dict(sorted(own, key=lambda pair: pair[1].time))
+    return dict(sorted(mine, key=lambda pair: pair[1].time))
 
 
 def questions(session: Session, person: Person, role: Role) -> Json:
     deal = _checks if role == "check" else _teaching
     hand = session.desk.deal(person.name, role, lambda *held: deal(session, person, *held))
     now = session.project.state()
-    own = own_answers(now.history, person)
-    earlier = sorted((i for i in own if now.role(i) == role), key=lambda image: own[image].time)
+    mine = own_answers(now.history, person)
+    earlier = sorted((i for i in mine if now.role(i) == role), key=lambda image: mine[image].time)
     # An image that is no longer asked about may still be on the person's screen.
     answered = [
-        _item(session, person, image, role) | {"answer": now.text_of(own[image].label)}
+        _item(session, person, image, role) | {"answer": now.text_of(mine[image].label)}
         for image in earlier[-_EARLIER_ANSWERS:]
     ]
     upcoming = [
@@ -67,8 +68,8 @@ def questions(session: Session, person: Person, role: Role) -> Json:
         "revision": len(now.history.events),
         "answered": answered,
         "upcoming": upcoming,
-        "count": sum(own[image].label != SKIP for image in earlier),
-        "undoable": any(answer.via == _via(screen) for answer in own.values()),
+        "count": sum(mine[image].label != SKIP for image in earlier),
+        "undoable": any(answer.via == _via(screen) for answer in mine.values()),
         "yield": teaching_yield(now.history.guessed_rightly)._asdict(),
     }
 
@@ -82,7 +83,8 @@ def _checks(
 ) -> list[str]:
     """In the order of the draw, so that the sample has as few gaps as can be."""
     size = _CHECKS_AHEAD if _is_alone(session, person, "check") else _HANDS["check"]
-    project, given = session.project, session.project.history().given
+    project = session.project
+    given = session.project.history().given
     open_elsewhere = sum(image not in given for image in taken)
     drawn = ask_checks(project, session.learner.group, size + open_elsewhere, for_a_table=False)
     # What the person holds gives way to the checks of a new batch, which come first.
@@ -94,19 +96,21 @@ def _checks(
 def _teaching(
     session: Session, person: Person, held: Sequence[str], taken: Collection[str]
 ) -> list[str]:
-    history, is_alone = session.project.history(), _is_alone(session, person, "train")
-    own, known = own_answers(history, person), session.view.rows.keys() | session.waiting.keys()
+    history = session.project.history()
+    is_alone = _is_alone(session, person, "train")
+    mine = own_answers(history, person)
+    known = session.view.rows.keys() | session.waiting.keys()
     fresh = [
         i for i in (*session.waiting, *session.queue) if i not in history.given and i not in taken
     ]
-    hand = [image for image in held if image not in own and image in known]
+    hand = [image for image in held if image not in mine and image in known]
     if is_alone:
         # Nobody else could get the others, so they make way for what the latest fit would ask.
         return _shown(session, [*(i for i in hand[:1] if i not in history.given), *fresh], known)[
             :AHEAD
         ]
     if len(hand) < _HANDS["train"] and not any(image in history.given for image in hand):
-        hand += _overlap(session.project.state(), own, taken)
+        hand += _overlap(session.project.state(), mine, taken)
     hand = _shown(session, [*hand, *fresh], known)[: max(_HANDS["train"], len(hand))]
     if len(hand) < _HANDS["train"]:
         session.want_questions()
@@ -118,18 +122,21 @@ def _shown(session: Session, images: Sequence[str], known: Collection[str]) -> l
     return [image for image in dict.fromkeys(images) if image in known and image not in hidden]
 
 
-def _overlap(now: State, own: Mapping[str, Answered], taken: Collection[str]) -> list[str]:
+def _overlap(now: State, mine: Mapping[str, Answered], taken: Collection[str]) -> list[str]:
     """One image that a single colleague has taught, if the person's share of such is due."""
-    history, rows = now.history, now.inputs.rows
-    taught = [image for image, answer in own.items() if answer.origin == "teach"]
-    seconds = sum(history.given[image][0].labeller != own[image].labeller for image in taught)
+    history = now.history
+    rows = now.inputs.rows
+    taught = [image for image, answer in mine.items() if answer.origin == "teach"]
+    seconds = sum(history.given[image][0].labeller != mine[image].labeller for image in taught)
     if (len(taught) + _OVERLAP // 2) // _OVERLAP <= seconds:
         return []
     singles = (
         i for i, given in history.given.items() if len(given) == 1 and given[0].origin == "teach"
     )
     others = (
-        i for i in singles if i in history.settled and i in rows and i not in own and i not in taken
+        i
+        for i in singles
+        if i in history.settled and i in rows and i not in mine and i not in taken
     )
     return sorted(others)[:1]
 
@@ -175,7 +182,8 @@ def answer(
 
     In Teach and Check, an answer is one person's word. Elsewhere it settles its image.
     """
-    project, images = session.project, [*labels, *retracted]
+    project = session.project
+    images = [*labels, *retracted]
     _require_folder(session)
     if not all(session.sample(image) and may_see(session, person, image) for image in images):
         raise Refused("That image is no longer part of this project. Reload the page.")
@@ -186,7 +194,8 @@ def answer(
         use = "taught the model" if screen == "check" else "been set aside for Check"
         raise Refused(f"That image, or a copy of it, has {use} meanwhile. Skip it.")
     # Answers that were given together share the start of their ids, and are undone together.
-    together, events = secrets.token_hex(8), list[Event]()
+    together = secrets.token_hex(8)
+    events = list[Event]()
     for number, image in enumerate(image for image in labels if image not in misplaced):
         given = _answered(session, person, screen, image, labels[image], image in aside)
         events.append(given.model_copy(update={"id": f"{together}-{number}"}))
@@ -215,16 +224,18 @@ def _answered(
 def undo(session: Session, person: Person, screen: Screen) -> Json:
     """Take back the person's latest answer on that screen. What it had replaced counts again."""
     _require_folder(session)
-    now, key = session.project.state(), labeller_key(person.name)
-    given = (answer for own in now.history.given.values() for answer in own)
-    own = [a for a in given if a.via == _via(screen) and labeller_key(a.labeller) == key]
-    if not own:
+    now = session.project.state()
+    key = labeller_key(person.name)
+    given = (answer for of_image in now.history.given.values() for answer in of_image)
+    of_image = [a for a in given if a.via == _via(screen) and labeller_key(a.labeller) == key]
+    if not of_image:
         raise Refused("There is no answer of yours left to undo here.")
-    latest = max(own, key=lambda answer: answer.time).id.partition("-")[0]
-    undone = [answer for answer in own if answer.id.partition("-")[0] == latest]
+    latest = max(of_image, key=lambda answer: answer.time).id.partition("-")[0]
+    undone = [answer for answer in of_image if answer.id.partition("-")[0] == latest]
     events = [Retracted(image=one.image, answer=one.id, labeller=person.name) for one in undone]
     teaches = any(now.role(one.image) == "train" for one in undone)
-    image, role = now.history.id_of(undone[0].image), now.role(undone[0].image)
+    image = now.history.id_of(undone[0].image)
+    role = now.role(undone[0].image)
     if screen in ("teach", "check"):
         # It is open again, and must not go to a colleague first.
         session.desk.put_first(person.name, role, image)

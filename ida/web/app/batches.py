@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ida import storage
+from ida.actions.assessment import Assessment
 from ida.actions.count import WHOLE, counts_of
-from ida.actions.findings import Findings
 from ida.actions.slices import sliced, slices_of
 from ida.data.spreadsheet import write_csv
 from ida.errors import SettingsError
@@ -21,16 +21,17 @@ from ida.web.app.asking import Json
 from ida.web.app.forms import NewBatch, SetUp
 from ida.web.app.session import Session
 
-_MOST_SLICES, _MOST_CLASSES = 200, 30
+_MOST_SLICES = 200
+_MOST_CLASSES = 30
 _TYPED_NAMES = re.compile(r"classes(-[0-9a-f]{8})?\.csv")
 
 
 def data(session: Session, by: str) -> Json:
     with session.current() as learned:
-        findings = Findings(session.learner, learned)
-        now = findings.state
+        assessment = Assessment(session.learner, learned)
+        now = assessment.state
         tags = now.catalogue.tag_names(now.settings.live)
-        rows = _slices(session, findings, by if by in tags else "batch")
+        rows = _slices(session, assessment, by if by in tags else "batch")
     # Only a batch that comes after the first checks shows what an audit is.
     is_checked = bool(now.check_sample.classes)
     added = {path for batch in now.settings.batches for path in batch.paths}
@@ -49,20 +50,24 @@ def data(session: Session, by: str) -> Json:
     }
 
 
-def _slices(session: Session, findings: Findings, tag: str) -> list[Json]:
-    now, members = findings.state, slices_of(findings.state, tag)
-    found = findings.checked and sliced(
-        findings.checked, findings.model, now, tag, session.project.caches
+def _slices(session: Session, assessment: Assessment, tag: str) -> list[Json]:
+    now = assessment.state
+    members = slices_of(assessment.state, tag)
+    evaluation = assessment.checked and sliced(
+        assessment.checked, assessment.model, now, tag, session.project.caches
     )
     measured = (
-        found.slices if found else [Slice(name=n, size=len(own)) for n, own in members.items()]
+        evaluation.slices
+        if evaluation
+        else [Slice(name=n, size=len(ids)) for n, ids in members.items()]
     )
-    counts, proven = _counts(session, findings, members), findings.model.policy.certificate or {}
+    counts = _counts(session, assessment, members)
+    proven = assessment.model.policy.certificate or {}
     batches = {batch.name: batch for batch in now.settings.live if tag == "batch"}
     rows = []
     for one in measured:
         row = one.model_dump() | {"counts": counts[one.name][:_MOST_CLASSES]}
-        row["worst"] = bool(found and found.worst == one.name)
+        row["worst"] = bool(evaluation and evaluation.worst == one.name)
         if batch := batches.get(one.name):
             row |= {
                 "added": batch.added,
@@ -75,42 +80,47 @@ def _slices(session: Session, findings: Findings, tag: str) -> list[Json]:
 
 
 def _counts(
-    session: Session, findings: Findings, members: dict[str, list[str]]
+    session: Session, assessment: Assessment, members: dict[str, list[str]]
 ) -> dict[str, list[Json]]:
     """The largest first. Without checks, they are the model's labels, and have no interval."""
-    found: dict[str, list[Json]] = {name: [] for name in members}
-    if findings.state.check_sample.classes:
+    by_slice: dict[str, list[Json]] = {name: [] for name in members}
+    if assessment.state.check_sample.classes:
         # Under other names, as a slice may be called what the whole is.
-        numbered = {str(number): own for number, own in enumerate(members.values())}
+        numbered = {str(number): ids for number, ids in enumerate(members.values())}
         names = list(members)
-        for count in counts_of(findings, numbered):
+        for count in counts_of(assessment, numbered):
             if count.slice != WHOLE and count.images:
-                found[names[int(count.slice)]].append(count._asdict())
+                by_slice[names[int(count.slice)]].append(count._asdict())
     else:
         view = session.view
-        for name, own in members.items():
-            labels = Counter(view.labels[[view.rows[image] for image in own if image in view.rows]])
-            found[name] = [
-                {"name": n, "images": k, "share": 100 * k / len(own)} for n, k in labels.items()
+        for name, ids in members.items():
+            labels = Counter(view.labels[[view.rows[image] for image in ids if image in view.rows]])
+            by_slice[name] = [
+                {"name": n, "images": k, "share": 100 * k / len(ids)} for n, k in labels.items()
             ]
-    return {name: sorted(own, key=lambda one: -one["images"]) for name, own in found.items()}
+    return {name: sorted(ids, key=lambda one: -one["images"]) for name, ids in by_slice.items()}
 
 
 def tag_values(now: State) -> dict[str, list[str]]:
     """Of each tag that parts the target, and not too finely for a menu."""
-    found: dict[str, dict[str, None]] = {}
+    by_tag: dict[str, dict[str, None]] = {}
     for image in now.inputs.rows:
         for tag, value in now.tags_of(image).items():
-            found.setdefault(tag, {})[value] = None
+            by_tag.setdefault(tag, {})[value] = None
     is_one_batch = len(now.settings.live) == 1
-    fewest = {tag: 2 if is_one_batch or tag == "folder" else 1 for tag in found}
-    return {tag: list(own) for tag, own in found.items() if fewest[tag] <= len(own) <= _MOST_SLICES}
+    fewest = {tag: 2 if is_one_batch or tag == "folder" else 1 for tag in by_tag}
+    return {
+        tag: list(tag_values)
+        for tag, tag_values in by_tag.items()
+        if fewest[tag] <= len(tag_values) <= _MOST_SLICES
+    }
 
 
 def given(project: Project) -> SetUp:
     """The set-up's form as it stands. It leaves empty what one field cannot hold."""
     settings = project.settings
-    sources, targets = settings.sources, [p for batch in settings.live for p in batch.places]
+    sources = settings.sources
+    targets = [p for batch in settings.live for p in batch.places]
     form = SetUp(skip_unreadable=bool(settings.options.get("skip_unreadable")))
     form.target = targets[0].shown if len(targets) == 1 else ""
     if len(sources) == 1:
@@ -129,7 +139,8 @@ def add(session: Session, asked: NewBatch) -> None:
     options = {"skip_unreadable": True} if asked.skip_unreadable else {}
 
     def change(project: Project) -> None:
-        before, images = project.settings.batches, len(session.project.state().inputs.rows)
+        before = project.settings.batches
+        images = len(session.project.state().inputs.rows)
         project.extend((), asked.path, None, tags, **options)
         is_new = len(project.settings.batches) > len(before)
         if (

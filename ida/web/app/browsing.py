@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ida.actions.check import fitted_faults
 from ida.actions.slices import slices_of
 from ida.web.app.session import Session
-from ida.web.app.view import Mask, Rows, View, named
+from ida.web.app.view import Indices, Mask, View, named
 
 _PINNED = 16
 
@@ -42,9 +42,10 @@ class Browser:
         view = self._session.view
         if listing.show == "suspect":
             suspects = self._suspects(view.fitted.run.source)
-            found = [item for item in suspects if listing.label in (None, item["label"])]
-            return {"total": len(found), "items": found[offset : offset + limit]}
-        (digests, aside), answers = self._digests(listing), self._answers()
+            shown = [item for item in suspects if listing.label in (None, item["label"])]
+            return {"total": len(shown), "items": shown[offset : offset + limit]}
+        (digests, aside) = self._digests(listing)
+        answers = self._answers()
         items = [
             view.item(view.rows[d]) for d in digests[offset : offset + limit] if d in view.rows
         ]
@@ -54,14 +55,16 @@ class Browser:
         return {"total": len(digests), "items": items, "aside": aside}
 
     def _list(self, listing: Listing) -> tuple[list[str], int]:
-        session, view = self._session, self._session.view
+        session = self._session
+        view = self._session.view
         hidden = view.mask(session.hidden(view.rows))
         left_out = hidden
         if listing.tag:
             tagged = slices_of(session.project.state(), listing.tag).get(listing.value, ())
             left_out = hidden | ~view.mask(tagged)
             hidden &= view.mask(tagged)
-        samples, rows = view.target.samples, listed(view, listing, self._answers(), left_out)
+        samples = view.target.samples
+        rows = listed(view, listing, self._answers(), left_out)
         return [samples[row].digest for row in rows.tolist()], int(hidden.sum())
 
     def _answers(self) -> dict[str, str]:
@@ -69,13 +72,14 @@ class Browser:
         return {i: str(state.text_of(answer.label)) for i, answer in state.history.settled.items()}
 
     def _find_suspects(self, _source: object) -> list[dict[str, Any]]:
-        found = fitted_faults(self._session.view.fitted).suspects
-        return [named(one) | {"label": one.label, "likelier": other} for one, other, _ in found]
+        suspects = fitted_faults(self._session.view.fitted).suspects
+        return [named(one) | {"label": one.label, "likelier": other} for one, other, _ in suspects]
 
 
-def listed(view: View, listing: Listing, answers: Mapping[str, str], hidden: Mask) -> Rows:
+def listed(view: View, listing: Listing, answers: Mapping[str, str], hidden: Mask) -> Indices:
     """An image with an answer is listed under that class."""
-    answered, labels = view.mask(answers), view.labels.copy()
+    answered = view.mask(answers)
+    labels = view.labels.copy()
     for digest in answers.keys() & view.rows.keys():
         labels[view.rows[digest]] = answers[digest]
     wanted = view.distinct & ~hidden

@@ -38,7 +38,8 @@ class Desk:
     """With a `file`, it outlasts a kill, as the questions on people's screens do."""
 
     def __init__(self, file: Path | None) -> None:
-        self._file, self._lock = file, threading.Lock()
+        self._file = file
+        self._lock = threading.Lock()
         self._hands: dict[tuple[str, Role], _Hand] = {}
         with suppress(OSError, ValueError, TypeError):
             hands = [_Hand(**one) for one in json.loads(file.read_bytes())] if file else []
@@ -60,7 +61,12 @@ class Desk:
     ) -> list[str]:
         """`choose` gives the new hand, from the person's own and the images in the others'."""
         with self._lock:
-            others = {i for who, own in self.hands(role).items() if who != person for i in own}
+            others = {
+                i
+                for who, their_hand in self.hands(role).items()
+                if who != person
+                for i in their_hand
+            }
             hand = self._hands.setdefault((person, role), _Hand(person, role))
             images = choose([image for image in hand.images if image not in others], others)
             is_news = images != hand.images or not hand.is_held

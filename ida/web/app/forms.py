@@ -18,8 +18,8 @@ def typed_path(text: str) -> str:
     path = text.strip()
     if storage.exists(os.path.expanduser(path)):
         return path
-    if found := _QUOTED.fullmatch(path):
-        return found[1]
+    if match := _QUOTED.fullmatch(path):
+        return match[1]
     if path.startswith("file://"):
         return unquote(path.removeprefix("file://"))
     return _ESCAPED.sub(r"\1", path)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ida.console import log
-from ida.project.destination import writable
 from ida.project.invitations import Invitations
+from ida.project.output_folder import writable
 from ida.web.access import TOKEN
 from ida.web.app.forms import NewBatch
 from ida.web.app.server import create_app
@@ -29,13 +29,15 @@ def run_app(
     arrivals: Sequence[NewBatch] = (),
 ) -> None:
     """With a `host` or `guests`, everyone needs a link. `arrivals` are batches to offer."""
-    folder, listening = writable(folder.expanduser()), listen(port, USUAL_PORT, host or LOOPBACK)
-    url, invitations = address(listening), Invitations(folder) if host or guests else None
+    folder = writable(folder.expanduser())
+    listening = listen(port, USUAL_PORT, host or LOOPBACK)
+    url = address(listening)
+    invitations = Invitations(folder) if host or guests else None
     links = {}
     if invitations:
         for name in guests:
             invitations.invite(name)
-        links = {name: f"{url}/?{TOKEN}={own}" for name, own in invitations.guests().items()}
+        links = {name: f"{url}/?{TOKEN}={secret}" for name, secret in invitations.guests().items()}
         url += f"/?{TOKEN}={invitations.own_secret()}"
     session = Session(folder, workspace, invitations, arrivals)
     lines = (f"The link for {name} is {link}" for name, link in links.items())

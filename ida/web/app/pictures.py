@@ -22,7 +22,8 @@ def picture(sample: Sample, size: Size, with_metadata: bool = True) -> tuple[byt
     stored = _unchanged_content(sample)
     if size == "original" and with_metadata and stored.startswith(_JPEG_START):
         return stored, "image/jpeg"
-    side, content = _SIDES[size], io.BytesIO()
+    side = _SIDES[size]
+    content = io.BytesIO()
     # Asked for half the side, a JPEG is decoded at no less than the whole.
     image = open_for_display(Content(sample.path, stored), side // 2)
     image.thumbnail((side, side), Image.Resampling.BICUBIC)

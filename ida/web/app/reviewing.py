@@ -70,7 +70,8 @@ def review(session: Session) -> Json:
 
 def _labellers(now: State, suspects: list[Suspect], invitations: Invitations | None) -> list[Json]:
     """Agreement is counted between first answers that were given without sight of each other."""
-    compared, agreed = Counter[str](), Counter[str]()
+    compared = Counter[str]()
+    agreed = Counter[str]()
     for given in now.history.given.values():
         blind = [answer for answer in given if not answer.is_review and answer.label != SKIP]
         firsts = {labeller_key(a.labeller): now.text_of(a.label) for a in reversed(blind)}

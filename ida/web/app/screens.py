@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from ida.actions.findings import Findings, note_shown
+from ida.actions.assessment import Assessment, note_shown
 from ida.data.domain import Sample
 from ida.data.target_labels import UNKNOWN
 from ida.evidence.accuracy import Evaluation
@@ -21,31 +21,33 @@ from ida.web.app.session import Session
 from ida.web.app.view import named
 from ida.web.app.wording import in_app
 
-_SOURCE_EXAMPLES, _TARGET_EXAMPLES = 4, 7
+_SOURCE_EXAMPLES = 4
+_TARGET_EXAMPLES = 7
 _MISTAKES = 300
 
 
 def state(session: Session, person: Person) -> Json:
     """A guest's tells nothing of paths, of the model's folder, or of other people."""
-    found = _shared_state(session, person)
-    return found if person.is_guest else found | _owners_state(session, found["stage"])
+    shared = _shared_state(session, person)
+    return shared if person.is_guest else shared | _owners_state(session, shared["stage"])
 
 
 def _shared_state(session: Session, person: Person) -> Json:
-    found: Json = {
+    shared: Json = {
         "name": "" if person.is_guest else session.folder.absolute().name,
         "guest": person.name if person.is_guest else None,
         "stage": session.stage,
         "progress": session.progress,
         "behind": session.stage != "set-up",
     }
-    if found["stage"] in ("set-up", "reading"):
-        return found
+    if shared["stage"] in ("set-up", "reading"):
+        return shared
     # Read first, so that what is learned meanwhile cannot make older counts pass for current.
-    is_behind, now = session.is_behind, session.project.state()
+    is_behind = session.is_behind
+    now = session.project.state()
     source = now.inputs.source
     taught_classes = not set(now.classes) <= set(source.classes) and not person.is_guest
-    return found | {
+    return shared | {
         "revision": len(now.history.events),
         "queue": session.queues,
         "pictures": now.inputs.target.vectors is None,
@@ -56,23 +58,23 @@ def _shared_state(session: Session, person: Person) -> Json:
                 taught_classes and len(now.history.settled),
             ]
         ),
-        "behind": found["stage"] == "fitting" or (is_behind and not session.error),
+        "behind": shared["stage"] == "fitting" or (is_behind and not session.error),
     }
 
 
 def _owners_state(session: Session, stage: str) -> Json:
-    found: Json = {
+    details: Json = {
         "error": session.error,
         "failures": session.failures,
         "asked": session.asked.model_dump(),
         "exists": Project.exists(session.folder),
     }
     if stage in ("set-up", "reading"):
-        return found
+        return details
     project = session.project
     now = project.state()
     goal = now.history.wanted_error or USUAL_ERROR
-    found |= {
+    details |= {
         "findings": data_findings(session, now.inputs.warnings),
         "goal": {"error": goal, "fewest": _fewest(goal), "is_set": now.history.goal is not None},
         "batches": [batch.name for batch in now.settings.live],
@@ -87,9 +89,10 @@ def _owners_state(session: Session, stage: str) -> Json:
         },
     }
     if stage == "fitting":
-        return found
-    view, certificate = session.view, project.certificate
-    return found | {
+        return details
+    view = session.view
+    certificate = project.certificate
+    return details | {
         "model": view.number,
         "partial": session.is_partial,
         "untrained": session.is_untrained,
@@ -113,7 +116,8 @@ def data_findings(session: Session, warnings: Sequence[str]) -> list[str]:
 def classes(session: Session, person: Person) -> list[Json]:
     """A class without source images shows those that were taught as it, but not to a guest."""
     now = session.project.state()
-    source, examples = now.inputs.source, source_examples(now)
+    source = now.inputs.source
+    examples = source_examples(now)
     if now.inputs.target.vectors is None and not person.is_guest:
         taught = [Sample("", i, now.text_of(a.label)) for i, a in now.answers("train").items()]
         examples = _examples(tuple(taught)) | examples
@@ -134,11 +138,11 @@ def source_examples(now: State) -> dict[str | None, list[str]]:
 
 
 def _examples(samples: tuple[Sample, ...]) -> dict[str | None, list[str]]:
-    found: dict[str | None, list[str]] = {}
+    examples: dict[str | None, list[str]] = {}
     for sample in sorted(samples, key=lambda sample: sample.digest):
-        if len(own := found.setdefault(sample.label, [])) < _SOURCE_EXAMPLES:
-            own.append(sample.digest)
-    return found
+        if len(of_class := examples.setdefault(sample.label, [])) < _SOURCE_EXAMPLES:
+            of_class.append(sample.digest)
+    return examples
 
 
 def _blind(session: Session, digest: str) -> Json:
@@ -147,54 +151,57 @@ def _blind(session: Session, digest: str) -> Json:
     return {"id": digest, "name": named(sample)["name"] if sample else ""}
 
 
-def measured(found: Evaluation | None) -> Json | None:
-    if not found:
+def measured(evaluation: Evaluation | None) -> Json | None:
+    if not evaluation:
         return None
-    return found.model_dump() | {"lowest": found.lowest, "remarks": found.remarks()}
+    return evaluation.model_dump() | {"lowest": evaluation.lowest, "remarks": evaluation.remarks()}
 
 
-def certified(findings: Findings) -> Json | None:
-    certificate = findings.model.policy.certificate
-    return certificate and certificate | {"unproven": findings.unproven}
+def certified(assessment: Assessment) -> Json | None:
+    certificate = assessment.model.policy.certificate
+    return certificate and certificate | {"unproven": assessment.unproven}
 
 
 def overview(session: Session) -> Json:
     with session.current() as learned:
-        findings, view = Findings(session.learner, learned), session.view
-        now, hidden = findings.state, view.mask(session.hidden(view.rows))
-        found = {
-            "measure": measured(findings.measure),
-            "own_labels": findings.labelled is not now.check_sample,
-            "verdict": findings.fitted.verdict.model_dump(),
+        assessment = Assessment(session.learner, learned)
+        view = session.view
+        now = assessment.state
+        hidden = view.mask(session.hidden(view.rows))
+        summary = {
+            "measure": measured(assessment.measure),
+            "own_labels": assessment.labelled is not now.check_sample,
+            "verdict": assessment.fitted.verdict.model_dump(),
             "notes": data_findings(
-                session, [*now.notices(session.project.where), *findings.warnings]
+                session, [*now.notices(session.project.where), *assessment.warnings]
             ),
-            "certificate": certified(findings),
-            "step": findings.step._asdict(),
+            "certificate": certified(assessment),
+            "step": assessment.step._asdict(),
         }
-    counts, examples = Counter(view.labels[view.distinct]), source_examples(now)
+    counts = Counter(view.labels[view.distinct])
+    examples = source_examples(now)
     # A random few, as the surest would flatter it.
     shown = np.random.default_rng(0).permutation(np.flatnonzero(view.distinct & ~hidden))
     given: dict[str, list[str]] = {}
     for row, label in zip(shown.tolist(), view.labels[shown], strict=True):
-        if len(own := given.setdefault(label, [])) < _TARGET_EXAMPLES:
-            own.append(view.target.samples[row].digest)
+        if len(of_class := given.setdefault(label, [])) < _TARGET_EXAMPLES:
+            of_class.append(view.target.samples[row].digest)
     rows = [
         {"name": n, "count": counts[n], "source": examples.get(n, []), "target": given.get(n, [])}
         for n in dict.fromkeys([*now.classes, *counts])
     ]
     is_class = [row["name"] != UNKNOWN or UNKNOWN in now.classes for row in rows]
-    none = next((row for row, own in zip(rows, is_class, strict=True) if not own), None)
-    return found | {"classes": list(compress(rows, is_class)), "none": none}
+    none = next((row for row, of_class in zip(rows, is_class, strict=True) if not of_class), None)
+    return summary | {"classes": list(compress(rows, is_class)), "none": none}
 
 
 def result(session: Session) -> Json:
     with session.current() as learned:
-        found = Findings(session.learner, learned).checked
-        note_shown(session.project, found)
-    mistakes = found.mistakes if found else []
+        evaluation = Assessment(session.learner, learned).checked
+        note_shown(session.project, evaluation)
+    mistakes = evaluation.mistakes if evaluation else []
     shown = [
         _blind(session, one.sample.digest) | {"answer": one.sample.label, "said": one.said}
         for one in mistakes[:_MISTAKES]
     ]
-    return {"measure": measured(found), "mistakes": shown, "mistaken": len(mistakes)}
+    return {"measure": measured(evaluation), "mistakes": shown, "mistaken": len(mistakes)}

@@ -102,7 +102,8 @@ def _failed(request: Request, error: Exception) -> Response:
 
 
 def _for_everyone(session: Session) -> APIRouter:
-    routes, owner = APIRouter(), Person(current_user(session.folder))
+    routes = APIRouter()
+    owner = Person(current_user(session.folder))
 
     async def person(request: Request) -> Person:
         return Person(name, is_guest=True) if (name := _guest(request)) else owner
@@ -152,11 +153,14 @@ def _for_everyone(session: Session) -> APIRouter:
 
 
 def _is_example(session: Session, digest: str) -> bool:
-    return any(digest in own for own in screens.source_examples(session.project.state()).values())
+    return any(
+        digest in examples for examples in screens.source_examples(session.project.state()).values()
+    )
 
 
 def _looking(session: Session) -> APIRouter:
-    routes, browser = APIRouter(), Browser(session)
+    routes = APIRouter()
+    browser = Browser(session)
 
     @routes.get("/overview")
     def overview() -> Response:
@@ -190,7 +194,8 @@ def _looking(session: Session) -> APIRouter:
 
 
 def _changing(session: Session) -> APIRouter:
-    routes, when_whole = APIRouter(), [Depends(session.require_whole)]
+    routes = APIRouter()
+    when_whole = [Depends(session.require_whole)]
 
     @routes.post("/set-up")
     def set_up(asked: SetUp) -> None:

@@ -17,11 +17,11 @@ from ida.data.spreadsheet import write_csv
 from ida.errors import DataError, IdaError, SettingsError
 from ida.files import editable
 from ida.project.answer_tables import own_tables
-from ida.project.destination import claim
 from ida.project.events import Event
 from ida.project.history import History
 from ida.project.intake import take_in
 from ida.project.invitations import Invitations
+from ida.project.output_folder import claim
 from ida.project.project import Project
 from ida.project.state import State
 from ida.web.app.desk import DESK, Desk
@@ -36,7 +36,9 @@ FIRST_SAMPLE = 400
 """The images of the source, and of the target, from which a large project starts."""
 AHEAD = 12
 """Questions at hand, so that nobody waits for a refit."""
-_POLL_SECONDS, _IDLE_SECONDS, _PARTING_SECONDS = 0.5, 4.0, 10.0
+_POLL_SECONDS = 0.5
+_IDLE_SECONDS = 4.0
+_PARTING_SECONDS = 10.0
 _AHEAD_FOR_EACH = 6
 """What each further person adds to that."""
 
@@ -49,11 +51,14 @@ class Session:
         invitations: Invitations | None = None,
         arrivals: Sequence[NewBatch] = (),
     ) -> None:
-        self.folder, self.workspace = folder, workspace
-        self.invitations, self.arrivals = invitations, arrivals
+        self.folder = folder
+        self.workspace = workspace
+        self.invitations = invitations
+        self.arrivals = arrivals
         self.desk = Desk(folder / DESK if invitations else None)
         self.stage: Stage = "reading" if Project.exists(folder) else "set-up"
-        self.asked, self.error = SetUp(), ""
+        self.asked = SetUp()
+        self.error = ""
         self.failures = 0
         """Two in a row may have the same message."""
         self.table_fault = ""
@@ -78,7 +83,8 @@ class Session:
         self._reader: threading.Thread | None = None
         self._may_replace = False
         """Whether the person has done something here that replaces a certified or a kept model."""
-        self._lock, self._wake = threading.RLock(), threading.Event()
+        self._lock = threading.RLock()
+        self._wake = threading.Event()
         self._worker = threading.Thread(target=self._work, name="refit", daemon=True)
         self._worker.start()
 
@@ -297,7 +303,8 @@ class Session:
         self._wake.set()
 
     def _create(self, at_most: int | None) -> Project:
-        asked, options = self.asked, dict[str, Any]()
+        asked = self.asked
+        options = dict[str, Any]()
         claim(self.folder, OUTPUTS, "ida open")
         if Project.exists(self.folder):
             before = Project(self.folder, self.workspace).settings
@@ -311,7 +318,8 @@ class Session:
         return Project.create(self.folder, source, asked.target, self.workspace, at_most, **options)
 
     def _catch_up(self) -> None:
-        project, earlier = self.project, self._view
+        project = self.project
+        earlier = self._view
         project.reload()
         if (state := project.state()) is self._met:
             if self._wants_questions and earlier:
@@ -354,8 +362,10 @@ class Session:
         return sum(image not in history.given for image in self.queue) < AHEAD
 
     def _choose_questions(self, view: View) -> None:
-        state, hands = self.project.state(), list(self.desk.hands("train").values())
-        given, self._wants_questions = state.history.given, False
+        state = self.project.state()
+        hands = list(self.desk.hands("train").values())
+        given = state.history.given
+        self._wants_questions = False
         held = [image for hand in hands for image in hand if image not in given]
         # One who works alone is looking at their first open question, and gets the rest anew.
         done = {*given, *(held if len(hands) > 1 else held[:1])}
@@ -389,7 +399,8 @@ class Session:
 
     def _read_inbox(self) -> None:
         """The images that a served model deferred, and that have no answer yet."""
-        state, files = self.project.state(), self.project.inbox.images("deferred")
+        state = self.project.state()
+        files = self.project.inbox.images("deferred")
         met = state.history.given.keys() | {f.stem for f in files if f.stem in state.inputs.rows}
         waiting = Domain(
             "deferred", tuple(Sample(str(f), f.stem) for f in files if f.stem not in met)
@@ -398,7 +409,8 @@ class Session:
         if not first:
             self.waiting = {}
         elif [sample.digest for sample in first.samples] != list(self.waiting):
-            model, workspace = self.view.fitted.model, self.project.caches
+            model = self.view.fitted.model
+            workspace = self.project.caches
             shares = model.scores(model.encode(first, workspace)).probabilities
             self._samples |= {sample.digest: sample for sample in first.samples}
             self.waiting = {

@@ -14,7 +14,7 @@ from starlette.background import BackgroundTask
 from ida.actions import certify as certifying
 from ida.actions import ship as shipping
 from ida.actions.answers import standing_answers, write_answers
-from ida.actions.findings import Findings
+from ida.actions.assessment import Assessment
 from ida.actions.outputs import PREDICTIONS, REPORT
 from ida.data.spreadsheet import read_sheet, text_of, write_csv
 from ida.data.wording import printable
@@ -22,8 +22,8 @@ from ida.errors import DataError, SettingsError
 from ida.evidence.advice import USUAL_ERROR
 from ida.evidence.certificate import Proof, fewest_answers
 from ida.models.model import Model
-from ida.project.destination import locked
 from ida.project.events import GoalSet
+from ida.project.output_folder import locked
 from ida.project.state import State
 from ida.tracking.decision import Decision
 from ida.tracking.names import checked_name, plain_name
@@ -53,15 +53,15 @@ def evidence(session: Session) -> Json:
     with session.current() as learned:
         max_error = session.project.history().wanted_error or USUAL_ERROR
         outlook = certifying.outlook(session.learner, learned, max_error)
-        findings = Findings(session.learner, learned)
+        assessment = Assessment(session.learner, learned)
         return {
             "error": max_error,
-            "measure": measured(findings.checked),
-            "verdict": findings.fitted.verdict.model_dump(),
-            "certificate": certified(findings),
-            "refutation": findings.refutation,
+            "measure": measured(assessment.checked),
+            "verdict": assessment.fitted.verdict.model_dump(),
+            "certificate": certified(assessment),
+            "refutation": assessment.refutation,
             "outlook": outlook and _shown(*outlook),
-            "model": _described(_for_download(session, findings.model)),
+            "model": _described(_for_download(session, assessment.model)),
         }
 
 
@@ -116,12 +116,20 @@ def registry(session: Session, name: str | None) -> Json:
 
     project = session.project
     with session.current() as learned:
-        name, shown_model = name or project.name, session.learner.model(learned)
-    run_key, certificate = shown_model.card.run_key, shown_model.policy.certificate
-    found: Json = {"name": name, "history": [], CANDIDATE: None, CHAMPION: None, "earlier": None}
+        name = name or project.name
+        shown_model = session.learner.model(learned)
+    run_key = shown_model.card.run_key
+    certificate = shown_model.policy.certificate
+    versions_shown: Json = {
+        "name": name,
+        "history": [],
+        CANDIDATE: None,
+        CHAMPION: None,
+        "earlier": None,
+    }
     checked_name(name)
     if not (model := held_model(name, project.workspace)):
-        return found
+        return versions_shown
 
     def version(alias: str) -> Json | None:
         if not (held := latest_version(name, project.workspace, alias)):
@@ -134,7 +142,7 @@ def registry(session: Session, name: str | None) -> Json:
 
     history = [_told(decision) for decision in reversed(decisions_of(model))]
     earlier = earlier_champion(client(project.workspace), model)
-    return found | {
+    return versions_shown | {
         "history": history,
         "earlier": earlier and int(earlier.version),
         **{alias: version(alias) for alias in (CANDIDATE, CHAMPION)},
@@ -143,15 +151,15 @@ def registry(session: Session, name: str | None) -> Json:
 
 def _told(decision: Decision) -> Json:
     """Each finding of the promotion check as a sentence, with whether it passed."""
-    findings = []
+    assessment = []
     for why in decision.why:
         mark, _, text = why.partition(": ")
         text = in_app(text if mark in _MARKS else why)
-        findings.append({"passed": _MARKS.get(mark), "text": text[:1].upper() + text[1:]})
+        assessment.append({"passed": _MARKS.get(mark), "text": text[:1].upper() + text[1:]})
     drops_proof = any(
         why.startswith("FAIL") and "--drop-certificate" in why for why in decision.why
     )
-    return decision.model_dump() | {"why": findings, "drops_proof": drops_proof}
+    return decision.model_dump() | {"why": assessment, "drops_proof": drops_proof}
 
 
 def change(session: Session, step: Step, asked: Change) -> Json:
@@ -163,8 +171,8 @@ def change(session: Session, step: Step, asked: Change) -> Json:
         if step == "register":
             if not learned.stamp.inputs:
                 raise DataError("The images have changed since this model was trained. Train it.")
-            findings = Findings(session.learner, learned)
-            address = shipping.register_model(findings, name)
+            assessment = Assessment(session.learner, learned)
+            address = shipping.register_model(assessment, name)
             session.save()
             return {"outcome": "registered", "version": int(address.rpartition("/")[2]), "why": []}
         if step == "roll-back":
@@ -184,8 +192,10 @@ def prepare(session: Session, what: Download) -> None:
 
 def download(session: Session, what: Download) -> Response:
     """From a copy, which no save can replace while it is sent."""
-    project, scratch = session.project, tempfile.TemporaryDirectory()
-    folder, file = session.folder, Path(scratch.name) / what
+    project = session.project
+    scratch = tempfile.TemporaryDirectory()
+    folder = session.folder
+    file = Path(scratch.name) / what
     with locked(folder):
         model = project.saved_model if what != "answers" else None
         if what == "answers":
@@ -203,7 +213,8 @@ def download(session: Session, what: Download) -> Response:
     name = "-".join(
         [plain_name(folder.absolute().name), what, *([model.digest[:12]] if model else [])]
     )
-    headers, after = {"Cache-Control": "no-store"}, BackgroundTask(scratch.cleanup)
+    headers = {"Cache-Control": "no-store"}
+    after = BackgroundTask(scratch.cleanup)
     return FileResponse(
         file, headers=headers, background=after, filename=f"{name}.{_ENDINGS[what]}"
     )

@@ -17,10 +17,11 @@ from ida.data.rows import mapped
 from ida.data.target_labels import UNKNOWN, TargetLabels
 from ida.fitting.fitted import Fitted
 
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-_GUESSES, _ROWS_AT_ONCE = 3, 1024
+_GUESSES = 3
+_ROWS_AT_ONCE = 1024
 _numbers = count(1)
 
 
@@ -42,7 +43,8 @@ def guesses_of(p: NDArray[np.float32], classes: Sequence[str]) -> list[tuple[str
 
 class View:
     def __init__(self, fitted: Fitted, earlier: "View | None") -> None:
-        self.fitted, self.number = fitted, next(_numbers)
+        self.fitted = fitted
+        self.number = next(_numbers)
         self.target = fitted.run.target
         if earlier and earlier.target is not self.target:
             earlier = None
@@ -89,7 +91,7 @@ class View:
     def likeness(self, digest: str) -> NDArray[np.float32]:
         """Cosines about the target's mean, for which the fit's sample stands."""
         fitted = self.fitted
-        mean = self._output(fitted.vectors.target[fitted.direct.sample.rows]).mean(0)
+        mean = self._output(fitted.embeddings.target[fitted.direct.sample.rows]).mean(0)
         return self._cosines(self._output(fitted.target_x[[self.rows[digest]]])[0], mean)
 
     def likeness_to_words(self, words: str) -> NDArray[np.float32] | None:
@@ -109,7 +111,7 @@ class View:
         return mapped(self.fitted.target_x, cosines).numpy()
 
     def _output(self, x: Tensor) -> Tensor:
-        """The encoder's usual output, without its earlier depths."""
+        """The encoder's usual output, without its intermediate layers."""
         groups = self.fitted.run.encoder.groups
         return (x[:, : groups[0]] if groups else x.flatten(1)).float().cpu()
 

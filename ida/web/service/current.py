@@ -25,7 +25,9 @@ class Loaded(NamedTuple):
 
 class Current:
     def __init__(self, name: str, workspace: Workspace, device: str = "auto") -> None:
-        self._name, self._workspace, self._device = name, workspace, find_device(device)
+        self._name = name
+        self._workspace = workspace
+        self._device = find_device(device)
         self._state = self._look()
         self.loaded = self._load(self._state[0], None)
 
@@ -50,10 +52,10 @@ class Current:
         if self._name.startswith("models:/"):
             return address_of_version(find_version(self._name, self._workspace)), None
         folder = self._workspace.root / Path(self._name).expanduser()
-        for own in (folder / "model", folder):
+        for candidate in (folder / "model", folder):
             with suppress(FileNotFoundError, NotADirectoryError):
-                stat = (own / "model.json").stat()
-                return str(own), (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+                stat = (candidate / "model.json").stat()
+                return str(candidate), (stat.st_ino, stat.st_mtime_ns, stat.st_size)
         raise ModelError(
             f"'{self._name}' holds no model. Name the folder that `ida adapt` wrote, or "
             "models:/NAME@champion."

@@ -26,7 +26,8 @@ _IN_MEMORY = 256 * 2**10
 
 class Refusal(Exception):
     def __init__(self, status: int, detail: str) -> None:
-        self.status, self.detail = status, shortened(detail, 2000)
+        self.status = status
+        self.detail = shortened(detail, 2000)
 
     def response(self) -> Response:
         # In ASCII, as the text that it quotes need not be valid Unicode.
@@ -39,7 +40,8 @@ class WholeBodies:
     """Middleware. A client that sends slowly holds a temporary file, and no place in the queue."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self.app, self._held = app, 0
+        self.app = app
+        self._held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -15,19 +15,21 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 class Metrics:
     def __init__(self, waiting: Callable[[], float]) -> None:
-        own = self._registry = CollectorRegistry()
-        self.requests = Counter("ida_requests", "Requests.", ["route", "status"], registry=own)
+        registry = self._registry = CollectorRegistry()
+        self.requests = Counter("ida_requests", "Requests.", ["route", "status"], registry=registry)
         self.seconds = Histogram(
-            "ida_request_seconds", "Time to answer.", ["route"], registry=own, buckets=_SECONDS
+            "ida_request_seconds", "Time to answer.", ["route"], registry=registry, buckets=_SECONDS
         )
         self._labels = Counter(
-            "ida_predictions", "Images labelled.", ["model_version", "label"], registry=own
+            "ida_predictions", "Images labelled.", ["model_version", "label"], registry=registry
         )
         self._deferrals = Counter(
-            "ida_deferrals", "Images left to a person.", ["model_version"], registry=own
+            "ida_deferrals", "Images left to a person.", ["model_version"], registry=registry
         )
-        self._model = Gauge("ida_model_info", "The model in use.", ["model_version"], registry=own)
-        Gauge("ida_waiting_images", "Images in the queue.", registry=own).set_function(waiting)
+        self._model = Gauge(
+            "ida_model_info", "The model in use.", ["model_version"], registry=registry
+        )
+        Gauge("ida_waiting_images", "Images in the queue.", registry=registry).set_function(waiting)
 
     def count(self, version: str, labels: Iterable[str | None]) -> None:
         for label in labels:
@@ -47,12 +49,14 @@ class Timed:
     """Middleware."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self.app, self._metrics = app, metrics
+        self.app = app
+        self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        route, started = scope["path"] if scope["path"] in _ROUTES else "other", time.perf_counter()
+        route = scope["path"] if scope["path"] in _ROUTES else "other"
+        started = time.perf_counter()
 
         def count(status: int) -> None:
             self._metrics.requests.labels(route, status).inc()

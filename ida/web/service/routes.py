@@ -95,12 +95,14 @@ def _refusing(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def create_service(current: Current, project: Project | None = None) -> FastAPI:
-    batcher, keeper = Batcher(), _Keeper(project.inbox if project else None)
+    batcher = Batcher()
+    keeper = _Keeper(project.inbox if project else None)
     metrics = Metrics(lambda: batcher.waiting)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        stop, working = threading.Event(), asyncio.create_task(batcher.work())
+        stop = threading.Event()
+        working = asyncio.create_task(batcher.work())
         threading.Thread(target=current.follow, args=[stop], daemon=True).start()
         yield
         stop.set()
@@ -137,7 +139,8 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
         ] = True,
     ) -> Predictions:
         """Label image files, sent as the multipart field 'images'."""
-        loaded, names = current.loaded, [image.filename or "" for image in images]
+        loaded = current.loaded
+        names = [image.filename or "" for image in images]
         # Wrong options are refused before any work.
         ruled = loaded.model.with_rule(unknown, threshold, defer)
         contents = [await image.read() for image in images]
@@ -163,7 +166,8 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
             raise Refusal(409, "This service keeps no images. Start it with --project DIR.")
         if not is_writable(project.folder):
             raise Refusal(507, "The project cannot be written to. Check its permissions.")
-        image, served = correction.id, current.loaded.model.classes
+        image = correction.id
+        served = current.loaded.model.classes
         try:
             taken = take_feedback(project, image, correction.label, served, correction.labeller)
         except IdaError:
@@ -181,7 +185,8 @@ def create_service(current: Current, project: Project | None = None) -> FastAPI:
         """Answers once the model does."""
         model, version = current.loaded
         counts = {name: getattr(batcher, name) for name in ("waiting", "images", "batches")}
-        takes_feedback, certificate = project is not None, model.policy.certificate
+        takes_feedback = project is not None
+        certificate = model.policy.certificate
         counts |= {
             "max_error": certificate and certificate["max_error"],
             "unknown": model.policy.unknown,
@@ -216,7 +221,9 @@ class _Keeper:
     """Gives images their ids, and to the project if there is one."""
 
     def __init__(self, inbox: Inbox | None) -> None:
-        self._inbox, self._thread, self._failing = inbox, ThreadPoolExecutor(1, "inbox"), False
+        self._inbox = inbox
+        self._thread = ThreadPoolExecutor(1, "inbox")
+        self._failing = False
 
     async def keep(self, contents: list[bytes], deferred: list[bool]) -> list[str]:
         return await asyncio.wrap_future(self._thread.submit(self._keep, contents, deferred))
@@ -224,7 +231,8 @@ class _Keeper:
     def _keep(self, contents: list[bytes], deferred: list[bool]) -> list[str]:
         try:
             if self._inbox:
-                ids, self._failing = list(map(self._inbox.keep, contents, deferred)), False
+                ids = list(map(self._inbox.keep, contents, deferred))
+                self._failing = False
                 return ids
         except Exception as error:  # such as a full disk, which must cost no answer
             if not self._failing:

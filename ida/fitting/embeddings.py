@@ -13,7 +13,7 @@ from ida.adapting import Adapter, Fit
 from ida.adapting.parent import Parent
 from ida.data.npy import computed
 from ida.data.rows import Rows, as_rows, mapped, taken
-from ida.data.seen import Seen
+from ida.data.training_index import TrainingIndex
 from ida.errors import DataError
 from ida.evidence.drift import has_drifted
 from ida.fitting.run import Run
@@ -24,31 +24,32 @@ from ida.models.summary import Summary
 
 
 @dataclass(frozen=True, eq=False)
-class Vectors:
+class Embeddings:
     run: Run
     """Without answers."""
     whole_source: Tensor
     target: Rows
     """Rows are ordered by content here and below, but for `source_x` and `target_x`."""
-    before_network: "Vectors | None" = None
+    before_network: "Embeddings | None" = None
     """The frozen prefix's outputs, where these have been through a trained suffix."""
 
     @property
-    def frozen_part(self) -> "Vectors":
+    def frozen_part(self) -> "Embeddings":
         return self.before_network or self
 
-    def through(self, network: Network) -> "Vectors":
+    def through(self, network: Network) -> "Embeddings":
         """What the network's trained part of the backbone makes of the frozen prefix's outputs."""
         if self.run.settings.frozen:
             return self
         source = encodings(network, self.whole_source, self.run.pixels)
         target = computed(self.target, lambda rows: encodings(network, rows, self.run.pixels).cpu())
-        return Vectors(self.run, source.cpu(), target, self)
+        return Embeddings(self.run, source.cpu(), target, self)
 
     @cached_property
     def source(self) -> tuple[Tensor, Tensor]:
         """The rows that train, and their classes."""
-        run, x = self.run, self.whole_source
+        run = self.run
+        x = self.whole_source
         if run.parent:
             summary = run.parent.require_summary("be adapted without its source")
             stand_ins, labels = summary.stand_in_source(run.seed)
@@ -74,7 +75,8 @@ class Vectors:
         if model is None or model.card.bottleneck != "none":
             return None
         merging = F.one_hot(self.run.parent_classes, len(self.run.classes)).float().T
-        layer, temperature = model.network.classifier, model.card.temperature
+        layer = model.network.classifier
+        temperature = model.card.temperature
         weight, bias = (
             merging @ part.detach().cpu() / temperature for part in (layer.weight, layer.bias)
         )
@@ -96,13 +98,17 @@ class Vectors:
         return self.adapter.fit()
 
     @cached_property
-    def seen(self) -> Seen:
+    def training_index(self) -> TrainingIndex:
         run = self.run
         if run.settings.frozen:
-            source, target, encoder = self.source_x, self.target_x, run.encoder.key
-            return Seen.of(run.source, source, run.target, target, run.workspace, encoder)
+            source = self.source_x
+            target = self.target_x
+            encoder = run.encoder.key
+            return TrainingIndex.of(run.source, source, run.target, target, run.workspace, encoder)
         # Each method trains other vectors, and all must be scored on the same trials.
-        return Seen.of(run.source, torch.zeros(len(run.source), 1), run.target, None, run.workspace)
+        return TrainingIndex.of(
+            run.source, torch.zeros(len(run.source), 1), run.target, None, run.workspace
+        )
 
     def fit(self, run: Run) -> Fit:
         return self.adapter.fit(run.answers, len(run.classes), steers=self.steering(run))
@@ -119,8 +125,10 @@ class Vectors:
         positions[named] = torch.arange(len(named))
         source, labels = self.source
         if not (is_named := positions[labels] >= 0).all():
-            source, labels = source[is_named], labels[is_named]
-        names, rows = run.name_vectors, fit.sample.rows
+            source = source[is_named]
+            labels = labels[is_named]
+        names = run.name_vectors
+        rows = fit.sample.rows
         # An answer that the fit does not believe teaches the summary nothing either.
         given = run.given[rows].where(fit.posterior.trust > 0.5, -1)
         return summarise(
@@ -153,7 +161,8 @@ class Vectors:
 
     @cached_property
     def _familiar(self) -> Tensor:
-        fit, every_class = self.unanswered, list(range(len(self.run.classes)))
+        fit = self.unanswered
+        every_class = list(range(len(self.run.classes)))
         probabilities = fit.logits[fit.sample.rows].softmax(1)
         summary, threshold = self.summary(self.run, fit, probabilities, every_class)
         return mapped(self.target, summary.unfamiliarity) <= threshold

@@ -1,7 +1,8 @@
-"""Copies found, and distinct images joined: `python -m benchmarks.twins [BACKBONE [EACH]]`
+"""Copies found, and distinct images joined: `python -m benchmarks.near_duplicates [BACKBONE
+[EACH]]`
 
 It plants EACH copies of each kind in each domain of blood, steel and fruit/store, which it reads
-from IDA_DATA_MIRROR. `python -m benchmarks.twins scale` times 100,000 made-up images.
+from IDA_DATA_MIRROR. `python -m benchmarks.near_duplicates scale` times 100,000 made-up images.
 """
 
 import os
@@ -21,8 +22,13 @@ from ida.data.decoding import SIDE
 from ida.data.domain import Domain, Sample, pool
 from ida.data.images import open_image
 from ida.data.inputs import read_domain
+from ida.data.near_duplicates import (
+    connected,
+    descriptors_from,
+    near_duplicate_groups,
+    near_duplicate_pairs,
+)
 from ida.data.rows import whole
-from ida.data.twins import connected, signs_from, twin_groups, twin_pairs
 from ida.encoders.encoder import Encoder
 from ida.files import file_digest
 from ida.workspace import Workspace
@@ -38,7 +44,8 @@ DOMAINS = (
 
 
 def _cropped(image: Image.Image, chance: float) -> Image.Image:
-    left, top = 0.1 * chance * image.width, 0.1 * (7 * chance % 1) * image.height
+    left = 0.1 * chance * image.width
+    top = 0.1 * (7 * chance % 1) * image.height
     return image.crop((left, top, left + 0.9 * image.width, top + 0.9 * image.height))
 
 
@@ -56,7 +63,8 @@ COPIES: dict[str, Callable[[Image.Image, float], Image.Image]] = {
 
 def planted(domain: Domain, each: int, folder: Path, seed: int = 0) -> tuple[Domain, list[int]]:
     """The copies as JPEG files, labelled with their kind, and the row of each one's original."""
-    generator, samples = np.random.default_rng(seed), []
+    generator = np.random.default_rng(seed)
+    samples = []
     rows = generator.choice(len(domain), each * len(COPIES), replace=False).tolist()
     for row, kind in zip(rows, [*COPIES] * each, strict=True):
         file = folder / f"{row}.jpg"
@@ -75,7 +83,7 @@ def errors(embed: Callable[[Domain], torch.Tensor], each: int, seed: int = 0) ->
         with tempfile.TemporaryDirectory() as folder:
             copies, rows = planted(domain, each, Path(folder), seed)
             vectors = torch.cat([embed(domain), embed(copies)])
-            groups = twin_groups(pool([domain, copies]), vectors, Workspace())
+            groups = near_duplicate_groups(pool([domain, copies]), vectors, Workspace())
         own, theirs = np.split(groups, [len(domain)])
         found += zip([s.label for s in copies.samples], theirs == own[rows], strict=True)
         joined = (np.bincount(own)[own] > 1).sum()
@@ -90,7 +98,7 @@ def scale(count: int = 100_000, copies: int = 1000) -> None:
     pixels[-copies:] = pixels[:copies].flip(3)
     vectors[-copies:] = vectors[:copies] + 0.3 * torch.randn(copies, 768)
     started = time.process_time()
-    groups = connected(count, twin_pairs(signs_from(pixels.numpy(), vectors)))
+    groups = connected(count, near_duplicate_pairs(descriptors_from(pixels.numpy(), vectors)))
     print(
         f"{time.process_time() - started:.0f} processor seconds: {groups.max() + 1:,} groups, "
         f"with {(groups[-copies:] == groups[:copies]).sum():,} of {copies:,} copies found"

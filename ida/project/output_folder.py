@@ -15,9 +15,12 @@ from ida.files import is_writable, nearest_existing
 from ida.project.log import LOG
 from ida.project.settings_file import SETTINGS
 
-DISTILLATION, ASIDE = "distillation.json", "aside.npz"
+DISTILLATION = "distillation.json"
+ASIDE = "aside.npz"
 
-_DRAFT, _REPLACING, _LOCK = ".ida-draft", ".ida-replacing", ".ida-lock"
+_DRAFT = ".ida-draft"
+_REPLACING = ".ida-replacing"
+_LOCK = ".ida-lock"
 _MODEL_FILE = re.compile(
     r"(model|trained-on)\.json|\.DS_Store|teacher"
     r"|(network|encoder|summary|adapter|reference|[0-9a-f]{64})\.safetensors"
@@ -77,7 +80,8 @@ def replacing(folder: Path) -> Iterator[Path]:
 
     The old outputs stay until all the new are written, and are gone before the first one arrives.
     """
-    draft, old = folder / _DRAFT, folder / _REPLACING
+    draft = folder / _DRAFT
+    old = folder / _REPLACING
     with locked(folder):
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)

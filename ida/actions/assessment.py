@@ -26,16 +26,22 @@ from ida.project.project import Project
 _MOST_SLICES_SHOWN = 60
 
 
-class Findings:
+class Assessment:
     def __init__(self, learner: Learner, learned: Learned) -> None:
-        self.project, self.learned, self.group = learner.project, learned, learner.group
-        self._learner, self.fitted = learner, learned.applied
+        self.project = learner.project
+        self.learned = learned
+        self.group = learner.group
+        self._learner = learner
+        self.fitted = learned.applied
         self.model, self.refutation = learner.prover(learned).in_force()
         self.state = self.project.state()
-        own, joined = len(self.state.inputs.target), self.state.joined
+        target_size = len(self.state.inputs.target)
+        joined = self.state.joined
         samples = self.fitted.run.target.samples
-        others = [row for row in range(own, len(samples)) if samples[row].digest in joined]
-        self.rows = np.concatenate([np.arange(min(own, len(samples))), np.array(others, int)])
+        others = [row for row in range(target_size, len(samples)) if samples[row].digest in joined]
+        self.rows = np.concatenate(
+            [np.arange(min(target_size, len(samples))), np.array(others, int)]
+        )
         """Of the target that was fitted, without the images that only earlier answers brought."""
 
     @cached_property
@@ -58,8 +64,12 @@ class Findings:
     @cached_property
     def labelled(self) -> Domain:
         """The check sample, or the target's own labels where it has more of those."""
-        own = self.state.inputs.target.where(lambda sample: sample.label)
-        return own if len(own) > len(self.state.check_sample) else self.state.check_sample
+        with_labels = self.state.inputs.target.where(lambda sample: sample.label)
+        return (
+            with_labels
+            if len(with_labels) > len(self.state.check_sample)
+            else self.state.check_sample
+        )
 
     @cached_property
     def untrained(self) -> Domain:
@@ -70,10 +80,10 @@ class Findings:
     @cached_property
     def measure(self) -> Evaluation | None:
         """A batch that is measurably worse than the others is named, as their sum would hide it."""
-        found = score_checks(self.model, self.labelled, self.project.caches)
-        if found and self.labelled.coverage and len(self.state.inputs.images) > 1:
-            return sliced(found, self.model, self.state, "batch", self.project.caches)
-        return found
+        evaluation = score_checks(self.model, self.labelled, self.project.caches)
+        if evaluation and self.labelled.coverage and len(self.state.inputs.images) > 1:
+            return sliced(evaluation, self.model, self.state, "batch", self.project.caches)
+        return evaluation
 
     @cached_property
     def checked(self) -> Evaluation | None:
@@ -96,19 +106,20 @@ class Findings:
     def metrics(self) -> dict[str, float | None]:
         rows = self.state.inputs.rows
         scores = self._scores([rows[sample.digest] for sample in self.untrained.samples])
-        found = label_metrics(self.measure, self.untrained, scores, self.fitted.classes)
-        return found | self.fitted.metrics
+        from_labels = label_metrics(self.measure, self.untrained, scores, self.fitted.classes)
+        return from_labels | self.fitted.metrics
 
     @cached_property
     def warnings(self) -> list[str]:
-        run, found = self.fitted.run, list(self.state.inputs.warnings)
+        run = self.fitted.run
+        warnings = list(self.state.inputs.warnings)
         specs = [backbone.spec for backbone in run.encoder.backbones]
         for domain in (run.source, run.target):
             if facts := Counter(decode(domain, run.workspace).facts()):
                 these = f"the {len(domain):,} images of '{domain.name}'"
-                found += framing_warnings(these, facts, specs, domain.scale)
-        found += suspect_notices(self.project, self.suspects)
-        return [*filter(None, [self.refutation]), *found, *self.fitted.warnings]
+                warnings += framing_warnings(these, facts, specs, domain.scale)
+        warnings += suspect_notices(self.project, self.suspects)
+        return [*filter(None, [self.refutation]), *warnings, *self.fitted.warnings]
 
     @cached_property
     def suspects(self) -> list[Suspect]:
@@ -125,7 +136,8 @@ class Findings:
     @cached_property
     def slices(self) -> list[Evaluation]:
         """The check sample by each tag that parts the target, and not too finely to be read."""
-        state, found = self.state, []
+        state = self.state
+        evaluations = []
         if not (self.measure and self.labelled.coverage):
             return []
         drawn = [state.tags_of(sample.digest) for sample in self.labelled.samples]
@@ -137,16 +149,18 @@ class Findings:
             is_too_fine = tag != "batch" and len(values) > _MOST_SLICES_SHOWN
             if len(values) > 1 and not repeats_batches and not is_too_fine:
                 with suppress(SettingsError):  # a tag with a value for nearly each image
-                    found.append(sliced(self.measure, self.model, state, tag, self.project.caches))
-        return found
+                    evaluations.append(
+                        sliced(self.measure, self.model, state, tag, self.project.caches)
+                    )
+        return evaluations
 
 
-def note_shown(project: Project, found: Evaluation | None) -> None:
+def note_shown(project: Project, evaluation: Evaluation | None) -> None:
     """A check answer that is changed to one of these labels from now on is not blind."""
     history = project.history()
     shown = {item for event in history.of_kind(Shown) for item in event.labels.items()}
     labels = {}
-    for mistake in found.mistakes if found else ():
+    for mistake in evaluation.mistakes if evaluation else ():
         image = history.stand_ins.get(short_id(mistake.sample.digest), mistake.sample.digest)
         pair = history.classes.label_of(mistake.said), history.check_label(image)
         if image in history.settled and (short_id(image), pair) not in shown:

@@ -14,15 +14,19 @@ from torch import Tensor
 
 from ida.adapting import Adapter
 from ida.console import log, progress_bar
-from ida.encoders.depths import attended
+from ida.encoders.readout import attended
 
-LOOKING_VERSION = 1
+POOLING_VERSION = 1
 """Raise it when the same images and answers come to give another encoder."""
 
 FEWEST_ANSWERS = 12
 _FOLDS = 4
-_HEADS, _STEPS, _BATCH, _GUESSED = 8, 60, 16, 4
-_QUERY_RATE, _HEAD_RATE = 0.03, 0.01
+_HEADS = 8
+_STEPS = 60
+_BATCH = 16
+_GUESSED = 4
+_QUERY_RATE = 0.03
+_HEAD_RATE = 0.01
 
 Head = Callable[[Tensor, Tensor, Tensor], Adapter]
 """The default's head, for a source, its labels and a target."""
@@ -38,7 +42,8 @@ class Images:
     def seen_through(self, queries: Tensor, start: int) -> Tensor:
         """The vectors, with the depths that begin at that column pooled by these queries."""
         parts = (attended(p.to(queries), queries) for p in self.patches.split(_BATCH))
-        vectors, pooled = self.vectors.clone(), torch.cat(list(parts)).cpu()
+        vectors = self.vectors.clone()
+        pooled = torch.cat(list(parts)).cpu()
         vectors[:, start : start + pooled.shape[1]] = pooled
         return vectors
 
@@ -51,7 +56,8 @@ def learn_queries(
     answered = (target.labels >= 0).nonzero()[:, 0]
     answered = answered[target.labels[answered].argsort(stable=True)]
     folds = [answered[fold::_FOLDS] for fold in range(_FOLDS)]
-    before, after = [], []
+    before = []
+    after = []
     with progress_bar("Learning where to look", _FOLDS, "fold") as bar:
         for fold in folds:
             given = target.labels.index_fill(0, fold, -1)

@@ -16,7 +16,7 @@ _POOL = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Subset:
     space: Space
     source: Tensor
     labels: Tensor
@@ -27,13 +27,14 @@ class Sample:
     names_alone: bool
     set_aside: Tensor
     """The rows that seem to be of no known class, and so did not steer the others' logits."""
-    whole: "Sample | None" = None
+    whole: "Subset | None" = None
     """Where some are set aside: the sample as it was before."""
 
     @cached_property
     def belief(self) -> float:
         """From 0 to 1: how far the labelling's support lies above chance, and a little at least."""
-        classes, logits = self.labelling.classes, self.labelling.logits
+        classes = self.labelling.classes
+        logits = self.labelling.logits
         support = self.labelling.support(classes[logits.argmax(1)], ~self.set_aside)
         return max((len(classes) * support - 1) / max(1, len(classes) - 1), 1 / len(logits))
 

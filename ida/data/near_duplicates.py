@@ -1,7 +1,7 @@
-"""Twins: copies of one image, and frames of one scene.
+"""Near-duplicates: copies of one image, and frames of one scene.
 
-Two images are twins if their pixels agree and their vectors lie near each other. Both are judged
-against what is usual in their domain, since all solar cells look alike, and no two shops do.
+Two images are near-duplicates if their pixels agree and their vectors lie near each other. Both are
+judged against what is usual in their domain, since all solar cells look alike, and no two shops do.
 """
 
 import hashlib
@@ -26,19 +26,24 @@ from ida.files import atomic, digest_of, is_writable, remembered_json
 from ida.workspace import Workspace
 
 _FOLDER = "twins-v1"
-"""Raise its version when the same images come to give other twins."""
+"""Raise its version when the same images come to give other near-duplicates."""
 _WIDTH = 128
 _SAMPLE = 256
 _USUAL_SHARE, _USUAL_SHARE_OF_FEATURES, _USUAL_RANK = 0.15, 0.04, 10
-"""What is usual is the distance to this neighbour, which lies beyond an image's own twins."""
-_CANDIDATES, _LEAF, _TREES = 3, 2048, 3
-_PAIRS_AT_ONCE, _PAIRS_BETWEEN_JOINS, _ROWS_AT_ONCE = 512, 32_768, 8192
+"""What is usual is the distance to this neighbour, which lies beyond an image's own
+near-duplicates."""
+_CANDIDATES = 3
+_LEAF = 2048
+_TREES = 3
+_PAIRS_AT_ONCE = 512
+_PAIRS_BETWEEN_JOINS = 32_768
+_ROWS_AT_ONCE = 8192
 _MANY, _SEARCHES_KEPT = 20_000, 4
 """Among more images, a search builds on an earlier one."""
 
-Vectors = ArrayLike | LazyRows | None
+OptionalRows = ArrayLike | LazyRows | None
 
-_TWINS = torch.tensor(
+_LIMITS = torch.tensor(
     [
         # The most that detail, mark, hue and vector may differ. All but hue are parts of the usual.
         [0.16, 2.1, 0.08, 1.5],  # a copy that was cropped, turned or brightened
@@ -50,7 +55,7 @@ _NEAR_FEATURES = 0.15
 """Of the usual distance, where there are vectors alone."""
 
 
-class Signs(NamedTuple):
+class Descriptors(NamedTuple):
     """A row for each image. The fingerprints and the vectors of many stay on the disk."""
 
     prints: Any
@@ -60,30 +65,37 @@ class Signs(NamedTuple):
     usual: NDArray[np.float32]
     """How far apart its domain's pixels usually lie, and its vectors. 0 where there are none."""
 
-    def take(self, rows: NDArray[Any]) -> "Signs":
+    def take(self, rows: NDArray[Any]) -> "Descriptors":
         """In memory."""
-        return Signs(*(np.asarray(part[rows]) for part in self))
+        return Descriptors(*(np.asarray(part[rows]) for part in self))
 
 
-def twin_groups(
-    domain: Domain, vectors: Vectors, workspace: Workspace | None, encoder: str = ""
+def near_duplicate_groups(
+    domain: Domain, vectors: OptionalRows, workspace: Workspace | None, encoder: str = ""
 ) -> NDArray[np.intp]:
-    """A number for each sample, which twins share. Without vectors, the pixels alone decide."""
+    """A number for each sample, which near-duplicates share. Without vectors, the pixels alone
+    decide."""
     images = keys_of(sample.digest for sample in domain.samples)
-    twins = remembered_pairs(signs_of(domain, vectors, workspace), images, encoder, workspace)
-    return connected(len(domain), equal_pairs(images), twins)
+    near_duplicates = remembered_pairs(
+        descriptors_of(domain, vectors, workspace), images, encoder, workspace
+    )
+    return connected(len(domain), equal_pairs(images), near_duplicates)
 
 
-def signs_of(domain: Domain, vectors: Vectors, workspace: Workspace | None) -> Signs:
+def descriptors_of(
+    domain: Domain, vectors: OptionalRows, workspace: Workspace | None
+) -> Descriptors:
     if not len(domain):
-        return no_signs()
+        return no_descriptors()
     some = None
     if len(domain) > _MANY:
         some = np.argsort(keys_of(sample.digest for sample in domain.samples))[:_LEAF]
-    return signs_from(fingerprints(domain, workspace), vectors, some)
+    return descriptors_from(fingerprints(domain, workspace), vectors, some)
 
 
-def signs_from(prints: Any, vectors: Vectors, some: NDArray[np.intp] | None = None) -> Signs:
+def descriptors_from(
+    prints: Any, vectors: OptionalRows, some: NDArray[np.intp] | None = None
+) -> Descriptors:
     """What is usual is judged by `some` of the rows, or by all."""
     count = len(prints)
     given = torch.zeros(count, 1) if vectors is None else as_rows(vectors)
@@ -96,7 +108,9 @@ def signs_from(prints: Any, vectors: Vectors, some: NDArray[np.intp] | None = No
     judged = slice(None) if some is None else some
     usual = _usual_of(as_rows(prints)[judged], x[judged], count, width)
     usual_of_each = np.broadcast_to(np.array(usual, np.float32), (count, 2))
-    return Signs(as_vectors(as_rows(prints)), as_vectors(x), np.full(count, width), usual_of_each)
+    return Descriptors(
+        as_vectors(as_rows(prints)), as_vectors(x), np.full(count, width), usual_of_each
+    )
 
 
 def _usual_of(pixels: Tensor, x: Tensor, count: int, width: int) -> list[float]:
@@ -113,47 +127,51 @@ def _usual_of(pixels: Tensor, x: Tensor, count: int, width: int) -> list[float]:
     return [0, by_chance * _usual(apart, _USUAL_SHARE_OF_FEATURES)]
 
 
-def no_signs() -> Signs:
+def no_descriptors() -> Descriptors:
     vectors = np.zeros((0, _WIDTH), np.float32)
-    return Signs(np.zeros((0, *SHAPE), np.uint8), vectors, np.zeros(0, np.intp), vectors[:, :2])
+    return Descriptors(
+        np.zeros((0, *SHAPE), np.uint8), vectors, np.zeros(0, np.intp), vectors[:, :2]
+    )
 
 
-def together(*parts: Signs) -> Signs:
+def together(*parts: Descriptors) -> Descriptors:
     columns = zip(*parts, strict=True)
     prints, vectors = (stacked([as_rows(part) for part in next(columns)]) for _ in range(2))
-    return Signs(as_vectors(prints), as_vectors(vectors), *map(np.concatenate, columns))
+    return Descriptors(as_vectors(prints), as_vectors(vectors), *map(np.concatenate, columns))
 
 
 def remembered_pairs(
-    signs: Signs, images: Keys, encoder: str, workspace: Workspace | None
+    descriptors: Descriptors, images: Keys, encoder: str, workspace: Workspace | None
 ) -> NDArray[np.intp]:
     """Aligning the candidates takes seconds, and each refit and each method would repeat it.
 
     `images` has each row's id, and `encoder` names what made the vectors.
     """
     if workspace is None:
-        return twin_pairs(signs)
+        return near_duplicate_pairs(descriptors)
     if len(images) > _MANY:
-        return _pairs_with_earlier(signs, images, workspace.checks / _FOLDER, encoder)
-    held = signs.take(np.arange(len(images)))
+        return _pairs_with_earlier(descriptors, images, workspace.checks / _FOLDER, encoder)
+    held = descriptors.take(np.arange(len(images)))
     key = digest_of([hashlib.sha256(np.ascontiguousarray(part).data).hexdigest() for part in held])
     record = workspace.checks / _FOLDER / f"{key[:32]}.json"
-    pairs = remembered_json(record, lambda: twin_pairs(held).ravel().tolist())
+    pairs = remembered_json(record, lambda: near_duplicate_pairs(held).ravel().tolist())
     return np.array(pairs, np.intp).reshape(-1, 2)
 
 
-def _pairs_with_earlier(signs: Signs, images: Keys, folder: Path, encoder: str) -> NDArray[np.intp]:
+def _pairs_with_earlier(
+    descriptors: Descriptors, images: Keys, folder: Path, encoder: str
+) -> NDArray[np.intp]:
     """Only those images are searched for that the most similar earlier search did not hold."""
     start = digest_of(encoder)[:16]
     searches = sorted(folder.glob(f"{start}*.npz"), key=lambda file: -file.stat().st_mtime)
     groups = np.full(len(images), -1)
     for file in searches:
-        found = _groups_in(file, images)
-        groups = max(groups, found, key=lambda own: np.count_nonzero(own >= 0))
+        stored_groups = _groups_in(file, images)
+        groups = max(groups, stored_groups, key=lambda candidate: np.count_nonzero(candidate >= 0))
         if (groups >= 0).all():
             return equal_pairs(groups)
     known = np.flatnonzero(groups >= 0)
-    pairs = np.concatenate([known[equal_pairs(groups[known])], _search(signs, groups < 0)])
+    pairs = np.concatenate([known[equal_pairs(groups[known])], _search(descriptors, groups < 0)])
     if is_writable(folder):
         order = np.argsort(images)
         file = folder / f"{start}{hashlib.sha256(images[order].data).hexdigest()[:16]}.npz"
@@ -167,63 +185,67 @@ def _pairs_with_earlier(signs: Signs, images: Keys, folder: Path, encoder: str) 
 def _groups_in(file: Path, images: Keys) -> NDArray[np.intp]:
     """-1 for an image that it lacks. Damage only means that they are searched for again."""
     with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(file) as stored:
-        known, groups = stored["images"], stored["groups"]
+        known = stored["images"]
+        groups = stored["groups"]
         places = np.minimum(known.searchsorted(images), len(known) - 1)
         return np.where(known[places] == images, groups[places], -1)
     return np.full(len(images), -1)
 
 
-def twin_pairs(signs: Signs, start: int = 0) -> NDArray[np.intp]:
-    """Pairs of rows that join all twins, where those before `start` are joined already."""
-    return _search(signs, np.arange(len(signs.widths)) >= start)
+def near_duplicate_pairs(descriptors: Descriptors, start: int = 0) -> NDArray[np.intp]:
+    """Pairs of rows that join all near-duplicates, where those before `start` are joined
+    already."""
+    return _search(descriptors, np.arange(len(descriptors.widths)) >= start)
 
 
-def _search(signs: Signs, asking: NDArray[np.bool_]) -> NDArray[np.intp]:
-    groups, found = np.arange(len(asking)), [np.empty((0, 2), np.intp)]
+def _search(descriptors: Descriptors, asking: NDArray[np.bool_]) -> NDArray[np.intp]:
+    groups = np.arange(len(asking))
+    joined = [np.empty((0, 2), np.intp)]
     if not asking.any():
-        return found[0]
-    places, tried = [_placed(signs.vectors)], np.empty(0, np.intp)
-    if signs.usual[:, 0].any():
-        places.insert(0, mapped(as_rows(signs.prints), hashes))
+        return joined[0]
+    places = [_placed(descriptors.vectors)]
+    tried = np.empty(0, np.intp)
+    if descriptors.usual[:, 0].any():
+        places.insert(0, mapped(as_rows(descriptors.prints), hashes))
 
-    def are_twins(pairs: NDArray[np.intp]) -> NDArray[np.bool_]:
-        prints = np.asarray(signs.prints[pairs.ravel()]).reshape(-1, 2, *SHAPE)
+    def match(pairs: NDArray[np.intp]) -> NDArray[np.bool_]:
+        prints = np.asarray(descriptors.prints[pairs.ravel()]).reshape(-1, 2, *SHAPE)
         sides = (
-            Signs(
+            Descriptors(
                 prints[:, n],
                 places[-1][rows].float().numpy(),
-                signs.widths[rows],
-                signs.usual[rows],
+                descriptors.widths[rows],
+                descriptors.usual[rows],
             )
             for n, rows in enumerate(pairs.T)
         )
-        return _are_twins(*sides)
+        return _match(*sides)
 
-    def may_be_twins(pairs: NDArray[np.intp]) -> NDArray[np.bool_]:
+    def may_match(pairs: NDArray[np.intp]) -> NDArray[np.bool_]:
         """By their vectors alone, which spares reading the fingerprints of the others."""
         one, other = pairs.T
         apart = (places[-1][one].float() - places[-1][other].float()).norm(dim=1).numpy()
-        usual = np.maximum(signs.usual[one], signs.usual[other])
-        most = np.where(usual[:, 0] > 0, float(_TWINS[:, 3].max()), _NEAR_FEATURES) * usual[:, 1]
-        comparable = (signs.widths[one] == signs.widths[other]) & (usual[:, 1] > 0)
+        usual = np.maximum(descriptors.usual[one], descriptors.usual[other])
+        most = np.where(usual[:, 0] > 0, float(_LIMITS[:, 3].max()), _NEAR_FEATURES) * usual[:, 1]
+        comparable = (descriptors.widths[one] == descriptors.widths[other]) & (usual[:, 1] > 0)
         return np.where(comparable, apart <= most, usual[:, 0] > 0)
 
     # An image's nearest may all be frames of its own clip, so a group that grew looks again.
     while asking.any():
         candidates = (pairs for x in places for pairs in _nearest(x, asking, groups))
-        codes = [np.sort(pairs[may_be_twins(pairs)]) @ [len(groups), 1] for pairs in candidates]
+        codes = [np.sort(pairs[may_match(pairs)]) @ [len(groups), 1] for pairs in candidates]
         new = np.setdiff1d(np.concatenate([tried[:0], *codes]), tried)
         tried = np.append(tried, new)
-        known = len(found)
+        known = len(joined)
         for some in np.array_split(new, 1 + len(new) // _PAIRS_BETWEEN_JOINS):
             pairs = np.column_stack(np.divmod(some, len(groups)))
             pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
             parts = np.array_split(pairs, 1 + len(pairs) // _PAIRS_AT_ONCE) if len(pairs) else []
-            found.append(np.concatenate([found[0], *(part[are_twins(part)] for part in parts)]))
-            if len(found[-1]):
-                groups = connected(len(groups), groups[found[-1]])[groups]
-        asking = np.isin(groups, groups[np.concatenate(found[known:])])
-    return np.concatenate(found)
+            joined.append(np.concatenate([joined[0], *(part[match(part)] for part in parts)]))
+            if len(joined[-1]):
+                groups = connected(len(groups), groups[joined[-1]])[groups]
+        asking = np.isin(groups, groups[np.concatenate(joined[known:])])
+    return np.concatenate(joined)
 
 
 def _placed(vectors: Any) -> Tensor:
@@ -234,7 +256,7 @@ def _placed(vectors: Any) -> Tensor:
     return mapped(vectors, lambda rows: (rows - centre).bfloat16())
 
 
-def _are_twins(one: Signs, other: Signs) -> NDArray[np.bool_]:
+def _match(one: Descriptors, other: Descriptors) -> NDArray[np.bool_]:
     # Two images alone say nothing of what is usual, so the wider domain does.
     usual = torch.from_numpy(np.maximum(one.usual, other.usual))
     apart = torch.from_numpy(one.vectors - other.vectors).norm(dim=1) / usual[:, 1]
@@ -243,8 +265,8 @@ def _are_twins(one: Signs, other: Signs) -> NDArray[np.bool_]:
         return (comparable & (apart < _NEAR_FEATURES)).numpy()
     gaps = differences(*map(torch.from_numpy, (one.prints, other.prints)))
     gaps[..., :2] /= usual[:, :1, None]
-    pixels_agree = (gaps[:, :, None] <= _TWINS[:, :3]).all(3).any(1)
-    return (pixels_agree & (apart.where(comparable, 1)[:, None] <= _TWINS[:, 3])).any(1).numpy()
+    pixels_agree = (gaps[:, :, None] <= _LIMITS[:, :3]).all(3).any(1)
+    return (pixels_agree & (apart.where(comparable, 1)[:, None] <= _LIMITS[:, 3])).any(1).numpy()
 
 
 def _nearest(
@@ -255,11 +277,11 @@ def _nearest(
     present = np.flatnonzero(torch.cat([part.any(1) for part in x.split(_ROWS_AT_ONCE)]))
     for _ in range(_TREES if len(present) > _LEAF else 1):
         for rows in _leaves(x, present, generator):
-            own = rows[asking[rows]]
-            apart = _distances(x[own].float(), x[rows].float())
-            apart[torch.from_numpy(groups[own][:, None] == groups[rows])] = torch.inf
+            askers = rows[asking[rows]]
+            apart = _distances(x[askers].float(), x[rows].float())
+            apart[torch.from_numpy(groups[askers][:, None] == groups[rows])] = torch.inf
             gaps, near = apart.topk(min(_CANDIDATES, len(rows)), largest=False)
-            pairs = np.stack(np.broadcast_arrays(own[:, None], rows[near.numpy()]), 2)
+            pairs = np.stack(np.broadcast_arrays(askers[:, None], rows[near.numpy()]), 2)
             yield pairs[gaps.isfinite().numpy()]
 
 
@@ -295,7 +317,8 @@ def equal_pairs(values: ArrayLike) -> NDArray[np.intp]:
 
 def connected(count: int, *pairs: NDArray[np.intp]) -> NDArray[np.intp]:
     """A number for each row, from 0 up: the same for rows that a chain of pairs joins."""
-    (one, other), lowest = np.concatenate(pairs).T, np.arange(count)
+    (one, other) = np.concatenate(pairs).T
+    lowest = np.arange(count)
     while (lowest[one] != lowest[other]).any():
         ends = np.sort([lowest[one], lowest[other]], 0)
         np.minimum.at(lowest, ends[1], ends[0])

@@ -13,10 +13,11 @@ LINE = {"intercept": 12.0, "agreement": 75.0, "support": 11.0}
 """From the signs to an accuracy in percent. `python -m benchmarks.verdict` fits it."""
 HIGHEST = 99.0
 
-_COLDEST, _HOTTEST = 0.1, 64.0
+_COLDEST = 0.1
+_HOTTEST = 64.0
 
 
-class Signs(NamedTuple):
+class AgreementScores(NamedTuple):
     agreement: float
     """The mean probability that the posterior gives to the predicted classes."""
     by_source: float
@@ -36,24 +37,30 @@ class Signs(NamedTuple):
         return min(HIGHEST, max(100 * self.chance, LINE["intercept"] + line))
 
 
-def signs_of(labelling: Labelling, posterior: Posterior, predicted: Tensor) -> Signs:
+def score_agreement(
+    labelling: Labelling, posterior: Posterior, predicted: Tensor
+) -> AgreementScores:
     """On the rows that are of a known class, as far as can be told."""
-    p, labels = posterior.probabilities(), posterior.labels
-    count, by_answers = p.shape[1] - 1, 0.0
+    p = posterior.probabilities()
+    labels = posterior.labels
+    count = p.shape[1] - 1
+    by_answers = 0.0
     known = p[:, -1] <= p[:, -1].min().clamp_min(0.5)
-    answered, unanswered = known & (labels >= 0), known & (labels < 0)
+    answered = known & (labels >= 0)
+    unanswered = known & (labels < 0)
     if 2 * count <= answered.sum() and unanswered.any():
         placed = labelling.graph.whitened
         witness = labels[answered][nearest(placed, placed[answered], 1)[:, 0]]
         by_answers = float((witness == predicted)[unanswered].float().mean())
     agreement = p.gather(1, predicted[:, None])[:, 0] / p[:, :-1].sum(1).clamp_min(1e-30)
     by_source = labelling.support(predicted, known)
-    return Signs(float(agreement[known].mean()), by_source, by_answers, 1 / count)
+    return AgreementScores(float(agreement[known].mean()), by_source, by_answers, 1 / count)
 
 
 def temperature_for(logits: Tensor, accuracy: float) -> float:
     """The temperature at which the mean confidence is `accuracy`, or the nearest allowed."""
-    cold, hot = _COLDEST, _HOTTEST
+    cold = _COLDEST
+    hot = _HOTTEST
     for _ in range(20):
         middle = math.sqrt(cold * hot)
         too_sure = (logits / middle).softmax(1).amax(1).mean() > accuracy

@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ida.encoders.backbones import BackboneSpec
-from ida.encoders.names import Cut
+from ida.encoders.names import FROZEN, Cut
 
 EPSILON = 1e-6
 _SHARES = (1 / 2, 3 / 4)
 """Of the way through the blocks."""
 
 
-class Reading(NamedTuple):
+class Readout(NamedTuple):
     """What follows a backbone's output in a row."""
 
     blocks: tuple[int, ...] = ()
@@ -28,14 +28,14 @@ class Reading(NamedTuple):
     """Give the patches themselves, (blocks, patches, width), in place of the row."""
 
 
-OUTPUT_ALONE = Reading()
+OUTPUT_ALONE = Readout()
 
 
-def usual_reading(spec: BackboneSpec, cut: Cut) -> Reading:
-    if cut != "fc7" or not spec.has_blocks:
+def usual_readout(spec: BackboneSpec, cut: Cut) -> Readout:
+    if cut != FROZEN or not spec.has_blocks:
         return OUTPUT_ALONE
     blocks = {int(share * spec.tower()["num_hidden_layers"]) for share in _SHARES}
-    return Reading(tuple(sorted(blocks - {0})))
+    return Readout(tuple(sorted(blocks - {0})))
 
 
 def attended(patches: Tensor, queries: Tensor) -> Tensor:
@@ -51,16 +51,18 @@ class Tapped(nn.Module):
 
     queries: Tensor | None
 
-    def __init__(self, prefix: nn.Sequential, spec: BackboneSpec, reading: Reading) -> None:
+    def __init__(self, prefix: nn.Sequential, spec: BackboneSpec, readout: Readout) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer for stage in prefix for layer in stage.children())
         self.crop = spec.preprocessing.centre
         self.first_patch = 0 if spec.is_siglip else 1
-        self.blocks, self.unpooled = reading.blocks, reading.unpooled
-        self.register_buffer("queries", reading.queries)
+        self.blocks = readout.blocks
+        self.unpooled = readout.unpooled
+        self.register_buffer("queries", readout.queries)
 
     def forward(self, canvases: Tensor) -> Tensor:
-        x, kept = self.crop(canvases), []
+        x = self.crop(canvases)
+        kept = []
         # The normalisation and the patch embedding come before block 1.
         for block, layer in enumerate(self.layers, start=-1):
             x = layer(x)

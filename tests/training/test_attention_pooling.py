@@ -18,8 +18,7 @@ from ida.fitting.settings import run_settings
 from ida.fitting.thorough import learn_encoder
 from ida.models.onnx_export import export_onnx
 from ida.models.saved import load_model, write_model
-from ida.training import looking
-from ida.training.looking import Images, learn_queries
+from ida.training.attention_pooling import Images, learn_queries
 from ida.workspace import Workspace
 
 WIDTH, CPU = 256, torch.device("cpu")

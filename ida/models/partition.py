@@ -11,14 +11,16 @@ from torch import Tensor
 
 from ida.models.summary import CORE, FRINGE
 
-FEWEST, MOST_REFUSED = 5, 64
-FREE, _DROPPED = -1, -2
+FEWEST = 5
+MOST_REFUSED = 64
+FREE = -1
+_DROPPED = -2
 
 _NEAR_COPY = 0.95
 """The cosine from which an image would not hide another in their mean."""
 
 
-class Rows(NamedTuple):
+class Members(NamedTuple):
     """The source's images, and then the target's."""
 
     z: Tensor
@@ -44,19 +46,21 @@ def copies(x: Tensor, in_target: Tensor, answered: Tensor, generator: torch.Gene
     marks = (x * torch.randn(x.shape[1], generator=generator)).sum(1, dtype=torch.float64)
     order = answered.argsort(descending=True, stable=True)
     order = order[in_target[order].argsort(stable=True)]
-    order, copied = order[marks[order].argsort(stable=True)], torch.zeros_like(answered)
+    order = order[marks[order].argsort(stable=True)]
+    copied = torch.zeros_like(answered)
     copied[order[1:]] = (marks[order].diff() == 0) & ~in_target[order].diff()
     return copied
 
 
-def partition(rows: Rows, clarity: Tensor, count: int) -> tuple[Tensor, list[int]]:
+def partition(rows: Members, clarity: Tensor, count: int) -> tuple[Tensor, list[int]]:
     """Each row's cell, negative for none, and the "none of these" rows that got a cell.
 
     The cells are the classes' three, in the order of `Summary.means`; then one for the rest of the
     target; and then one around each of those rows.
     """
     cells = torch.where(rows.copied, _DROPPED, torch.where(rows.in_target, FREE, rows.classes))
-    clarity, lengths = clarity.where(~rows.answered, torch.inf), rows.z.norm(dim=1).clamp_min(1e-12)
+    clarity = clarity.where(~rows.answered, torch.inf)
+    lengths = rows.z.norm(dim=1).clamp_min(1e-12)
     seeds: list[int] = []
     for row in rows.none.nonzero():
         if cells[row] == FREE and len(seeds) < MOST_REFUSED:
@@ -66,11 +70,12 @@ def partition(rows: Rows, clarity: Tensor, count: int) -> tuple[Tensor, list[int
 
     for number in range(count):
         source = (cells == number).nonzero()[:, 0]
-        own = ((cells == FREE) & (rows.classes == number) & ~rows.none).nonzero()[:, 0]
-        own = own[clarity[own].argsort(descending=True, stable=True)]
-        if len(own) >= FEWEST or not len(source):
-            half = (len(own) + 1) // 2 if len(own) >= 2 * FEWEST else len(own)
-            cells[own[:half]], cells[own[half:]] = CORE * count + number, FRINGE * count + number
+        of_class = ((cells == FREE) & (rows.classes == number) & ~rows.none).nonzero()[:, 0]
+        of_class = of_class[clarity[of_class].argsort(descending=True, stable=True)]
+        if len(of_class) >= FEWEST or not len(source):
+            half = (len(of_class) + 1) // 2 if len(of_class) >= 2 * FEWEST else len(of_class)
+            cells[of_class[:half]] = CORE * count + number
+            cells[of_class[half:]] = FRINGE * count + number
             if len(source) < FEWEST:
                 cells[source] = _DROPPED
     if (cells == FREE).sum() >= FEWEST:
@@ -80,7 +85,8 @@ def partition(rows: Rows, clarity: Tensor, count: int) -> tuple[Tensor, list[int
 
 def _with_nearest(z: Tensor, lengths: Tensor, row: int, spare: Tensor) -> list[int]:
     """The row with its nearest spare ones, up to `FEWEST`; nothing if those run out."""
-    members, nearness = [row], z @ z[row] / lengths
+    members = [row]
+    nearness = z @ z[row] / lengths
     for number in range(FEWEST):
         if number == len(members):
             if not spare.any():
