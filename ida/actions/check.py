@@ -87,7 +87,7 @@ def describe_faults(faults: SourceFaults) -> str:
     text = f"Suspect source labels: {len(lines) or 'none'}{indented(lines, _NAMED)}"
     if pairs := [f"{group[0].path} ~ {group[1].path}" for group in faults.near_duplicates]:
         text += (
-            f"\nTwins: {sum(map(len, faults.near_duplicates)):,} source images are near-duplicates, in "
+            f"\n{sum(map(len, faults.near_duplicates)):,} source images are near-duplicates, in "
             f"{counted(len(pairs), 'group')}. A holdout takes a group whole.{indented(pairs, 3)}"
         )
     return text

@@ -11,6 +11,7 @@ from ida.training.history import History
 from ida.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
+    from ida.fitting.embeddings import Embeddings
     from ida.fitting.fitted import Fitted
     from ida.fitting.run import Run
 

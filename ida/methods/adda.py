@@ -1,4 +1,14 @@
-"""ADDA: freeze a source model, and train a target encoder to imitate its features."""
+"""ADDA: freeze a source model, and train a target encoder to imitate its features.
+
+Stage 1 has `class` alone. Stage 2 freezes that model and alternates `domain`, for the
+discriminator, with `imitation`, the inverted-label loss for a target copy of E and M.
+
+Notes, and departures from the paper:
+- The stages share the one budget, 70 % and 30 %, and the learning rate restarts between them.
+- The saved model holds the target encoder, so it is not meant for source images.
+- That encoder's BatchNorm takes the target's statistics. On frozen features that is the whole gain,
+  and the weight of `imitation` hardly matters.
+"""
 
 from collections.abc import Sequence
 from copy import deepcopy

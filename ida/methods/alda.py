@@ -1,4 +1,14 @@
-"""ALDA: a discriminator learns how far to trust each pseudo-label, and corrects it."""
+"""ALDA: a discriminator learns how far to trust each pseudo-label, and corrects it.
+
+A discriminator with K outputs turns each prediction into a corrected label. `adversarial` moves it
+to the true label on the source, and away from the prediction on the target. `discriminator_class`
+regularises the discriminator, and `self_training`, linear in p, fits confident target rows to their
+corrected labels. There is also `class`.
+
+Notes, and departures from the paper:
+- The defaults weaken the adversary and strengthen the self-training: on frozen features, the
+  reference's adversary takes the method below source only.
+"""
 
 import torch
 from pydantic import NonNegativeFloat

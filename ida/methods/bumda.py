@@ -1,4 +1,14 @@
-"""BUMDA: align features together with their Monte Carlo dropout uncertainty."""
+"""BUMDA: align features together with their Monte Carlo dropout uncertainty.
+
+The uncertainty U is the entropy of the mean of 12 dropout predictions, over ln K. `class` is on the
+mean prediction; `domain` is on (f, U), where a row counts exp(-U), or nothing above U = 0.2; and
+`uncertainty` is the squared gap between the domains' mean U, which does not train C.
+
+Notes, and departures from the paper:
+- Dropout is sampled only in front of C, and a mask serves the whole batch. The saved model has
+  none.
+- The idea agrees with summaries of the paper. Every formula and constant is unconfirmed.
+"""
 
 from typing import Annotated
 

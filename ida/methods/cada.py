@@ -1,4 +1,15 @@
-"""CADA-P: boost the feature units that make a Bayesian discriminator certain."""
+"""CADA-P: boost the feature units that make a Bayesian discriminator certain.
+
+C reads f (1 + w), where w favours the units that lower a Bayesian discriminator's uncertainty.
+`class` and `domain` each have an `_aleatoric` twin under logit noise of a learned variance.
+
+Notes, and departures from the paper:
+- Attention is over the units of f, and only in training: the saved model has no discriminator. The
+  weights w sum to at most 1 over 256 units, so the method stays close to DANN.
+- Dropout is sampled only in front of the discriminator's last layer. Labels are not smoothed.
+- The released code is CADA-A. The predictive uncertainty and the form of the aleatoric loss are
+  unconfirmed.
+"""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,12 @@
-"""CDAN: show the discriminator the outer product of prediction and feature."""
+"""CDAN: show the discriminator the outer product of prediction and feature.
+
+The loss terms are `class`, and `domain` on the full multilinear map p ⊗ f, with p detached.
+`cdan/entropy` is CDAN+E: a row counts 1 + exp(-H(p)), normalised within its domain.
+
+Notes, and departures from the paper:
+- The discriminator's first layer has 32 units, because its cost grows with the number of classes.
+- The entropy weights are detached; the authors reverse a gradient through them.
+"""
 
 import torch
 from torch import Tensor, nn

@@ -1,6 +1,19 @@
 """DADA: split x into domain-invariant, domain-specific and class-irrelevant parts.
 
-The network's features are the invariant part. The authors' phases are summed into one pass.
+This is not the AAAI 2020 method of the same initials. f is the domain-invariant part of x, and two
+branches of 64 units give a domain-specific and a class-irrelevant part. The terms are `class`,
+`specific_class`, `identifier` against `confusion` on the irrelevant part, `domain` on f,
+`information` (MINE, between f and each other part), `reconstruction` of the standardised x, and
+`ring` on the length of x.
+
+Notes, and departures from the paper:
+- The released code, for digits, takes eight phases with Adam. Here they are one pass of the shared
+  SGD, with weights of our own, and without its two classifier-discrepancy phases.
+- The games are adversarial, where that code lets both players descend: the critic raises its
+  estimate, the identifier's loss does not train its branch, and the domain loss is DANN's.
+- One reconstructor reads all three parts, the critic's scores are bounded, and the ring loss is
+  relative to the mean length. On fully cached features the ring loss is a constant.
+- Which pairs of parts the paper's mutual information covers is unconfirmed.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""DANN: learn features that do not reveal their domain."""
+"""DANN: learn features that do not reveal their domain.
+
+The loss terms are `class`, and `domain`: a discriminator's cross-entropy on f.
+"""
 
 from pydantic import NonNegativeFloat
 

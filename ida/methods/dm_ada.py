@@ -1,7 +1,20 @@
 """DM-ADA: a VAE-GAN whose discriminator also scores mixtures of the two domains.
 
-The decoder makes, and the discriminator judges, the backbone's output x, not images.
-Tensors of three blocks hold source, target and mixed rows, in that order.
+The halves of f are a mean and a log-variance. A decoder maps f, a class code and noise back to the
+input, for source, target and mixed rows. A step has three phases:
+
+- It trains the discriminator (Adam): `discriminator_class`; `_real`, with the mixing ratio as a
+  soft label; `_decoded`; `_triplet`.
+- It trains the decoder (Adam): `decoder_class`, `decoder_real`.
+- It trains E, M and C: `class`, `prior` (the KL divergence), `decoded_class`, `adversarial`.
+
+Notes, and departures from the paper:
+- The standardised x stands in for the image, also while fine-tuning. So the pixel-level mixture is
+  a mixture of x, and the decoder and the discriminator are small dense networks.
+- Each phase draws its own ratio. The released code covers digits only; the paper's Office-31
+  settings are unconfirmed.
+- On frozen features it is hardly better than source only, probably because alignment reaches f only
+  through a decoder that is told the domain.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,15 @@
-"""GCAN: MSTN on features that a graph convolution over the batch has extended."""
+"""GCAN: MSTN on features that a graph convolution over the batch has extended.
+
+Structure scores join each domain's batch into a graph, and a graph convolution of f extends f.
+MSTN's terms act on the extended features, and `triplet` on the source's scores.
+
+Notes, and departures from the paper:
+- The structure analyser is a linear layer on x, not a second pretrained network. Its scores are
+  rectified and of length 1, and the triplet loss has weight 1, with one random positive an anchor.
+- At prediction an image is a graph of one node, whose convolution folds exactly into C. The paper's
+  predictions depend on the rest of the batch.
+- The layout agrees with the paper's overview figure. The formulas and sizes are unconfirmed.
+"""
 
 from copy import deepcopy
 

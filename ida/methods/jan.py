@@ -1,4 +1,10 @@
-"""JAN: match the joint distribution of features and predictions with a product kernel."""
+"""JAN: match the joint distribution of features and predictions with a product kernel.
+
+The loss terms are `class`, and `joint_mmd` under the product of a kernel on f and a kernel on p.
+
+Notes, and departures from the paper:
+- No dropout follows M. The adversarial form, JAN-A, is not built.
+"""
 
 from pydantic import NonNegativeFloat
 from torch import Tensor

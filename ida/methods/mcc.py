@@ -1,4 +1,11 @@
-"""MCC: penalise pairs of classes that share probability on the same target images."""
+"""MCC: penalise pairs of classes that share probability on the same target images.
+
+The loss terms are `class`, and `confusion`: the off-diagonal share of the target batch's class
+correlations.
+
+Notes, and departures from the paper:
+- It pushes every class to be used, which can hurt where the target lacks some.
+"""
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat

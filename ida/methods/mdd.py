@@ -1,4 +1,12 @@
-"""MDD: a second classifier agrees on the source and disagrees on the target; features resist."""
+"""MDD: a second classifier agrees on the source and disagrees on the target; features resist.
+
+The loss terms are `class`, and `disparity`: a second classifier agrees with C on the source and
+disagrees on the target, and the features resist.
+
+Notes, and departures from the paper:
+- C stays linear, and the second classifier has one hidden layer of 256 units. The reference gives
+  both a hidden layer of 1024, on 1024 features.
+"""
 
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat

@@ -1,4 +1,12 @@
-"""MSTN: DANN, plus a pull between the two domains' moving class centroids."""
+"""MSTN: DANN, plus a pull between the two domains' moving class centroids.
+
+DANN's terms, and `semantic`: the mean squared gap between the domains' moving class centroids, with
+the target's classes predicted.
+
+Notes, and departures from the paper:
+- A class that a batch lacks keeps its centroid; in the authors' code it shrinks towards zero.
+- A class that a domain has never shown stays out of the gap.
+"""
 
 import torch
 from pydantic import NonNegativeFloat

@@ -1,4 +1,11 @@
-"""RTN: match fused features, and let the source classifier be the target's plus a residual."""
+"""RTN: match fused features, and let the source classifier be the target's plus a residual.
+
+The loss terms are `class` on z + R(z), where the residual R is not saved; `mmd`, the unbiased
+estimate on f ⊗ z under five Gaussian kernels; and the target's `entropy`, ramped.
+
+Notes, and departures from the paper:
+- The outer product is not pooled. Its kernel comes exactly from the Gram matrices of f and z.
+"""
 
 import torch
 from pydantic import NonNegativeFloat

@@ -18,6 +18,7 @@ from ida.fitting.settings import run_settings
 from ida.fitting.thorough import learn_encoder
 from ida.models.onnx_export import export_onnx
 from ida.models.saved import load_model, write_model
+from ida.training import attention_pooling
 from ida.training.attention_pooling import Images, learn_queries
 from ida.workspace import Workspace
 
@@ -70,7 +71,7 @@ def test_queries_that_lose_on_answers_left_out_are_not_kept(monkeypatch):
         hidden.extend((given[:40] < 0).nonzero()[:, 0].tolist())
         return torch.tensor([-1.0, 0.0]).repeat(1, 8, WIDTH // 2)
 
-    monkeypatch.setattr(looking, "_trained", looks_away)
+    monkeypatch.setattr(attention_pooling, "_trained", looks_away)
     assert learn_queries(source, target, NearestMean, 4, CPU, 0) is None
     assert sorted(hidden) == list(range(40))
 
@@ -98,12 +99,12 @@ def test_an_interruption_loses_no_patches_and_leaves_the_generator_alone(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(looking, "_trained", interrupt)
+        patch.setattr(attention_pooling, "_trained", interrupt)
         learn(encoder, progress=lambda *told: read.append(told))
     assert read.count((20, 20)) == 2
     monkeypatch.setattr(Extractor, "batches", interrupt)
     verdicts = iter([(1, 0.0), (2, 0.0)] * 2)
-    monkeypatch.setattr(looking, "_judged", lambda *_: next(verdicts))
+    monkeypatch.setattr(attention_pooling, "_judged", lambda *_: next(verdicts))
     state = torch.get_rng_state()
     first = learn(encoder)
     assert first.adapter and first.key != encoder.key and first.groups == encoder.groups
@@ -128,7 +129,7 @@ def test_a_thorough_model_is_saved_whole_and_exported(
 ):
     source, target = (read_domain(draw_domain(tmp_path / f"{n}", n, 8)) for n in (0, 1))
     queries = torch.randn(2, 8, 16, generator=torch.Generator().manual_seed(0))
-    monkeypatch.setattr(looking, "learn_queries", lambda *_: queries)
+    monkeypatch.setattr(attention_pooling, "learn_queries", lambda *_: queries)
     chosen = {"weights": str(tiny_siglip), "precision": precision, "thorough": True}
     answers = TargetLabels({sample.key: sample.label for sample in target.samples})
     settings = run_settings({"backbone": "siglip2", **chosen})
