@@ -1,4 +1,4 @@
-# `ida serve` on a CPU. docs/serving.md says how to run it.
+# `ida serve` on a CPU. docs/deploying.md says how to run it.
 FROM python:3.12-slim
 
 WORKDIR /src

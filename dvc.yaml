@@ -1,4 +1,4 @@
-# `dvc repro` runs the study that params.yaml names. docs/studies.md describes each stage.
+# `dvc repro` runs the study that params.yaml names. docs/paper.md describes each stage.
 # DVC stores and replaces only what lies in reports/${study}. Other commands share data/ and mlruns/.
 vars:
   - studies: {}

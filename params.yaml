@@ -41,5 +41,5 @@ overrides:
     certainty:
     hidden:
 
-# Your own studies. docs/studies.md has an example.
+# Your own studies. docs/paper.md has an example.
 studies: {}

@@ -1,4 +1,4 @@
-"""Every number of the default that bears on its accuracy. See docs/auto.md."""
+"""Every number of the default that bears on its accuracy. See docs/design.md."""
 
 DIMENSIONS = 256
 """The principal components that are kept of the output. Intermediate layers share as many."""

@@ -1,4 +1,4 @@
-"""Warnings for a user who has no target labels. docs/auto.md says what each can see."""
+"""Warnings for a user who has no target labels."""
 
 from collections.abc import Collection, Sequence
 

@@ -1,6 +1,6 @@
 """May I ship this? Only a measure can say yes. An estimate, which needs no label, can only warn.
 
-docs/auto.md gives the estimate's measured errors.
+docs/results.md gives the estimate's measured errors.
 """
 
 from typing import Literal

@@ -1,6 +1,6 @@
 """IDA: train F to ignore what changes when a sample is mixed with another of its class.
 
-Equation numbers are the paper's. docs/method.md lists each reading that the paper leaves open.
+Equation numbers are the paper's. docs/paper.md lists each reading that the paper leaves open.
 Counterfactuals have the shape (2, 2B, ...): [0] holds SS then TT, and [1] holds ST then TS.
 """
 

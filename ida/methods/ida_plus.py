@@ -1,7 +1,7 @@
 """IDA with the pseudo-labels of self-training in place of its own, and a cross-entropy on them.
 
 IDA's labels come from the classifier that learned the source's spurious features, and share
-its bias. docs/methods.md gives the recipe.
+its bias. docs/paper.md gives the recipe.
 """
 
 from typing import Annotated

@@ -1,7 +1,7 @@
 """Self-training: a cross-entropy on the source's labels, and one on the target's pseudo-labels.
 
 The pseudo-labels come from the target's own structure and the classes' names, and not from the
-network, which would hand on its own bias. docs/auto.md gives the recipe.
+network, which would hand on its own bias. docs/paper.md gives the recipe.
 """
 
 import torch

@@ -171,24 +171,40 @@ ida predict models:/animals@champion street --out before.csv
 """
 
 
-def test_the_readme_works_as_written(run, home, tmp_path, example, draw_domain, monkeypatch):
+def test_the_manual_works_as_written(run, home, tmp_path, example, draw_domain, monkeypatch):
     """With the real default backbone, which is downloaded, and fewer images to label."""
     draw_domain(tmp_path / "studio", seed=4, count=3, classes=("cat", "dog"))
     draw_domain(tmp_path / "street", seed=5, count=9, classes=("monday", "tuesday"))
     monkeypatch.chdir(tmp_path)
-    for line in [*example("README.md", "commands").splitlines(), *RELEASED_LOOP.splitlines()]:
-        fewer = re.sub(r"count (50|100)", "count 12", line.replace("count 30", "count 2"))
-        run(fewer.removeprefix("ida ").replace("max-error 10", "max-error 40"))
-        if line.startswith("ida label"):
-            table = Path(line.split()[2], "to-check.csv" if "--check" in line else "to-label.csv")
-            paths = [row["path"] for row in rows(table)]
-            answers = [f"{path},{'cat' if 'monday' in path else 'dog'}" for path in paths]
-            table.write_text("\n".join(["path,label", *answers]))
+
+    def follow(block):
+        for line in block.splitlines():
+            fewer = re.sub(r"count (50|100)", "count 12", line.replace("count 30", "count 2"))
+            run(fewer.removeprefix("ida ").replace("max-error 10", "max-error 40"))
+            if line.startswith("ida label"):
+                name = "to-check.csv" if "--check" in line else "to-label.csv"
+                paths = [row["path"] for row in rows(table := Path(line.split()[2], name))]
+                answers = [f"{path},{'cat' if 'monday' in path else 'dog'}" for path in paths]
+                table.write_text("\n".join(["path,label", *answers]))
+
+    follow(example("docs/guide.md", "commands"))
+    follow(RELEASED_LOOP)
     assert labels("pets.csv") == labels("adapted/predictions.csv") == ["cat"] * 9 + ["dog"] * 9
     assert labels("before.csv") == labels("pets.csv")
     names = {}
-    exec(example("README.md", "python"), names)
+    exec(example("docs/guide.md", "python"), names)
     assert [p.label for p in names["result"].predictions] == labels("pets.csv")
+
+    follow(example("docs/measuring.md", "measures"))
+    assert json.loads(Path("evaluation.json").read_text())["accuracy"] == 100
+    draw_domain(tmp_path / "week-2", seed=6, count=3, classes=("monday", "tuesday"))
+    follow(example("docs/keeping.md", "week"))
+    assert ida.status("adapted").certificate["covers"] == ["street", "week-2"]
+    follow(example("docs/keeping.md", "classes"))
+    assert ida.load("adapted").classes == ("cat", "hound")
+    Path("classes.csv").write_text(example("docs/guide.md", "names"))
+    assert ida.adapt("classes.csv", "street").model.classes == ("cat", "dog")
+    follow(example("docs/data.md", "check").strip() + " --backbone siglip2")
 
 
 def test_real_alexnet_features_adapt_from_dslr_to_webcam(run, shared_data):

@@ -91,7 +91,7 @@ def test_two_uploads_of_one_name_are_told_apart_only_in_label_studios_folder(tre
 
 
 def test_a_new_layout_is_one_file(tree, tmp_path, monkeypatch, example, request):
-    (tmp_path / "sidecars.py").write_text(example("docs/architecture.md", "layout"))
+    (tmp_path / "sidecars.py").write_text(example("docs/design.md", "layout"))
     monkeypatch.setattr(layouts, "__path__", [*layouts.__path__, str(tmp_path)])
     layouts.layouts.cache_clear()
     request.addfinalizer(layouts.layouts.cache_clear)

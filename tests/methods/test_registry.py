@@ -13,7 +13,7 @@ from ida.training.settings import TrainingSettings
 from ida.training.trainer import Trainer
 from tests.methods.running import outputs
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "methods.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "paper.md"
 (EXAMPLE,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
 
 

@@ -92,7 +92,7 @@ def test_the_documented_recipe_gives_the_labels_of_predict(
     monkeypatch.chdir(tmp_path)
     for file, label, p in zip(files, model.predict(files), model.predict_proba(files), strict=True):
         (tmp_path / "photo.jpg").write_bytes(file.read_bytes())
-        exec(example("docs/export.md", "onnx"), found := {})
+        exec(example("docs/deploying.md", "onnx"), found := {})
         assert capsys.readouterr().out.splitlines()[-1] == (label or "deferred")
         assert found["probabilities"][0] == pytest.approx(p, abs=1e-3)
     policy = json.loads(found["about"]["policy"])

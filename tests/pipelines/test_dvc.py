@@ -160,7 +160,7 @@ def test_experiments_keep_their_metrics_and_a_clone_pulls_the_models(
 
 
 def test_a_users_study_notices_new_images_and_stops_on_bad_ones(project, example, draw_domain):
-    params = example("docs/studies.md", "params").replace("resnet18", "small-cnn")
+    params = example("docs/paper.md", "params").replace("resnet18", "small-cnn")
     (project / "params.yaml").write_text(params + "overrides: {steps: 5, seeds: [0], workers: 1}\n")
     draw_domain(project / "photos/studio", seed=0)
     draw_domain(project / "photos/street", seed=1)

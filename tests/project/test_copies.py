@@ -106,7 +106,7 @@ def dvc(*words):
 
 
 def test_the_documented_dvc_stage_rebuilds_a_clone_and_shows_what_answers_gain(zoo, clone, example):
-    stage = example("docs/sharing.md", "stage").replace("adapted", "p")
+    stage = example("docs/keeping.md", "stage").replace("adapted", "p")
     Path("dvc.yaml").write_text(stage.replace("studio", "src.npz").replace("street", "tgt.npz"))
     dvc("init")
 

@@ -79,7 +79,7 @@ def test_the_command_gives_an_ordinary_model_that_is_measured_and_can_ship(tiny_
     shutil.copytree("field", "street")
     rows = [f"{file.absolute()},{file.parent.name}" for file in files("street")[::3]]
     Path("adapted/to-check.csv").write_text("\n".join(["path,label", *rows]))
-    distil, promotion = example("docs/serving.md", "distil").replace("\\\n", "").splitlines()
+    distil, promotion = example("docs/deploying.md", "distil").replace("\\\n", "").splitlines()
     small = ["--backbone", "siglip2", "--set", f"weights={tiny_siglip}", "--set", "steps=60"]
     done = CliRunner().invoke(app, [*shlex.split(distil)[1:], *small], catch_exceptions=False)
     assert "on 9 images kept aside (95 % interval: 66.4 to 100.0 %)" in done.stdout

@@ -23,7 +23,7 @@ def arrays(blobs):
 def test_the_documented_example_leaves_no_file(arrays, example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = dict(zip(("X", "y", "X_target"), arrays, strict=True))
-    exec(example("docs/usage.md", "estimator"), names)
+    exec(example("docs/reference.md", "estimator"), names)
     assert (names["labels"] == names["y"]).mean() > 0.95
     assert not list(tmp_path.iterdir())
 

@@ -137,7 +137,7 @@ def test_the_documented_requests_work(shipped, example, tmp_path, monkeypatch, c
     url, _, (upright, _), *_ = shipped
 
     def documented(name):
-        return example("docs/serving.md", name).replace("http://127.0.0.1:5001/invocations", url)
+        return example("docs/deploying.md", name).replace("http://127.0.0.1:5001/invocations", url)
 
     monkeypatch.chdir(tmp_path)
     Path("photos").mkdir()
