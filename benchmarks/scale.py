@@ -131,6 +131,9 @@ def write_files(folder: Path, count: int) -> None:
     write_collages("amazon", _SOURCE, folder / "source", side=64)
     write_collages("webcam", count, folder / "target", side=64)
     write_collages("webcam", count // 100, folder / "more", side=64, seed=1)
+    for name in ("target", "more"):
+        for number, of_a_class in enumerate(sorted((folder / name).iterdir())):
+            of_a_class.rename(folder / name / f"day-{number}")  # a target has no labels
 
 
 def time_to_first_question(folder: Path) -> Case:

@@ -13,6 +13,7 @@ from ida.actions.steps import Step, next_step
 from ida.actions.suspects import Suspect, suspect_notices, suspects_of
 from ida.data.decoding import decode
 from ida.data.domain import Domain, short_id
+from ida.data.rows import taken
 from ida.encoders.framing import framing_warnings
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
@@ -80,7 +81,9 @@ class Assessment:
     @cached_property
     def measure(self) -> Evaluation | None:
         """A batch that is measurably worse than the others is named, as their sum would hide it."""
-        evaluation = score_checks(self.model, self.labelled, self.project.caches)
+        rows = [self.state.inputs.rows[sample.digest] for sample in self.labelled.samples]
+        embeddings = taken(self.fitted.target_x, rows)
+        evaluation = score_checks(self.model, self.labelled, self.project.caches, embeddings)
         if evaluation and self.labelled.coverage and len(self.state.inputs.images) > 1:
             return sliced(evaluation, self.model, self.state, "batch", self.project.caches)
         return evaluation

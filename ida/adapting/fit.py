@@ -81,7 +81,7 @@ class Fit:
         weight, bias = self.sample.space.raw_head(*regression.solve(values[:, None]))
         return torch.cat([weight[0], bias])
 
-    def agreement_scores(self, logits: Tensor) -> AgreementScores:
+    def agreement_scores(self, logits: Rows) -> AgreementScores:
         """Of any network's logits for the whole target."""
         predicted = logits[self.sample.rows].argmax(1)
         return score_agreement(self.sample.labelling, self.posterior, predicted)

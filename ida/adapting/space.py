@@ -19,31 +19,38 @@ class Space:
         self, domains: Sequence[Tensor], groups: Sequence[int], generator: torch.Generator
     ) -> None:
         """The output counts as much as all intermediate layers together."""
-        self._origin = torch.cat(list(domains)).mean(0)
+        sizes = torch.tensor([len(x) for x in domains])
+        means = torch.stack([x.mean(0) for x in domains])
+        self._origin = (sizes / sizes.sum()) @ means
         self._groups = list(groups)
-        spread = torch.cat([x - x.mean(0) for x in domains])
         # Domains that hardly vary within have only the way between them to give the unit.
-        if len(spread) <= len(domains) + 1 or not spread.any():
-            spread = torch.cat(list(domains)) - self._origin
+        varies = any((x != mean).any() for x, mean in zip(domains, means, strict=True))
+        if sizes.sum() <= len(domains) + 1 or not varies:
+            means = self._origin.expand_as(means)
         self._maps = []
-        for depth, x in enumerate(spread.split(self._groups, 1)):
+        # One group of columns at a time, as a copy of all would be the fit's largest table.
+        columns = zip(*(x.split(self._groups, 1) for x in (means, *domains)), strict=True)
+        for depth, (centres, *parts) in enumerate(columns):
+            x = torch.cat(parts)
+            for rows, centre in zip(x.split(sizes.tolist()), centres, strict=True):
+                rows -= centre
             share = 1 / (len(groups) - 1) if depth else 1.0
             # A few features of a block's tokens are far louder than all others.
             scale = torch.ones(x.shape[1])
             if depth:
                 variance = x.square().mean(0)
                 scale = (variance + 1e-6 * variance.mean() + _TINY).rsqrt()
-            x = x * scale
+            x *= scale
             unit = float(x.norm(dim=1).mean()) or 1.0
             count = max(1, round(share * constants.DIMENSIONS))
-            basis = principal_components(F.normalize(x / unit), count, generator)
+            basis = principal_components(F.normalize(x.div_(unit), out=x), count, generator)
             self._maps.append(scale[:, None] * basis * (share / min(2, len(groups))) ** 0.5 / unit)
 
     def __call__(self, x: Tensor) -> Tensor:
-        parts = (x - self._origin).split(self._groups, 1)
-        return torch.cat(
-            [part @ projection for part, projection in zip(parts, self._maps, strict=True)], 1
+        parts = zip(
+            x.split(self._groups, 1), self._origin.split(self._groups), self._maps, strict=True
         )
+        return torch.cat([(part - origin) @ projection for part, origin, projection in parts], 1)
 
     @property
     def output(self) -> int:

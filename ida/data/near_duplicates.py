@@ -99,6 +99,8 @@ def descriptors_from(
     """What is usual is judged by `some` of the rows, or by all."""
     count = len(prints)
     given = torch.zeros(count, 1) if vectors is None else as_rows(vectors)
+    if count > _MANY and isinstance(given, Tensor):
+        given = LazyRows(given.__getitem__, np.arange(count), given[:0])
     width = math.prod(given.shape[1:])
     # A random projection keeps distances, and is the same for every domain.
     projection = torch.randn(width, _WIDTH, generator=torch.Generator().manual_seed(0))

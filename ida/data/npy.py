@@ -5,7 +5,7 @@ import os
 import struct
 import weakref
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -58,22 +58,34 @@ class TableOnDisk:
 
 
 def computed(table: rows.Rows, function: Callable[[Any], Any]) -> rows.Rows:
-    """As `mapped`, for a costly function with wide results. Many wait in a temporary file."""
+    """As `transformed`, for a costly function. A few rows are computed when they are asked for.
+    The first pass over all of them leaves them in a temporary file."""
     if not isinstance(table, rows.LazyRows):
         return function(table)
+    order = np.argsort(table.positions, kind="stable")
+    stored: TableOnDisk | None = None
+
+    def read(positions: rows.Positions) -> Any:
+        nonlocal stored
+        is_a_pass = len(positions) > 1 and (positions == np.arange(len(positions))).all()
+        if stored is None and is_a_pass:
+            stored = _written(function(chunk) for _, chunk in table.chunks())
+        return stored.read(positions) if stored else function(table[order[positions]])
+
+    return rows.LazyRows(read, np.argsort(order), function(table[:1])[:0])
+
+
+def _written(chunks: Iterable[Any]) -> TableOnDisk:
     file = scratch_folder() / os.urandom(8).hex()
-    places = []
-    width = 0
+    count = width = 0
     with file.open("wb") as stream:
-        for numbers, chunk in table.chunks():
-            values = function(chunk).float().contiguous().numpy()
-            stream.write(values.data)
-            places.append(numbers)
-            width = values.shape[1]
-    stored = TableOnDisk(file, 0, _Header((len(table), width), False, np.dtype(np.float32)))
+        for chunk in chunks:
+            stream.write(chunk.float().contiguous().numpy().data)
+            count += len(chunk)
+            width = chunk.shape[1]
+    stored = TableOnDisk(file, 0, _Header((count, width), False, np.dtype(np.float32)))
     file.unlink()  # it stays readable for as long as it is open
-    positions = np.argsort(np.concatenate(places))
-    return rows.LazyRows.of(stored.read, positions)
+    return stored
 
 
 def table_in_file(file: Path) -> TableOnDisk | None:

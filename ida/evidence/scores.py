@@ -6,6 +6,7 @@ from torch.special import entr
 
 from ida.adapting import Fit
 from ida.adapting.geometry import class_means, k_means
+from ida.data.rows import Rows
 
 SCORING_VERSION = 5
 """Raise it when a score or the temperature changes: finished runs are then scored again."""
@@ -15,7 +16,7 @@ SELECTION_SCORE = "neighbour_agreement"
 """The score that a choice among trained candidates goes by."""
 
 
-def label_free(fit: Fit, logits: Tensor | None = None) -> dict[str, float]:
+def label_free(fit: Fit, logits: "Rows | None" = None) -> dict[str, float]:
     """Of the fit's own head, or of a trained network's `logits`, on the fit's sample."""
     sample = fit.sample
     logits = (fit.logits if logits is None else logits)[sample.rows]

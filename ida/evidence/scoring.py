@@ -10,6 +10,7 @@ from torch import Tensor
 from ida.data.classes import class_key
 from ida.data.domain import Coverage, Domain, Sample
 from ida.data.near_duplicates import connected, equal_pairs
+from ida.data.rows import Rows, taken
 from ida.data.target_labels import UNKNOWN, is_unknown
 from ida.data.training_index import Recognised, TrainingIndex
 from ida.data.wording import counted, quoted
@@ -27,7 +28,7 @@ class Trials(NamedTuple):
     samples: list[Sample]
     truth: list[str | None]
     """In the spelling of the classes. None for a skipped image."""
-    vectors: list[Tensor]
+    vectors: list[Rows]
     """By each of the compared models."""
     counts: dict[str, int]
     """The fields of `Evaluation` that say what became of the samples."""
@@ -44,7 +45,7 @@ def score(
     model: Model,
     labelled: Domain,
     *,
-    vectors: Tensor | None = None,
+    vectors: "Rows | None" = None,
     workspace: Workspace | None = None,
     others: bool = False,
 ) -> Evaluation:
@@ -56,12 +57,14 @@ def score(
     return _leading([model], trials)[0]
 
 
-def score_checks(model: Model, labelled: Domain, workspace: Workspace) -> Evaluation | None:
+def score_checks(
+    model: Model, labelled: Domain, workspace: Workspace, vectors: "Rows | None" = None
+) -> Evaluation | None:
     """On a project's answers, which may name other classes. None if nothing can be scored."""
     if not labelled.classes:
         return None
     try:
-        return score(model, labelled, workspace=workspace, others=True)
+        return score(model, labelled, vectors=vectors, workspace=workspace, others=True)
     except NothingToScore:
         return None
 
@@ -108,17 +111,17 @@ def find_trials(
     labelled: Domain,
     workspace: Workspace | None,
     others: bool,
-    vectors: Sequence[Tensor] = (),
+    vectors: Sequence[Rows] = (),
 ) -> Trials:
     """Those that trained none of the models. `vectors` spare each its `encode(labelled)`."""
     classes = [name for model in models for name in model.classes]
     labelled = labelled.knowing(classes)
     shared = set(map(class_key, classes)) & set(map(class_key, labelled.classes))
     truth = true_names(labelled, classes, others or (models[0].policy.unknown and bool(shared)))
-    vectors = vectors or [model.encode(labelled, workspace) for model in models]
+    vectors = vectors or [model.encoded(labelled, workspace) for model in models]
     recognised = [
         (model.training_index or TrainingIndex.of_digests(())).recognise(
-            labelled, x[:, : model.card.width], workspace
+            labelled, model.own_columns(x), workspace
         )
         for model, x in zip(models, vectors, strict=True)
     ]
@@ -152,7 +155,7 @@ def true_names(labelled: Domain, classes: Sequence[str], others: bool) -> list[s
 def _trials_of(
     labelled: Domain,
     truth: list[str | None],
-    vectors: Sequence[Tensor],
+    vectors: Sequence[Rows],
     recognised: list[Recognised],
 ) -> Trials:
     """`recognised` holds what each of the compared models recognises."""
@@ -192,7 +195,7 @@ def _trials_of(
         samples = [labelled.samples[row] for row in kept]
         truths = [truth[row] for row in kept]
         own_counts = counts | changed | {"skipped": gaps}
-        return Trials(samples, truths, [x[kept] for x in vectors], own_counts, coverage)
+        return Trials(samples, truths, [taken(x, kept) for x in vectors], own_counts, coverage)
 
     frames = sorted(row for row in images.values() if not trained[row])
     if frames == rows:
@@ -200,10 +203,10 @@ def _trials_of(
     return reading(rows)._replace(every_frame=reading(frames, twins=0, twins_of_trained=0))
 
 
-def _judged(model: Model, x: Tensor, trials: Trials) -> Evaluation:
+def _judged(model: Model, x: Rows, trials: Trials) -> Evaluation:
     known = {row: name for row, name in enumerate(trials.truth) if name}
     truth = list(known.values())
-    scores = model.scores(x[list(known)])
+    scores = model.scores(taken(x, list(known)))
     forced = model.with_rule(defer=False).decide(scores)
     answers = [label is not None for label in model.decide(scores).labels]
     spelling = {class_key(name): name for name in set(truth)}

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
+from ida.data.rows import Rows
 from ida.evidence import risk
 from ida.models.model import Model
 
@@ -26,7 +26,7 @@ class Mistakes(NamedTuple):
         return is_answered.sum(0), is_answered[self.is_wrong].sum(0)
 
 
-def mistakes_of(model: Model, x: Tensor, truth: Sequence[str | None]) -> Mistakes:
+def mistakes_of(model: Model, x: Rows, truth: Sequence[str | None]) -> Mistakes:
     """A trial without a label is wrong."""
     scores = model.scores(x)
     said = model.with_rule(defer=False).decide(scores).labels

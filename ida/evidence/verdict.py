@@ -6,9 +6,9 @@ docs/results.md gives the estimate's measured errors.
 from typing import Literal
 
 from pydantic import BaseModel
-from torch import Tensor
 
 from ida.adapting import Fit
+from ida.data.rows import Rows
 from ida.evidence.accuracy import Evaluation
 
 GOOD, BAD = 80.0, 58.0
@@ -47,7 +47,7 @@ def misfit(source_accuracy: float, class_count: int) -> str | None:
 
 
 def judge_fit(
-    fit: Fit, logits: Tensor | None = None, source_accuracy: float | None = None
+    fit: Fit, logits: "Rows | None" = None, source_accuracy: float | None = None
 ) -> Verdict:
     """Of the fit's own head, or of a trained network's `logits` for the same target."""
     logits = fit.logits if logits is None else logits
@@ -83,7 +83,7 @@ def judge_fit(
     name: Name = "likely-bad" if is_bad else "unsure"
     if len(logits) < _ENOUGH_IMAGES:
         reasons.insert(0, f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.")
-    if len(logits.argmax(1).unique()) == 1:
+    if len(logits[fit.sample.rows].argmax(1).unique()) == 1:
         reasons.insert(0, "The model names one class for every image.")
     if fit.sample.names_alone and not scores.by_answers:
         reasons.insert(0, "No labelled image shows that the names mean what you mean.")

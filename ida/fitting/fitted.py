@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ida.adapting import Fit
+from ida.adapting.adapter import SAMPLE_SIZE
 from ida.adapting.agreement import temperature_for
 from ida.adapting.queries import choose
-from ida.data.rows import Rows, mapped, taken, whole
+from ida.data.npy import computed
+from ida.data.rows import LazyRows, Rows, mapped, taken, whole
 from ida.data.target_labels import TargetLabels
 from ida.data.training_index import TrainingIndex
 from ida.evidence.accuracy import Evaluation
@@ -160,10 +162,12 @@ class Fitted:
         return self.embeddings.target_x
 
     @cached_property
-    def _logits(self) -> Tensor:
-        if self._is_direct:
-            return self.direct.logits
-        return mapped(self.embeddings.target, self._logits_of)
+    def _logits(self) -> Rows:
+        """Of a large target, only those rows are computed that are asked for."""
+        target = self.embeddings.target
+        if isinstance(target, LazyRows) and not self._is_direct:
+            return computed(target, self._logits_of)
+        return self.direct.logits if self._is_direct else mapped(target, self._logits_of)
 
     @property
     def _is_direct(self) -> bool:
@@ -233,7 +237,7 @@ class Fitted:
             return 1.0
         if not (teacher and len(rows)):
             return temperature_for(
-                self._logits[:_ROWS_AT_ONCE], self.verdict.estimated_accuracy / 100
+                self._logits[:SAMPLE_SIZE], self.verdict.estimated_accuracy / 100
             )
         x = teacher.encode(run.source.take(rows), run.workspace)
         believed = teacher.scores(x).probabilities

@@ -109,7 +109,7 @@ class Model:
 
     @property
     def vector_width(self) -> int:
-        """Of what `encode` gives. The network's own vectors are its first `card.width` columns."""
+        """Of what `encode` gives."""
         return self.card.width
 
     @property
@@ -228,6 +228,12 @@ class Model:
         scaled = (s._replace(scale=self.card.pixel_scale) if s.scale else s for s in domain.samples)
         inputs = self.encoder.embed(replace(domain, samples=tuple(scaled)), workspace)
         return transformed([inputs], lambda rows: encodings(self.network, rows, self.pixels).cpu())
+
+    def own_columns(self, x: Rows) -> Rows:
+        """The network's own embeddings, of what `encoded` gives."""
+        if self.vector_width == self.card.width:
+            return x
+        return transformed([x], lambda rows: rows[:, : self.card.width])
 
     def scores(self, x: Rows) -> Scores:
         return Scores(*(column.numpy() for column in mapped_columns(x, self._scores)))

@@ -43,7 +43,8 @@ def cell_means(z: Tensor, cells: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def copies(x: Tensor, in_target: Tensor, answered: Tensor, generator: torch.Generator) -> Tensor:
     """All but one of a side's equal rows; an answered one stays."""
-    marks = (x * torch.randn(x.shape[1], generator=generator)).sum(1, dtype=torch.float64)
+    direction = torch.randn(x.shape[1], generator=generator)
+    marks = torch.cat([(rows * direction).sum(1, dtype=torch.float64) for rows in x.split(512)])
     order = answered.argsort(descending=True, stable=True)
     order = order[in_target[order].argsort(stable=True)]
     order = order[marks[order].argsort(stable=True)]

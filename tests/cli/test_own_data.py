@@ -183,7 +183,8 @@ def test_the_manual_works_as_written(run, home, tmp_path, example, draw_domain, 
             run(fewer.removeprefix("ida ").replace("max-error 10", "max-error 40"))
             if line.startswith("ida label"):
                 name = "to-check.csv" if "--check" in line else "to-label.csv"
-                paths = [row["path"] for row in rows(table := Path(line.split()[2], name))]
+                table = Path(line.split()[2], name)
+                paths = [row["path"] for row in rows(table)]
                 answers = [f"{path},{'cat' if 'monday' in path else 'dog'}" for path in paths]
                 table.write_text("\n".join(["path,label", *answers]))
 

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -148,11 +149,11 @@ class Session:
         return hidden(self.project.state(), self.learner.group, images)
 
     def sample(self, digest: str) -> Sample | None:
-        if sample := self._samples.get(digest):
-            return sample
         now = self.project.state()
         if digest in now.inputs.rows:
             return now.inputs.target.samples[now.inputs.rows[digest]]
+        if sample := self._samples.get(digest):
+            return sample
         if digest not in (given := now.history.given):
             return None
         return Sample(self.project.home.located(given[digest][-1].path), digest)
@@ -276,7 +277,7 @@ class Session:
             project = Project(self.folder, self.workspace, at_most=at_most)
         take_in(project)
         inputs = project.state().inputs
-        self._samples = {s.digest: s for s in (*inputs.source.samples, *inputs.target.samples)}
+        self._samples = {sample.digest: sample for sample in inputs.source.samples}
         self._learner, self.stage = Learner(project, self._note_progress), "fitting"
 
     def _may_start_from_a_sample(self) -> bool:
@@ -328,13 +329,16 @@ class Session:
         learned = self._fit()
         self._must_train = False
         is_same = earlier and earlier.fitted is learned.applied
-        view = earlier if earlier and is_same else View(learned.applied, earlier)
+        view = earlier if earlier and is_same else View(learned.applied, earlier, state.inputs)
         if (
             not earlier
             or earlier.fitted.run.source is not view.fitted.run.source
             or earlier.target is not view.target
         ):
-            samples = (*view.fitted.run.source.samples, *view.target.samples)
+            # A screen may still show images that have left the target.
+            shown = chain(view.target.samples, earlier.target.samples if earlier else ())
+            others = (sample for sample in shown if sample.digest not in state.inputs.rows)
+            samples = chain(view.fitted.run.source.samples, others)
             self._samples |= {sample.digest: sample for sample in samples}
         if view is not earlier or self._lacks_questions(state.history):
             self._choose_questions(view)

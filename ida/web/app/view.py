@@ -16,6 +16,7 @@ from ida.data.domain import Domain, Sample
 from ida.data.rows import mapped
 from ida.data.target_labels import UNKNOWN, TargetLabels
 from ida.fitting.fitted import Fitted
+from ida.project.inputs import Inputs
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -25,8 +26,10 @@ _ROWS_AT_ONCE = 1024
 _numbers = count(1)
 
 
-def first_rows(domain: Domain) -> dict[str, int]:
+def _first_rows(domain: Domain, inputs: Inputs) -> dict[str, int]:
     """By digest. A copy of an image is that image."""
+    if domain.samples == inputs.target.samples:
+        return inputs.rows
     rows: dict[str, int] = {}
     for row, sample in enumerate(domain.samples):
         rows.setdefault(sample.digest, row)
@@ -42,13 +45,13 @@ def guesses_of(p: NDArray[np.float32], classes: Sequence[str]) -> list[tuple[str
 
 
 class View:
-    def __init__(self, fitted: Fitted, earlier: "View | None") -> None:
+    def __init__(self, fitted: Fitted, earlier: "View | None", inputs: Inputs) -> None:
         self.fitted = fitted
         self.number = next(_numbers)
         self.target = fitted.run.target
         if earlier and earlier.target is not self.target:
             earlier = None
-        self.rows: dict[str, int] = earlier.rows if earlier else first_rows(self.target)
+        self.rows: dict[str, int] = earlier.rows if earlier else _first_rows(self.target, inputs)
         self.labels = _labels(fitted)
         self.changed: Mask | None = None
         """The images without an answer to which the fit before gave another label."""
