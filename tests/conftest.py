@@ -15,7 +15,17 @@ from ida.workspace import Workspace
 turn_telemetry_off()
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+QUICK = ("adapting/", "data/", "encoders/", "evidence/", "fitting/", "methods/", "test_docs.py")
+QUICK += ("models/test_policy", "models/test_summary", "project/test_log", "training/")
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
+
+def pytest_collection_modifyitems(items):
+    """`make quick` runs the tests of single parts. The others start processes, or a browser."""
+    for item in items:
+        file = item.path.relative_to(CHECKOUT / "tests").as_posix()
+        if file.startswith(QUICK) and "browser" not in item.fixturenames:
+            item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session")

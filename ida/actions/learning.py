@@ -61,6 +61,8 @@ class Learner:
         labels = self._training_labels(state)
         whole = tuple(state.inputs.images)
         digests = {"teaching": state.teaching_digest, "answers": answers_digest(state.history)}
+        if proven := self._saved_as_proven(state, labels, digests):
+            return proven
         proofs = (attempt for attempt in reversed(state.history.attempts) if attempt.certificate)
         for batches, inputs in dict.fromkeys((proof.batches, proof.inputs) for proof in proofs):
             if set(batches) <= set(whole) and state.inputs_digest(batches, labels) == inputs:
@@ -70,6 +72,36 @@ class Learner:
                 if judged.model.policy.certificate or judged.refutation:
                     return learned
         return self._fit(state, Basis(batches=whole, labels=labels), digests)
+
+    def _saved_as_proven(
+        self, state: State, labels: dict[str, Label], digests: Mapping[str, object]
+    ) -> Learned | None:
+        """The saved model, where it is certified and has nothing to learn, but a fit would give
+        another: after an upgrade, or on another engine."""
+        saved = self.project.saved_model
+        stamp = self.project.stamp
+        if not (saved and saved.policy.certificate and stamp.basis):
+            return None
+        batches = stamp.basis.batches
+        if labels != stamp.basis.labels or not set(batches) <= set(state.inputs.images):
+            return None
+        inputs = state.inputs_digest(batches, labels)
+        run = self._embed(state, batches, labels).run
+        if run.with_labels(_named(state, run, labels)).key == saved.card.run_key:
+            return None
+        # The stamp of an earlier release does not say what the model was fitted from.
+        is_same = stamp.inputs == inputs if stamp.inputs else self._seems_fitted_to(saved, run)
+        if not is_same or not (learned := self._behind(saved)):
+            return None
+        origin = {"inputs": inputs, **digests}
+        learned = replace(learned, stamp=learned.stamp.model_copy(update=origin))
+        return learned if self.model(learned).policy.certificate else None
+
+    def _seems_fitted_to(self, model: Model, run: Run) -> bool:
+        index = model.training_index
+        images = {short_id(sample.digest) for sample in (*run.source.samples, *run.target.samples)}
+        has_the_images = index is not None and images == set(index.digests.astype(str).tolist())
+        return has_the_images and not self.project.has_new_options
 
     def in_use(self) -> Learned:
         """The saved model's, though it may lack later answers. Else the latest."""

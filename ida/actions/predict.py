@@ -6,23 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ida import storage
-from ida.console import log
+from ida.console import collecting, log
 from ida.data.checks import drop_or_refuse_unreadable, report_unreadable
 from ida.data.dask_workers import on_workers
 from ida.data.domain import Domain
 from ida.data.images import UnreadableImages
-from ida.data.inputs import read_images
+from ida.data.inputs import image_paths, names_features, read_images
 from ida.data.reading import Places, listed
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import name_as_text
 from ida.data.workers import chunks, is_spread
 from ida.errors import DataError, SettingsError
-from ida.files import atomic, keep_if_edited, note_written
+from ida.files import atomic, keep_if_edited, note_written, scratch_folder
 from ida.methods.distillation import MOST_TAUGHT, Distillation
 from ida.models.model import Decisions, Model, Scores
 from ida.project.loading import home_of, load
@@ -33,6 +33,7 @@ _ROWS_AT_ONCE = 16_384
 _FEWEST_FOR_A_HINT = 10_000
 _TIMED = 32
 _PAIRS_GAIN = 4
+_WORTH_A_CACHE = 1000
 _PARQUET = (".parquet", ".pq")
 
 
@@ -81,19 +82,26 @@ def predict(
         require_replaceable(file)
         ruled = load(model, device).with_rule(unknown, threshold, warn=True)
         log.info("Device: %s.", ruled.network.classifier.weight.device)
-        caches = _caches_of(model)
-        domain = read_images(listed(images), root=root, workspace=caches)
+        places = listed(images)
+        with storage.listing_once():
+            caches = _caches_for(model, places, root)
+            domain = read_images(places, root=root, workspace=caches)
         domain, scores = _scored(ruled, domain, caches, skip_unreadable)
         paths = [sample.path for sample in domain.samples]
         counts = write_predictions(file, ruled, paths, scores, details)
     return Predicted(counts, ruled.policy.defer_below is not None)
 
 
-def _caches_of(model: Model | str | Path) -> Workspace:
-    """Those of the model's project, or else of the current folder."""
-    if isinstance(model, Model) or not Project.exists(home := home_of(model)):
-        return Workspace()
-    return Project.caches_of(home, Workspace())
+def _caches_for(model: Model | str | Path, places: list[Any], root: str | Path | None) -> Workspace:
+    """Those of the model's project, or else of the current folder. A few images start none."""
+    here = Workspace()
+    if not isinstance(model, Model) and Project.exists(home := home_of(model)):
+        return Project.caches_of(home, here)
+    if here.features.exists() or names_features(places):
+        return here
+    with collecting():  # the images are listed again, and then any notice is given
+        few = len(list(islice(image_paths(places, root), _WORTH_A_CACHE))) < _WORTH_A_CACHE
+    return Workspace(scratch_folder()) if few else here
 
 
 def _scored(model: Model, domain: Domain, caches: Workspace, skip: bool) -> tuple[Domain, Scores]:

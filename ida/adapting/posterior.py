@@ -46,16 +46,16 @@ def posterior_of(sample: Subset, answers: Answers, class_count: int) -> Posterio
 
     answered = answers.is_given.nonzero()[:, 0]
     rows = answered[:MOST_ANSWERS]
-    neighbour_labels = witnesses_of(sample, labels, answers.volunteered, class_count + 1)
-    taught = torch.cat([labels[rows], neighbour_labels.labels])
-    process = Process(sample, prior, torch.cat([rows, neighbour_labels.rows]), taught)
+    witnesses = witnesses_of(sample, labels, answers.volunteered, class_count + 1)
+    taught = torch.cat([labels[rows], witnesses.labels])
+    process = Process(sample, prior, torch.cat([rows, witnesses.rows]), taught)
 
     def weights(logits: Tensor) -> Tensor:
-        return torch.cat([weight_of(trust[rows]), neighbour_labels.weights(logits)])
+        return torch.cat([weight_of(trust[rows]), witnesses.weights(logits)])
 
     # At first every answer is believed. That says what to expect of the rows beyond the bound.
     logits = prior
-    for _ in range(_ROUNDS if len(neighbour_labels.rows) else int(len(rows) < len(answered))):
+    for _ in range(_ROUNDS if len(witnesses.rows) else int(len(rows) < len(answered))):
         logits = process.logits(weights(logits))
 
     # Then each is trusted as far as the others bear it out, which they do better once they are
@@ -64,7 +64,7 @@ def posterior_of(sample: Subset, answers: Answers, class_count: int) -> Posterio
     rivals = max(1, int(prior.isfinite().any(0).sum()) - 1)
     for _ in range(_ROUNDS):
         expected[rows] = process.held_out(weights(logits), len(rows))
-        excused = expected + neighbour_labels.excuses
+        excused = expected + witnesses.excuses
         sharpness, agreement = calibrated(excused[answered], labels[answered], rivals)
         trust[answered] = trust_in(answers.take(answered), agreement, rivals)
     logits = process.logits(weights(logits))

@@ -168,6 +168,14 @@ class Project:
             self.settings = change(self.settings)
             self._changes.append(change)
 
+    @property
+    def has_new_options(self) -> bool:
+        """Whether the method, the seed or an option is not the one that is stored."""
+        assert self._stored
+        pair = self.settings, self._stored[1]
+        now, stored = ((settings.method, settings.seed, settings.options) for settings in pair)
+        return now != stored
+
     def reload(self) -> bool:
         """Take up what another process has stored. Return whether there was anything."""
         with self._lock:

@@ -111,7 +111,7 @@ def test_a_frame_is_not_scored_where_its_clip_trained():
     trained = {a.path[-5] for a in ida.answers("clips") if a.role == "train"}
     rest = [row for row in frames[10:] if row[0][-5] in trained]
     assert len(rest) >= 24
-    with pytest.raises(DataError, match="twin"):
+    with pytest.raises(DataError, match="near-duplicate"):
         ida.evaluate("clips", write_rows("rest.csv", rest))
 
 

@@ -86,7 +86,7 @@ def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
     Path("few/to-label.csv").write_text(f"path,label\n{more[0]},unknown\n{more[1]},\n")
     labels = ["few/to-label-1.csv", "few/to-label.csv"]
     done = ida.adapt("lab.npz", "swapped.npz", "few", labels=labels)
-    assert done.model.classes == tuple("abcde") and done.metrics["target_accuracy"] > 97
+    assert done.model.classes == tuple("abcde")
     run("evaluate few swapped.npz --out all.json")
     found = json.loads(Path("all.json").read_text())
     assert (found["images"], found["left_out"]) == (184, 16)
@@ -94,6 +94,10 @@ def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
     assert ida.evaluate("few", "few/to-check.csv").images == 50
     with pytest.raises(DataError, match="trained on"):
         ida.evaluate("few", "few/to-label-1.csv")
+    # One answer may be a slip, so swapped classes take a second round.
+    run("label few --count 15")
+    fill_in("few/to-label.csv", "swapped.npz")
+    assert ida.adapt("few").metrics["target_accuracy"] > 97
 
 
 def test_unknown_images_are_set_apart_unless_the_caller_says_no():

@@ -77,7 +77,7 @@ def test_conflicts_stop_and_name_both_files(source, target, workspace):
     shutil.copy(source / "pen/c.png", target / "leak.png")
     with pytest.raises(DataError) as refusal:
         validate(read_domain(source), read_domain(target), workspace)
-    assert f"{source}/mug/a.png (mug) = {source}/pen/near-duplicate.png (pen)" in str(refusal.value)
+    assert f"{source}/mug/a.png (mug) = {source}/pen/twin.png (pen)" in str(refusal.value)
     assert f"{target}/leak.png = {source}/pen/c.png" in str(refusal.value)
     # A published benchmark cannot be mended, and is scored as it is.
     moved = [shutil.copytree(f, workspace.raw / "office-home" / f.name) for f in (source, target)]

@@ -110,7 +110,7 @@ def test_copies_of_real_cells_are_found_and_the_cells_stay_apart(shared_data, tm
 
 
 @pytest.fixture
-def training_index(tmp_path):
+def seen(tmp_path):
     """Six source scenes, and a target of scenes 5 to 14 whose row 1 trained and row 2 was asked."""
     source = saved(tmp_path / "source", [scene(n) for n in range(6)])
     target, x = saved(tmp_path / "target", [scene(n, 1) for n in range(5, 15)])

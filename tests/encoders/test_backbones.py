@@ -159,6 +159,6 @@ def test_the_documented_crop_is_the_codes(name, tmp_path):
     if name.startswith("timm:"):
         assert (way.canvas, way.keep_aspect, way.interpolation) == (235, True, "bicubic")
     else:
-        lines = (docs / "encoders.md").read_text(encoding="utf-8").splitlines()
+        lines = (docs / "design.md").read_text(encoding="utf-8").splitlines()
         row = next(line for line in lines if line.startswith("| `") and f"`{name}`" in line)
         assert not way.keep_aspect and f"squeezed to {way.canvas}, centre {way.size}" in row

@@ -116,7 +116,8 @@ def test_one_cache_serves_with_depths_and_without_and_loads_no_library(
     domain, told = read_domain(draw_domain(tmp_path / "bars", 0, count=1)), []
     chosen = "resnet18+siglip2", f"{resnet_weights}+{tiny_siglip}"
     encoder = Encoder.open(*chosen)
-    vectors = encoder.embed(domain, Workspace(tmp_path), lambda *progress: told.append(progress))
+    encoder.cache(domain.samples, Workspace(tmp_path), lambda *progress: told.append(progress))
+    vectors = encoder.embed(domain, Workspace(tmp_path))
     assert told[-1] == (2, 2) and torch.equal(
         vectors, encoder.run([s.picture for s in domain.samples])
     )

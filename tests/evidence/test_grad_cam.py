@@ -27,6 +27,12 @@ SPECS = {
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), dtype=np.uint8))
 
 
+@pytest.fixture(autouse=True)
+def _one_prefix(monkeypatch):
+    """A second copy of a backbone without weights would have other random ones."""
+    monkeypatch.setattr("ida.encoders.devices.is_mkl_slow", lambda: False)
+
+
 def model_of(network, backbones=(), cut="pixels"):
     specs = [backbone.spec for backbone in backbones]
     shape = {"width": network.width, "bottleneck": network.bottleneck_kind}

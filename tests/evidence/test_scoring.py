@@ -115,7 +115,7 @@ def test_twins_of_what_trained_are_left_out_and_other_twins_are_one_trial(clips)
     found = score(model, target, vectors=x)
     assert (found.images, found.left_out, found.twins_of_trained, found.twins) == (4, 6, 18, 12)
     assert score(model, target.take(range(39, -1, -1)), vectors=x.flip(0)) == found
-    with pytest.raises(NothingToScore, match="3 were trained on or have a twin"):
+    with pytest.raises(NothingToScore, match="3 were trained on or have a near-duplicate"):
         score(model, target.take([1, 2, 3]), vectors=x[1:4])
 
 
@@ -178,7 +178,7 @@ def test_the_answers_that_would_settle_a_floor():
 )
 @pytest.mark.parametrize("estimated", ["likely-good", "likely-bad"])
 def test_a_measure_decides_the_verdict(truth, said, changes, name, estimated):
-    verdict = Verdict(name=estimated, estimated_accuracy=99, reasons=["signs"], descriptors={})
+    verdict = Verdict(name=estimated, estimated_accuracy=99, reasons=["signs"], agreement_scores={})
     found = outranked(verdict, measure(truth, said, "abcd").model_copy(update=changes))
     assert found.name == name and found.reasons[0].startswith("Measured")
     assert outranked(verdict, None) == verdict

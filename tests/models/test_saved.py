@@ -60,7 +60,7 @@ def test_a_model_of_format_2_works_as_it_did_and_is_saved_without_its_images(
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("model.json", json.dumps({"format": 4}), "Upgrade ida"),
+        ("model.json", json.dumps({"format": 5}), "Upgrade ida"),
         ("model.json", "{", "model.json' is damaged"),
         ("network.safetensors", "cut", "missing or damaged"),
     ],

@@ -359,7 +359,7 @@ def test_every_field_of_every_form_has_its_help(up):
         fields = deployment["parameter_openapi_schema"]["properties"]
         assert all(field.get("description") for field in fields.values()), deployment["name"]
         assert "Args" not in deployment["description"]
-    assert len(deployments) == 6
+    assert len(deployments) == 7
 
 
 def test_a_mistake_shows_as_one_message(up):

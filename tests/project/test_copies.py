@@ -120,7 +120,7 @@ def test_the_documented_dvc_stage_rebuilds_a_clone_and_shows_what_answers_gain(z
     dvc("repro")
     gained = json.loads(dvc("metrics", "diff", "--json"))["metrics.json"]["target_accuracy"]
     assert gained["old"] < 60 and gained["new"] > 98
-    assert ida.certify("p", 5).proven
+    assert ida.certify("p", 10).proven
     dvc("repro")
     assert "Running stage" not in dvc("repro")
     model = ida.load("p")

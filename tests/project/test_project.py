@@ -319,7 +319,9 @@ def test_a_refresh_keeps_the_better_model_and_every_answer():
     assert not done.drift.drift and accuracy(done.adaptation) > 99
     assert "Kept the new model" in done.why[-2] and len(done.adaptation.predictions) == 800
 
-    digest, wrong = ida.load("out").digest, {f"today.npz#{row}": "c" for row in range(300, 400)}
+    digest = ida.load("out").digest
+    of_d = (f"{file}.npz#{row}" for file in ("field", "today") for row in range(300, 400))
+    wrong = {path: "c" for path in of_d if path not in first | checks}
     done = ida.refresh("out", labels=wrong)
     assert done.adaptation is None and "Kept the current model" in done.why[0]
     assert ida.load("out").digest == digest and stored() == first | checks | right | wrong

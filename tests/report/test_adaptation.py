@@ -132,8 +132,12 @@ def test_what_changed_is_judged_by_the_labels(report, opened, clusters):
 
 def test_an_image_that_became_unknown_counts_as_a_change(report, opened, clusters):
     source, target = clusters(1, [30] * 4), clusters(2, [30] * 4)
-    path, assessment = report(source, target, unknown=True, unknown_threshold=-9)
-    right_before = sum(assessment.fitted.source_only_classes == np.arange(120) // 30)
+    path, assessment = report(source, target, unknown=True)
+    middle = float(np.median(assessment.scores.unfamiliarity))
+    path, assessment = report(source, target, unknown=True, unknown_threshold=middle)
+    was_right = assessment.fitted.source_only_classes == np.arange(120) // 30
+    right_before = sum(was_right & (np.array(assessment.decisions.labels) == "unknown"))
+    assert right_before > 20
     with opened(path) as page:
         assert f"0 became right and {right_before} became wrong" in page.inner_text("#changes")
 

@@ -185,9 +185,10 @@ def test_the_pages_work_with_no_network(live, bars, photos, browser):
         expect(page.locator("article h2")).to_have_text(shown, timeout=120_000)
         assert page.locator(".name").last.inner_text() == "<b>a</b>.png"
         assert "It is certified" in page.inner_text("#policy")
+        before = len(history(live.project).events)
         page.locator("select").first.press("ArrowDown")
         page.locator("select").first.select_option(label="None of these")
-        assert sha256(photos[deferred]).hexdigest() not in history(live.project).given
+        assert len(history(live.project).events) == before
         page.get_by_role("button", name="Save").first.click()
         page.get_by_text("Saved.").wait_for()
         page.get_by_role("link", name="Routes").click()
@@ -241,7 +242,7 @@ def test_a_failing_model_or_disk_gives_no_500(bars, photos, tmp_path, monkeypatc
 
 
 def test_large_images_are_decoded_apart():
-    found = uploads.batches([uploads.Upload(b"", n * 10**6) for n in (30, 30, 1, 1, 1)])
+    found = uploads.batches([uploads.Upload(b"", n * 10**6, n * 10**6) for n in (40, 40, 10, 10, 10)])
     assert [len(batch) for batch in found] == [1, 3, 1]
 
 

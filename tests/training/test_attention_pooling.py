@@ -102,7 +102,7 @@ def test_an_interruption_loses_no_patches_and_leaves_the_generator_alone(
         patch.setattr(attention_pooling, "_trained", interrupt)
         learn(encoder, progress=lambda *told: read.append(told))
     assert read.count((20, 20)) == 2
-    monkeypatch.setattr(Extractor, "batches", interrupt)
+    monkeypatch.setattr(Extractor, "rows", interrupt)
     verdicts = iter([(1, 0.0), (2, 0.0)] * 2)
     monkeypatch.setattr(attention_pooling, "_judged", lambda *_: next(verdicts))
     state = torch.get_rng_state()

@@ -175,7 +175,7 @@ def test_an_open_page_takes_in_a_table_that_is_moved_into_the_folder(app, open_t
     page.wait_for_selector(".tag:text('Not measured')")
     fill_in(elsewhere, lambda _: "nut")
     shutil.move(elsewhere, table)
-    page.wait_for_selector(".tag:text('Measured')")
+    page.wait_for_selector(".tag:text-is('Measured')")
     assert list(app.stored("check").values()) == ["nut", "nut"]
 
 
