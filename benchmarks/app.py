@@ -7,6 +7,7 @@ python -m benchmarks.app SOURCE TARGET      Teach against `ida label`; TARGET ne
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,7 @@ from ida.actions.teaching import most_useful, review
 from ida.console import as_command, log
 from ida.data.inputs import read_domain
 from ida.fitting.fitted import Fitted
+from ida.project.invitations import Invitations
 from ida.project.project import Project
 from ida.web.app import asking
 from ida.web.app.session import Session
@@ -36,7 +38,7 @@ from ida.workspace import Workspace
 
 _WIDTH, _CLASSES = 2304, 10
 """The default encoder's vectors are as wide."""
-_ANSWERS = 7
+_ANSWERS, _PEOPLE, _KEYS = 7, 10, 20
 _LABELS = 30
 _SEEDS = 5
 
@@ -62,7 +64,9 @@ def app() -> Iterator[Case]:
         folder = Path(scratch)
         yield from waits("2000-images", create_demo(folder, belt_images=2000), 1)
         for rows, aim in ((2000, 1), (100_000, 5)):
-            yield from waits(f"{rows}-rows", of_features(folder / str(rows), rows), aim)
+            project = of_features(folder / str(rows), rows)
+            yield from waits(f"{rows}-rows", project, aim)
+        yield from with_ten_people(project)
 
 
 def of_features(folder: Path, rows: int) -> Path:
@@ -80,10 +84,10 @@ def of_features(folder: Path, rows: int) -> Path:
 
 
 @contextmanager
-def _opened(project: Path) -> Iterator[tuple[str, psutil.Process, Any]]:
+def _opened(project: Path, *options: str) -> Iterator[tuple[str, psutil.Process, Any]]:
     from playwright.sync_api import sync_playwright
 
-    command = [*IDA, "open", str(project), "--no-browser", "--port", "0"]
+    command = [*IDA, "open", str(project), "--no-browser", "--port", "0", *options]
     with (
         subprocess.Popen(command, cwd=project.parent, stdout=subprocess.PIPE, text=True) as server,
         sync_playwright() as playwright,
@@ -144,6 +148,41 @@ def waits(name: str, project: Path, aim: float) -> Iterator[Case]:
         waited = max(median(each), 0.001)
         yield time_case(f"app-{name}-{what}", waited, aims[what.removesuffix("-cpu")], "s")
     yield time_case(f"app-{name}-memory", peak.result(), 2, "GB")
+
+
+def with_ten_people(project: Path) -> Iterator[Case]:
+    """One answers in the browser, while nine others each send an answer every two seconds."""
+    guests = [f"guest-{number}" for number in range(_PEOPLE - 1)]
+    invitations = Invitations(project)
+    for guest in guests:
+        invitations.invite(guest)
+    has_ended = threading.Event()
+
+    def answer_on(secret: str) -> None:
+        headers = {"Authorization": f"Bearer {secret}"}
+        while not has_ended.wait(2):
+            asked = requests.get(f"{url}/api/questions?role=train", headers=headers, timeout=60)
+            for item in asked.json()["upcoming"][:1]:
+                label = str(int(item["id"], 16) % _CLASSES)
+                given: Any = {"origin": "teach", "answers": [{"id": item["id"], "label": label}]}
+                sent = requests.post(f"{url}/api/answers", json=given, headers=headers, timeout=60)
+                sent.raise_for_status()
+
+    with _opened(project, "--invite", guests[0]) as (link, _, page):
+        url = link.partition("/?")[0]
+        page.goto(link)
+        page.goto(f"{url}/#teach")
+        page.wait_for_selector(".labeller[data-shown]")
+        with ThreadPoolExecutor(len(guests)) as pool:
+            others = pool.map(answer_on, invitations.guests().values())
+            waited = []
+            for _ in range(_KEYS):
+                page.wait_for_timeout(1500)
+                waited.append(page.evaluate(_UNTIL, [_NEXT, _KEY]))
+            has_ended.set()
+            list(others)
+    yield time_case("app-ten-people-next-image", median(waited), 0.2, "s")
+    yield time_case("app-ten-people-next-image-slowest", max(waited), 0.2, "s")
 
 
 def teach_against_label(source: str, target: str, seed: int, folder: Path) -> tuple[float, float]:

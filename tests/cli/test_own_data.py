@@ -1,4 +1,3 @@
-import csv
 import itertools
 import json
 import re
@@ -15,6 +14,7 @@ import ida
 from ida.cli import main
 from ida.methods.registry import BUILT_IN
 from ida.workspace import Workspace
+from tests.projects import read_rows
 
 pytestmark = pytest.mark.xdist_group("own-data")
 QUICK = "--backbone small-cnn --set steps=40 --set batch_size=8 --set device=cpu"
@@ -43,13 +43,8 @@ def run(home, monkeypatch, capsys):
     return run
 
 
-def rows(path):
-    with open(path, newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 def labels(path):
-    return [row["label"] for row in rows(path)]
+    return [row["label"] for row in read_rows(path)]
 
 
 def test_adapt_then_predict_from_the_files_alone(run, home, tmp_path, monkeypatch):
@@ -57,7 +52,7 @@ def test_adapt_then_predict_from_the_files_alone(run, home, tmp_path, monkeypatc
     assert "Target accuracy: 100.0 %" in printed
     metrics = json.loads(Path("out/metrics.json").read_text())
     assert (metrics["target_accuracy"], metrics["holdout_accuracy"]) == (100, None)
-    adapted = rows("out/predictions.csv")
+    adapted = read_rows("out/predictions.csv")
     assert [row["label"] for row in adapted] == [Path(row["path"]).parent.name for row in adapted]
     assert "<img" in Path("out/report.html").read_text(encoding="utf-8")
 
@@ -65,7 +60,9 @@ def test_adapt_then_predict_from_the_files_alone(run, home, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     run(f"predict model {home}/street --out again.csv")
     assert labels("again.csv") == [row["label"] for row in adapted]
-    confidences = [[float(r["confidence"]) for r in each] for each in (rows("again.csv"), adapted)]
+    confidences = [
+        [float(r["confidence"]) for r in each] for each in (read_rows("again.csv"), adapted)
+    ]
     assert confidences[0] == pytest.approx(confidences[1], abs=2e-4)
     assert sorted(p.name for p in tmp_path.iterdir()) == ["again.csv", "model"]
 
@@ -102,7 +99,7 @@ def test_unreadable_images_of_both_sides_are_listed_at_once_or_skipped(run, home
     assert "torn-a/flat/bad.jpg" in printed and "torn-b/flat/bad.jpg" in printed
     assert not Path("torn").exists()
     run(f"adapt torn-a torn-b --out torn --method source --skip-unreadable {QUICK}")
-    assert len(rows("torn/predictions.csv")) == 12
+    assert len(read_rows("torn/predictions.csv")) == 12
 
 
 def test_nothing_of_the_users_is_replaced(run, home):
@@ -184,7 +181,7 @@ def test_the_manual_works_as_written(run, home, tmp_path, example, draw_domain, 
             if line.startswith("ida label"):
                 name = "to-check.csv" if "--check" in line else "to-label.csv"
                 table = Path(line.split()[2], name)
-                paths = [row["path"] for row in rows(table)]
+                paths = [row["path"] for row in read_rows(table)]
                 answers = [f"{path},{'cat' if 'monday' in path else 'dog'}" for path in paths]
                 table.write_text("\n".join(["path,label", *answers]))
 
@@ -226,5 +223,5 @@ def test_a_real_office_task(run, shared_data):
     assert json.loads(Path("office/metrics.json").read_text())["target_accuracy"] > 95
     shutil.rmtree("data/features"), shutil.rmtree("data/backbones")
     run("predict office/model webcam/mug webcam/pen --out o.csv")
-    adapted = {row["path"]: row["label"] for row in rows("office/predictions.csv")}
-    assert labels("o.csv") == [adapted[row["path"]] for row in rows("o.csv")]
+    adapted = {row["path"]: row["label"] for row in read_rows("office/predictions.csv")}
+    assert labels("o.csv") == [adapted[row["path"]] for row in read_rows("o.csv")]

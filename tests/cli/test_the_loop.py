@@ -1,6 +1,5 @@
 """Adapt, label, evaluate, ship, monitor and adapt again, on feature files."""
 
-import csv
 import json
 import shlex
 from pathlib import Path
@@ -15,6 +14,7 @@ from ida.cli import app
 from ida.errors import DataError, SettingsError
 from ida.tracking.registry import find_version
 from ida.workspace import Workspace
+from tests.projects import read_rows
 
 pytestmark = pytest.mark.xdist_group("loop")
 
@@ -43,13 +43,8 @@ def run(command, code=0):
     return done.stdout
 
 
-def rows(path):
-    with open(path, newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 def fill_in(table, features):
-    truth, paths = np.load(features)["labels"], [row["path"] for row in rows(table)]
+    truth, paths = np.load(features)["labels"], [row["path"] for row in read_rows(table)]
     lines = [f"{path},{truth[int(path.partition('#')[2])]}" for path in paths]
     Path(table).write_text("\n".join(["path,label", *lines]))
     return paths
@@ -79,9 +74,9 @@ def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
     run("label few --count 50 --check")
     checked = fill_in("few/to-check.csv", "swapped.npz")
     run("label few --count 5")
-    more = [row["path"] for row in rows("few/to-label.csv")]
+    more = [row["path"] for row in read_rows("few/to-label.csv")]
     assert len({*asked, *checked, *more}) == 70
-    assert [row["path"] for row in rows("few/to-label-1.csv")] == asked
+    assert [row["path"] for row in read_rows("few/to-label-1.csv")] == asked
 
     Path("few/to-label.csv").write_text(f"path,label\n{more[0]},unknown\n{more[1]},\n")
     labels = ["few/to-label-1.csv", "few/to-label.csv"]
@@ -107,12 +102,14 @@ def test_unknown_images_are_set_apart_unless_the_caller_says_no():
     run("predict open open.npz --out plain.csv --no-unknown")
     run("predict open open.npz --out all.csv --threshold -9")
     run("predict open open.npz --out details.csv --details")
-    assert {row["label"] for row in rows("plain.csv")} == set("abcd")
-    assert {row["label"] for row in rows("all.csv")} == {"unknown"}
-    details, model = rows("details.csv"), ida.load("open")
-    assert [row["label"] for row in details] == [r["label"] for r in rows("open/predictions.csv")]
+    assert {row["label"] for row in read_rows("plain.csv")} == set("abcd")
+    assert {row["label"] for row in read_rows("all.csv")} == {"unknown"}
+    details, model = read_rows("details.csv"), ida.load("open")
+    assert [row["label"] for row in details] == [
+        r["label"] for r in read_rows("open/predictions.csv")
+    ]
     assert list(details[0])[3:] == ["runner_up", "unfamiliarity", "p:a", "p:b", "p:c", "p:d"]
-    assert details[-1]["runner_up"] == rows("plain.csv")[-1]["label"]
+    assert details[-1]["runner_up"] == read_rows("plain.csv")[-1]["label"]
     last = np.load("open.npz")["features"][-1:]
     assert model.unfamiliarity(last) == pytest.approx(float(details[-1]["unfamiliarity"]), abs=1e-3)
     assert np.allclose(model.embed(last), last)
@@ -170,7 +167,7 @@ def test_check_lists_a_wrong_label(write_features):
     stored["labels"][0] = "c"
     np.savez("noisy.npz", **stored)
     assert "noisy.npz#0: c, but looks like a" in run("check noisy.npz field.npz --out wrong.csv")
-    assert [row["path"] for row in rows("wrong.csv")] == ["noisy.npz#0"]
+    assert [row["path"] for row in read_rows("wrong.csv")] == ["noisy.npz#0"]
 
 
 @pytest.mark.parametrize("method", ["auto", "source"])

@@ -1,6 +1,5 @@
 """A project keeps its answers, its options and its check images, on feature files."""
 
-import csv
 import json
 import shlex
 import shutil
@@ -19,7 +18,7 @@ from ida.project.log import Log
 from ida.project.project import Project
 from ida.tracking.names import checked_name
 from ida.workspace import Workspace
-from tests.projects import answer_in_the_app
+from tests.projects import answer_in_the_app, read_rows
 from tests.released.write_examples import command
 
 pytestmark = pytest.mark.xdist_group("project")
@@ -31,13 +30,8 @@ def truth(path, named=SWAPPED, size=100):
     return named[int(path.rpartition("#")[2]) // size]
 
 
-def rows(path):
-    with open(path, newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 def fill_in(table, label=truth):
-    given = {row["path"]: label(row["path"]) for row in rows(table)}
+    given = {row["path"]: label(row["path"]) for row in read_rows(table)}
     Path(table).write_text("path,label\n" + "".join(f"{p},{c}\n" for p, c in given.items()))
     return given
 
@@ -81,7 +75,7 @@ def test_following_what_it_prints_leads_from_two_rounds_to_a_champion():
         assert len(lines) < 14
     assert lines[-4:] == ["evaluate", "certify", "adapt", "promote"]
     command(line)
-    predicted = rows(shlex.split(line)[-1])
+    predicted = read_rows(shlex.split(line)[-1])
     assert sum(row["label"] == truth(row["path"]) for row in predicted) > 0.98 * len(predicted)
     assert stored() == given
 
@@ -190,7 +184,7 @@ def test_a_check_answer_never_trains_even_when_it_is_handed_over():
     assert done.model.card.run_key == before and done.measure.images == 40
     assert done.verdict == "likely-bad" and accuracy(done) == 50
     ida.answers("out", "answers.csv")
-    assert {row["role"] for row in rows("answers.csv")} == {"check"}
+    assert {row["role"] for row in read_rows("answers.csv")} == {"check"}
     saved_again = Path("answers.csv").read_text().replace(",", ";").replace("role", "Role")
     Path("answers.csv").write_text(saved_again)
     other = ida.adapt("lab.npz", "field.npz", "other", labels="answers.csv", seed=3)
@@ -200,7 +194,7 @@ def test_a_check_answer_never_trains_even_when_it_is_handed_over():
 def test_evaluate_counts_skips_and_replaces_the_estimate_in_the_outputs():
     table = ida.label("out", 40, check=True).table
     fill_in(table, lambda path: "" if truth(path) == "d" else truth(path))
-    labels = [row["label"] for row in rows(table)]
+    labels = [row["label"] for row in read_rows(table)]
     reached = max(number for number, label in enumerate(labels, 1) if label)
     skips = labels[:reached].count("")
     assert json.loads(Path("out/metrics.json").read_text())["verdict"] == "unsure"
@@ -248,7 +242,7 @@ def test_a_certificate_lasts_as_long_as_its_model():
     proof = json.loads(Path("right/certificate.json").read_text())
     assert (proof["max_error"], proof["confidence"], proof["errors"]) == (5, 95, 0)
     assert proof["model"] == ida.load("right").digest
-    assert "guesses" in rows("right/predictions.csv")[0]
+    assert "guesses" in read_rows("right/predictions.csv")[0]
     assert "250 images without an answer" in command("certify right --max-error 0.5", exit_code=1)
     done = ida.adapt("right", register=True, name="right")
     assert ida.load(done.registered).policy.certificate == proof
@@ -298,7 +292,7 @@ def test_a_proof_does_not_cover_a_new_batch_and_ends_when_its_own_is_retired():
     assert "its proof does not cover 'night'" in done.why[-2] and "checks due" in done.why[-1]
     assert ida.load("right").policy == before.policy
     assert before.policy.certificate["covers"] == ["field"]
-    assert len(rows("right/predictions.csv")) == 800
+    assert len(read_rows("right/predictions.csv")) == 800
     assert "and not <bdi>night" in Path("right/report.html").read_text(encoding="utf-8")
 
     done = ida.refresh("right", retire="field")

@@ -242,7 +242,9 @@ def test_a_failing_model_or_disk_gives_no_500(bars, photos, tmp_path, monkeypatc
 
 
 def test_large_images_are_decoded_apart():
-    found = uploads.batches([uploads.Upload(b"", n * 10**6, n * 10**6) for n in (40, 40, 10, 10, 10)])
+    found = uploads.batches(
+        [uploads.Upload(b"", n * 10**6, n * 10**6) for n in (40, 40, 10, 10, 10)]
+    )
     assert [len(batch) for batch in found] == [1, 3, 1]
 
 
