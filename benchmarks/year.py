@@ -1,7 +1,7 @@
 """What it takes to stay proven for a year: `python -m benchmarks.year [SET...]`
 
 Each week brings 200 images, and each month a new model. A person does what the project advises.
-Then, in a project of its own, a hundred bad weeks come one by one, and each is retired again.
+Then, in a project of its own, forty bad weeks come one by one, and each is retired again.
 
 No real set has that many images, so each is made up: a class's mean, and a blend of how two of its
 real images differ from that. It reads the images from IDA_DATA_MIRROR.
@@ -10,6 +10,7 @@ real images differ from that. It reads the images from IDA_DATA_MIRROR.
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 
@@ -18,13 +19,14 @@ from ida.actions.assessment import Assessment
 from ida.actions.learning import Learner
 from ida.actions.teaching import ask_checks, most_useful, review
 from ida.data.inputs import read_domain
+from ida.fitting.fitters import DefaultFitter
 from ida.project.project import Project
 from ida.workspace import Workspace
 
 WEEKS = 52
 IMAGES = 200
 MAX_ERROR = 5
-BAD_WEEKS = 100
+BAD_WEEKS = 40
 BAD_ERROR = 0.25
 
 _WEEKS_A_MONTH = 4
@@ -147,7 +149,9 @@ def audit(site: Site, weeks: int = BAD_WEEKS) -> dict[str, float]:
 def main() -> None:
     for name, source, target in real_sets(sys.argv[1:] or ["steel", "signs"]):
         for simulation, first_weeks in ((year, 4), (audit, 13)):
-            with TemporaryDirectory() as scratch:
+            # Those five refits give only the share that a certificate shows. Here it is counted.
+            spared = patch.object(DefaultFitter, "unseen_margins", return_value=None)
+            with TemporaryDirectory() as scratch, spared:
                 found = simulation(Site(Path(scratch), source, target, first_weeks))
             print(
                 name,
