@@ -18,8 +18,8 @@ from benchmarks.timing import Case, rate_case
 from ida.console import log
 
 _DELAY = 0.03
-_FROM_THE_BUCKET = 1000
-_FOR_WORKERS = 2800
+_FROM_THE_BUCKET = 800
+_FOR_WORKERS = 2000
 _WITH_A_KILL = 400
 _HUB = "ida-bench-hub"
 _SCHEDULER = "tcp://10.213.0.1:8786"

@@ -67,9 +67,8 @@ class Catalogue:
             if domain.vectors is None:
                 yield from domain.samples
 
-    @cached_property
-    def batch_of(self) -> dict[str, str]:
-        """By path. Where batches overlap, the first one has the image."""
+    def batch_by_path(self) -> dict[str, str]:
+        """Where batches overlap, the first one has the image."""
         batches = reversed(self.batches.items())
         return {sample.path: name for name, domain in batches for sample in domain.samples}
 

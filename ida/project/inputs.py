@@ -115,7 +115,8 @@ def checked_inputs(
     by_name = [name for name in awaiting_images(history) if class_key(name) not in held]
     source = replace(source, declared=(*source.declared, *by_name))
     source = replace(source, former_names=classes.former_names)
-    batches = [catalogue.batch_of[sample.path] for sample in target.samples]
+    batch_of = catalogue.batch_by_path()
+    batches = [batch_of[sample.path] for sample in target.samples]
     return Inputs(source, target, warnings, parent, batches, source_digest)
 
 
