@@ -45,7 +45,8 @@ _SEEDS = 5
 _UNTIL = """async ([done, start]) => {
   const started = performance.now();
   eval(start);
-  do await new Promise(requestAnimationFrame); while (!eval(done));
+  do await new Promise(requestAnimationFrame);
+  while (!eval(done) && performance.now() - started < 10_000);
   return (performance.now() - started) / 1000;
 }"""
 _KEY = """window.before = document.querySelector('.labeller').dataset.shown;
@@ -163,8 +164,11 @@ def with_ten_people(project: Path) -> Iterator[Case]:
         while not has_ended.wait(2):
             asked = requests.get(f"{url}/api/questions?role=train", headers=headers, timeout=60)
             for item in asked.json()["upcoming"][:1]:
-                label = str(int(item["id"], 16) % _CLASSES)
-                given: Any = {"origin": "teach", "answers": [{"id": item["id"], "label": label}]}
+                label = item["guesses"][0][0]
+                given: Any = {
+                    "origin": "teach",
+                    "answers": [{"id": item["id"], "label": label}],
+                }
                 sent = requests.post(f"{url}/api/answers", json=given, headers=headers, timeout=60)
                 sent.raise_for_status()
 
@@ -176,10 +180,12 @@ def with_ten_people(project: Path) -> Iterator[Case]:
         with ThreadPoolExecutor(len(guests)) as pool:
             others = pool.map(answer_on, invitations.guests().values())
             waited = []
-            for _ in range(_KEYS):
-                page.wait_for_timeout(1500)
-                waited.append(page.evaluate(_UNTIL, [_NEXT, _KEY]))
-            has_ended.set()
+            try:
+                for _ in range(_KEYS):
+                    page.wait_for_timeout(1500)
+                    waited.append(page.evaluate(_UNTIL, [_NEXT, _KEY]))
+            finally:
+                has_ended.set()
             list(others)
     yield time_case("app-ten-people-next-image", median(waited), 0.2, "s")
     yield time_case("app-ten-people-next-image-slowest", max(waited), 0.2, "s")

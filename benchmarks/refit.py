@@ -16,7 +16,7 @@ from ida.workspace import Workspace
 
 _IMAGES = 2000
 _ANSWERS = 30
-_AIM_SECONDS = 0.2
+_AIM_SECONDS = 0.1
 
 
 def refit() -> list[Case]:

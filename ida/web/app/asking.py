@@ -1,6 +1,7 @@
 """Teach and Check: each person's questions, their answers, and taking one back."""
 
 import secrets
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
@@ -99,7 +100,7 @@ def _teaching(
     history = session.project.history()
     is_alone = _is_alone(session, person, "train")
     mine = own_answers(history, person)
-    known = session.view.rows.keys() | session.waiting.keys()
+    known = ChainMap[str, Any](session.view.rows, session.waiting)
     fresh = [
         i for i in (*session.waiting, *session.queue) if i not in history.given and i not in taken
     ]
