@@ -164,7 +164,7 @@ def with_ten_people(project: Path) -> Iterator[Case]:
         while not has_ended.wait(2):
             asked = requests.get(f"{url}/api/questions?role=train", headers=headers, timeout=60)
             for item in asked.json()["upcoming"][:1]:
-                label = item["guesses"][0][0]
+                label = item["guesses"][0][0] if "guesses" in item else "0"
                 given: Any = {
                     "origin": "teach",
                     "answers": [{"id": item["id"], "label": label}],
