@@ -183,7 +183,8 @@ def with_ten_people(project: Path) -> Iterator[Case]:
             try:
                 for _ in range(_KEYS):
                     page.wait_for_timeout(1500)
-                    waited.append(page.evaluate(_UNTIL, [_NEXT, _KEY]))
+                    # An image that a colleague has answered shows no guess for Enter to take.
+                    waited.append(page.evaluate(_UNTIL, [_NEXT, _KEY.replace("Enter", "1")]))
             finally:
                 has_ended.set()
             list(others)

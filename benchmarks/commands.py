@@ -42,8 +42,11 @@ def adapt() -> list[Case]:
 def predict() -> list[Case]:
     folder, _ = _adapted()
     files = copied(office("amazon", "dslr", "webcam", count=300), folder / "new")
+    # Apart from its project, and in a new folder, it finds nothing embedded.
+    shutil.copytree(folder / "adapted" / "model", folder / "model")
+    command = "predict", folder / "model", files, "--device", "cpu"
     times = alternate(
-        lambda: cost_of(folder, *IDA, "predict", "adapted", files, "--device", "cpu"),
+        lambda: cost_of(Path(mkdtemp(dir=folder)), *IDA, *command),
         lambda: cost_of(folder, *SCRIPT, "predict", files),
         rounds=2,
         warm_up=False,
