@@ -17,6 +17,7 @@ from ida.data.dask_workers import on_workers
 from ida.data.domain import Domain
 from ida.data.images import UnreadableImages
 from ida.data.inputs import image_paths, names_features, read_images
+from ida.data.layouts.archives import archive_stem
 from ida.data.reading import Places, listed
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import name_as_text
@@ -97,7 +98,9 @@ def _caches_for(model: Model | str | Path, places: list[Any], root: str | Path |
     here = Workspace()
     if not isinstance(model, Model) and Project.exists(home := home_of(model)):
         return Project.caches_of(home, here)
-    if here.features.exists() or names_features(places):
+    # Predictions name an archive's unpacked files, which must therefore stay.
+    has_archive = any(archive_stem(Path(place)) for place in places)
+    if here.features.exists() or names_features(places) or has_archive:
         return here
     with collecting():  # the images are listed again, and then any notice is given
         few = len(list(islice(image_paths(places, root), _WORTH_A_CACHE))) < _WORTH_A_CACHE

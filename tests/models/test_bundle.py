@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from ida.actions.export import export
-from ida.actions.predict import predict_to_file
+from ida.actions.predict import predict
 from ida.data.inputs import read_domain
 from ida.encoders.encoder import Encoder
 from ida.errors import ModelError
@@ -113,6 +113,7 @@ def test_predictions_for_an_archive_name_files_that_stay(shipped, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     model, files = shipped
     archive = shutil.make_archive("photos", "zip", files[0].parent)
-    predict_to_file(model, [Path(archive)], Path("rows.csv"), None, False, False)
+    predict(model, archive, "rows.csv")
     rows = list(csv.DictReader(Path("rows.csv").read_text().splitlines()))
     assert [Path(row["path"]).read_bytes() for row in rows] == [file.read_bytes() for file in files]
+    assert all(Path(row["path"]).absolute().is_relative_to(tmp_path) for row in rows)
