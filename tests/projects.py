@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+import ida
 from ida.actions.teaching import review
 from ida.project.history import History
 from ida.project.log import Log
@@ -63,6 +64,16 @@ def animals(name, count, seed, misleading=0.0, burst=0, labelled=False):
     labels = {"labels": names} if labelled else {}
     np.savez(f"{name}.npz", features=np.concatenate([features, scene]), **labels)
     return {f"{name}.npz#{row}": str(label) for row, label in enumerate(names)}
+
+
+def proven_zoo():
+    """Write the project `zoo`, which is proven at 5 %. Return each target row's class."""
+    animals("src", 160, 0, labelled=True)
+    truth = animals("tgt", 900, 1)
+    ida.adapt("src.npz", "tgt.npz", "zoo")
+    fill_in(ida.label("zoo", 120, check=True).table, truth.get)
+    ida.certify("zoo", 5)
+    return truth
 
 
 def delete_derived(folder):

@@ -123,9 +123,7 @@ def distil(
         raise SettingsError("Give --register and --name together, as in --name pets-small.")
     name = None if name is None else checked_name(name)
     folder = None if out is None else _claim(Path(out).expanduser())
-    teacher = load(model, chosen.device)
-    if isinstance(teacher, Pair):
-        teacher = replace(teacher.teacher, training_index=teacher.training_index)
+    teacher = load(model, chosen.device).to_learn_from()
     if not teacher.card.backbones:
         raise ModelError(
             "This model was trained on feature files, so it reads no images and has no backbone "

@@ -21,7 +21,7 @@ from ida.data.alignment import details, differences, hashes
 from ida.data.decoding import SHAPE, fingerprints
 from ida.data.domain import Domain, as_vectors
 from ida.data.rows import LazyRows, as_rows, mapped, stacked, transformed
-from ida.data.store import Keys, keys_of
+from ida.data.store import Keys, keys_of, places_in
 from ida.files import atomic, digest_of, is_writable, remembered_json
 from ida.workspace import Workspace
 
@@ -187,10 +187,8 @@ def _pairs_with_earlier(
 def _groups_in(file: Path, images: Keys) -> NDArray[np.intp]:
     """-1 for an image that it lacks. Damage only means that they are searched for again."""
     with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(file) as stored:
-        known = stored["images"]
-        groups = stored["groups"]
-        places = np.minimum(known.searchsorted(images), len(known) - 1)
-        return np.where(known[places] == images, groups[places], -1)
+        places = places_in(stored["images"], images)
+        return np.where(places >= 0, stored["groups"][places], -1)
     return np.full(len(images), -1)
 
 

@@ -62,7 +62,7 @@ def computed(table: rows.Rows, function: Callable[[Any], Any]) -> rows.Rows:
     The first pass over all of them leaves them in a temporary file."""
     if not isinstance(table, rows.LazyRows):
         return function(table)
-    order = np.argsort(table.positions, kind="stable")
+    order = rows.file_order(table)
     stored: TableOnDisk | None = None
 
     def read(positions: rows.Positions) -> Any:

@@ -53,7 +53,7 @@ class LazyRows:
 
     def chunks(self) -> Iterator[tuple[Positions, Tensor]]:
         """Every row once, in the order of the file: some rows' numbers, and those rows."""
-        order = np.argsort(self.positions, kind="stable")
+        order = file_order(self)
         for start in range(0, len(order), self.rows_at_once):
             rows = order[start : start + self.rows_at_once]
             yield rows, self[rows]
@@ -116,7 +116,7 @@ def transformed(tables: Sequence[Rows], function: Callable[..., Tensor]) -> Rows
     lazy = next((table for table in tables if isinstance(table, LazyRows)), None)
     if lazy is None:
         return function(*tables)
-    order = np.argsort(lazy.positions, kind="stable")
+    order = file_order(lazy)
 
     def read(positions: Positions) -> Tensor:
         # The results may be far narrower than the rows that they come from.
@@ -131,7 +131,7 @@ def stacked(tables: Sequence[Rows]) -> Rows:
     if all(not isinstance(table, LazyRows) for table in tables):
         return _joined([whole(table) for table in tables])
     filled = [table for table in tables if len(table)]
-    orders = [_file_order(table) for table in filled]
+    orders = [file_order(table) for table in filled]
     starts = np.cumsum([0, *map(len, filled)])
 
     def read(positions: Positions) -> Tensor:
@@ -152,7 +152,8 @@ def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def _file_order(table: Rows) -> Positions:
+def file_order(table: Rows) -> Positions:
+    """The rows' numbers, in the order in which they are quickest to read."""
     if not isinstance(table, LazyRows):
         return np.arange(len(table))
     return np.argsort(table.positions, kind="stable")

@@ -46,10 +46,15 @@ def keys_of(digests: Iterable[str]) -> Keys:
 
 def among(keys: Keys, others: Keys) -> NDArray[np.bool_]:
     """As `np.isin`, which would sort a million keys to look for a few."""
-    if not len(others):
-        return np.zeros(len(keys), bool)
-    ordered = np.sort(others)
-    return ordered[np.minimum(ordered.searchsorted(keys), len(ordered) - 1)] == keys
+    return places_in(np.sort(others), keys) >= 0
+
+
+def places_in(ordered: Keys, keys: Keys) -> NDArray[np.int64]:
+    """Each key's first place among the sorted ones, or -1."""
+    if not len(ordered):
+        return np.full(len(keys), -1)
+    places = np.minimum(ordered.searchsorted(keys), len(ordered) - 1)
+    return np.where(ordered[places] == keys, places, -1)
 
 
 def store_at(folder: Path) -> "Store":
@@ -97,10 +102,9 @@ class Store:
     def rows_of(self, keys: Keys) -> NDArray[np.int64]:
         """Where each key lies, or -1. It is quickest to read keys in that order."""
         with self._lock:
-            if not len(self._keys):
-                return np.full(len(keys), -1)
-            places = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
-            return np.where(self._keys[places] == keys, self._rows[places], -1)
+            rows = places_in(self._keys, keys)
+            rows[rows >= 0] = self._rows[rows[rows >= 0]]
+            return rows
 
     def get(self, keys: Keys, column: str) -> NDArray[Any]:
         """The values of keys that `has` has found."""

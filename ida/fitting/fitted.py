@@ -16,7 +16,7 @@ from ida.adapting.adapter import SAMPLE_SIZE
 from ida.adapting.agreement import temperature_for
 from ida.adapting.queries import choose
 from ida.data.npy import computed
-from ida.data.rows import LazyRows, Rows, mapped, taken, whole
+from ida.data.rows import Rows, mapped, taken, whole
 from ida.data.target_labels import TargetLabels
 from ida.data.training_index import TrainingIndex
 from ida.evidence.accuracy import Evaluation
@@ -164,10 +164,9 @@ class Fitted:
     @cached_property
     def _logits(self) -> Rows:
         """Of a large target, only those rows are computed that are asked for."""
-        target = self.embeddings.target
-        if isinstance(target, LazyRows) and not self._is_direct:
-            return computed(target, self._logits_of)
-        return self.direct.logits if self._is_direct else mapped(target, self._logits_of)
+        if self._is_direct:
+            return self.direct.logits
+        return computed(self.embeddings.target, self._logits_of)
 
     @property
     def _is_direct(self) -> bool:

@@ -132,6 +132,10 @@ class Model:
         policy = Policy(**self.policy.model_dump() | changes)
         return replace(self, card=self.card.model_copy(update={"policy": policy}))
 
+    def to_learn_from(self) -> "Model":
+        """The model that a student, or a fit to a new target, starts from."""
+        return self
+
     def with_encoders_of(self, other: "Model") -> Self:
         """With the engines that the other has built already, where they are the same."""
         is_same = other.encoder.key == self.encoder.key

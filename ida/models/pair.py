@@ -108,6 +108,10 @@ class Pair(Model):
     def _checked(self, vectors: NDArray[np.float32]) -> Tensor:
         raise DataError("This model passes some images to its teacher, so it needs image files.")
 
+    def to_learn_from(self) -> Model:
+        """The teacher has more to pass on. What either has seen still counts as seen."""
+        return replace(self.teacher, training_index=self.training_index)
+
     def with_encoders_of(self, other: Model) -> Self:
         both = super().with_encoders_of(other)
         return replace(both, teacher=self.teacher.with_encoders_of(other.parts[-1]))

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +18,6 @@ from ida.files import atomic, is_writable
 from ida.fitting.parent import inherited
 from ida.fitting.settings import RunSettings, checked_settings
 from ida.models.model import Model
-from ida.models.pair import Pair
 from ida.models.saved import read_card, write_model
 from ida.project import migration
 from ida.project.catalogue import Catalogue, with_ids
@@ -252,13 +250,7 @@ class Project:
         """The saved model that stands in for the source, if one does."""
         if not self.settings.parent:
             return None
-        # Of a student with its teacher, the teacher has more to pass on.
-        model = open_model(self._parent_place or self.folder / _PARENT, self.caches)
-        return (
-            replace(model.teacher, training_index=model.training_index)
-            if isinstance(model, Pair)
-            else model
-        )
+        return open_model(self._parent_place or self.folder / _PARENT, self.caches).to_learn_from()
 
     def _store_parent(self) -> None:
         """An alias moves on, and a folder is adapted again, so the project keeps its own copy."""

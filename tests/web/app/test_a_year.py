@@ -10,18 +10,14 @@ from ida.tracking.promotion import roll_back
 from ida.web.app.forms import typed_names, typed_path
 from ida.web.app.wording import in_app
 from ida.web.demo import arrivals
-from tests.projects import animals, fill_in, history, write_rows
+from tests.projects import animals, fill_in, history, proven_zoo, write_rows
 
 
 @pytest.fixture
 def zoo(serve, tmp_path, monkeypatch):
     """A project of features that is proven at 5 %, and each row's class."""
     monkeypatch.chdir(tmp_path)
-    animals("src", 160, 0, labelled=True)
-    truth = animals("tgt", 900, 1)
-    ida.adapt("src.npz", "tgt.npz", "zoo")
-    fill_in(ida.label("zoo", 120, check=True).table, truth.get)
-    ida.certify("zoo", 5)
+    proven_zoo()
     app = serve(tmp_path / "zoo")
     assert app.settled()["certified"]
     return app

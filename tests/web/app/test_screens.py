@@ -8,7 +8,7 @@ import numpy as np
 
 import ida
 from ida.files import file_digest
-from tests.projects import animals, fill_in, history, predicted, read_rows
+from tests.projects import fill_in, history, predicted, proven_zoo, read_rows
 
 AWKWARD = ["<img src=x onerror=alert(1)>", '猫 & "قط"', "=1+1", "B", "B-", "very" * 30 + " long"]
 
@@ -177,11 +177,7 @@ def test_ship_proves_registers_promotes_rolls_back_and_downloads(app, open_tab, 
 
 def test_a_proof_gives_way_only_on_the_persons_word(serve, open_tab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    animals("src", 160, 0, labelled=True)
-    truth = animals("tgt", 900, 1)
-    ida.adapt("src.npz", "tgt.npz", "zoo")
-    fill_in(ida.label("zoo", 120, check=True).table, truth.get)
-    ida.certify("zoo", 5)
+    truth = proven_zoo()
     ida.adapt("zoo", register=True, name="zoo"), ida.promote("zoo")
     fill_in(ida.label("zoo", 4).table, truth.get)
     app = serve(tmp_path / "zoo")
