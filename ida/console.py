@@ -4,25 +4,24 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from ida.errors import IdaError, is_disk_full, with_whole_addresses
 
 log = logging.getLogger("ida")
+_TERMINATED = 128 + signal.SIGTERM
+_INSISTING_SECONDS = 0.25
 
 
 class Notice(NamedTuple):
     level: int
     text: str
-
-
-class Terminated(SystemExit):
-    """What SIGTERM raises in a command, so that it cleans up as after Ctrl+C."""
 
 
 _collected: ContextVar[list[Notice] | None] = ContextVar("collected", default=None)
@@ -82,12 +81,9 @@ def as_command() -> Iterator[None]:
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
-    handler = signal.signal(signal.SIGTERM, _terminate)
     try:
-        yield
-    except Terminated:
-        log.warning("Stopped. Every answer is kept, and so is all finished work.")
-        raise
+        with _ending_on_sigterm():
+            yield
     except IdaError as error:
         log.error("Error: %s", error)
         raise SystemExit(2) from None
@@ -103,12 +99,47 @@ def as_command() -> Iterator[None]:
         else:
             raise
         raise SystemExit(2) from None
+
+
+@contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    """SIGTERM raises SystemExit, so that a command cleans up as after Ctrl+C.
+
+    A signal can arrive anywhere, and an import or a finaliser may swallow the exception or turn
+    it into another. So the handler itself says the message, and an alarm raises the exception
+    again until the command is on its way out.
+    """
+    is_told = False
+
+    def end(*_: object) -> None:
+        if not _is_exiting(sys.exception()):  # a clean-up is not interrupted
+            raise SystemExit(_TERMINATED)
+
+    def on_sigterm(*_: object) -> None:
+        nonlocal is_told
+        if is_told:
+            return
+        is_told = True
+        with suppress(OSError):
+            os.write(2, b"Stopped. Every answer is kept, and so is all finished work.\n")
+        signal.signal(signal.SIGALRM, end)
+        signal.setitimer(signal.ITIMER_REAL, _INSISTING_SECONDS, _INSISTING_SECONDS)
+        end()
+
+    earlier = signal.signal(signal.SIGTERM, on_sigterm)
+    try:
+        yield
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        signal.signal(signal.SIGTERM, earlier)
+        if is_told:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise SystemExit(_TERMINATED)
 
 
-def _terminate(number: int, _frame: object) -> NoReturn:
-    raise Terminated(128 + number)
+def _is_exiting(handled: BaseException | None) -> bool:
+    if handled is None:
+        return False
+    return isinstance(handled, SystemExit) or _is_exiting(handled.__context__)
 
 
 def progress_bar(label: str, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":

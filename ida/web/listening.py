@@ -1,6 +1,7 @@
 """Opening a port, and answering on it until the process is told to end."""
 
 import errno
+import signal
 import socket
 from contextlib import suppress
 from ipaddress import ip_address
@@ -9,7 +10,6 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from ida.console import Terminated
 from ida.errors import SettingsError
 from ida.web.access import Holder, LocalOnly, SecretOnly
 
@@ -59,5 +59,11 @@ def serve(app: ASGIApp, listening: socket.socket, holder: Holder | None, **optio
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     quiet: dict[str, Any] = {"log_level": "warning", "timeout_graceful_shutdown": 5, "ws": "none"}
     guarded = SecretOnly(app, holder) if holder else LocalOnly(app)
-    with suppress(KeyboardInterrupt, Terminated):
-        uvicorn.Server(uvicorn.Config(guarded, **quiet | options)).run([listening])
+    server = uvicorn.Server(uvicorn.Config(guarded, **quiet | options))
+    # For a server, SIGTERM is the usual end. uvicorn hands it on to the handler that it found.
+    earlier = signal.signal(signal.SIGTERM, server.handle_exit)
+    try:
+        with suppress(KeyboardInterrupt):
+            server.run([listening])
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
