@@ -5,13 +5,12 @@ python -m benchmarks.app SOURCE TARGET      Teach against `ida label`; TARGET ne
 """
 
 import shutil
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import mean, median
@@ -22,7 +21,8 @@ import numpy as np
 import psutil
 import requests
 
-from benchmarks.processes import IDA
+from benchmarks.processes import peak_gigabytes
+from benchmarks.scale import opened
 from benchmarks.timing import Case, time_case
 from ida.actions.learning import Learner
 from ida.actions.teaching import most_useful, review
@@ -85,31 +85,17 @@ def of_features(folder: Path, rows: int) -> Path:
 
 
 @contextmanager
-def _opened(project: Path, *options: str) -> Iterator[tuple[str, psutil.Process, Any]]:
+def _in_a_browser(project: Path, *options: str) -> Iterator[tuple[str, psutil.Process, Any]]:
     from playwright.sync_api import sync_playwright
 
-    command = [*IDA, "open", str(project), "--no-browser", "--port", "0", *options]
     with (
-        subprocess.Popen(command, cwd=project.parent, stdout=subprocess.PIPE, text=True) as server,
+        opened(project.parent, project.name, *options) as (url, server),
         sync_playwright() as playwright,
     ):
-        try:
-            assert server.stdout
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)
-            page.set_default_timeout(0)
-            yield server.stdout.readline().split()[-1], psutil.Process(server.pid), page
-        finally:
-            server.kill()
-
-
-def _peak_gigabytes(server: psutil.Process) -> float:
-    peak = 0
-    with suppress(psutil.Error):
-        while rss := server.memory_info().rss:
-            peak = max(peak, rss)
-            time.sleep(0.02)
-    return peak / 1e9
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)
+        page.set_default_timeout(0)
+        yield url, server, page
 
 
 def waits(name: str, project: Path, aim: float) -> Iterator[Case]:
@@ -122,9 +108,10 @@ def waits(name: str, project: Path, aim: float) -> Iterator[Case]:
         times.setdefault(f"{what}-cpu", []).append(sum(server.cpu_times()[:2]) - before)
 
     def settle() -> None:
-        while (state := requests.get(f"{url}/api/state", timeout=600).json())[
-            "behind"
-        ] or state.get("partial"):
+        while True:
+            state = requests.get(f"{url}/api/state", timeout=600).json()
+            if not (state["behind"] or state.get("partial")):
+                break
             time.sleep(0.1)
         assert not state["error"], state["error"]
 
@@ -134,8 +121,7 @@ def waits(name: str, project: Path, aim: float) -> Iterator[Case]:
         settle()
         return time.perf_counter() - started
 
-    with ThreadPoolExecutor(1) as watcher, _opened(project) as (url, server, page):
-        peak = watcher.submit(_peak_gigabytes, server)
+    with _in_a_browser(project) as (url, server, page):
         settle()
         page.goto(f"{url}/#teach")
         page.wait_for_selector(".labeller[data-shown]")
@@ -144,11 +130,12 @@ def waits(name: str, project: Path, aim: float) -> Iterator[Case]:
             timed("caught-up", answer)
         for order in ("doubt", "sure", "class"):
             timed("browse", partial(page.evaluate, _UNTIL, [_TILES, _BROWSE.format(order)]))
+        peak = peak_gigabytes(server.pid)
     aims = {"next-image": 0.1, "caught-up": aim, "browse": 0.5}
     for what, each in times.items():
         waited = max(median(each), 0.001)
         yield time_case(f"app-{name}-{what}", waited, aims[what.removesuffix("-cpu")], "s")
-    yield time_case(f"app-{name}-memory", peak.result(), 2, "GB")
+    yield time_case(f"app-{name}-memory", peak, 2, "GB")
 
 
 def with_ten_people(project: Path) -> Iterator[Case]:
@@ -172,7 +159,7 @@ def with_ten_people(project: Path) -> Iterator[Case]:
                 sent = requests.post(f"{url}/api/answers", json=given, headers=headers, timeout=60)
                 sent.raise_for_status()
 
-    with _opened(project, "--invite", guests[0]) as (link, _, page):
+    with _in_a_browser(project, "--invite", guests[0]) as (link, _, page):
         url = link.partition("/?")[0]
         page.goto(link)
         page.goto(f"{url}/#teach")

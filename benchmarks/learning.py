@@ -151,13 +151,13 @@ def rare_classes(task: Task, seed: int) -> Figures:
             default = _labels(adapter.fit(given), held.target)
             for name, said in {
                 "default": default,
-                "plain": _plain(seen, given, held.target),
+                "plain": plain_probabilities(seen, given, held.target).argmax(1),
             }.items():
                 yield f"{count}, {name}: accuracy", _percent(said == held.truth)
                 yield f"{count}, {name}: mean recall", float(_recalls(said, held.truth).mean())
 
 
-def _plain(task: Task, given: Tensor, x: Tensor) -> Tensor:
+def plain_probabilities(task: Task, given: Tensor, x: Tensor) -> Tensor:
     """A logistic regression on the standardised, normalised embeddings."""
     both = torch.cat([task.source, task.target])
     centre = both.mean(0)
@@ -167,7 +167,7 @@ def _plain(task: Task, given: Tensor, x: Tensor) -> Tensor:
         for rows in (torch.cat([task.source, task.target[given >= 0]]), x)
     )
     labels = torch.cat([task.labels, given[given >= 0]]).numpy()
-    return torch.from_numpy(LogisticRegression(C=100).fit(trained, labels).predict(scored))
+    return torch.from_numpy(LogisticRegression(C=100).fit(trained, labels).predict_proba(scored))
 
 
 def _withheld(task: Task, seed: int, most: int | None = None) -> Iterator[tuple[Task, int]]:

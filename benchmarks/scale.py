@@ -102,8 +102,8 @@ def _answer(table: Path) -> None:
 
 
 @contextmanager
-def opened(folder: Path, project: str) -> Iterator[tuple[str, psutil.Process]]:
-    command = [*IDA, "open", project, "--no-browser", "--port", "0"]
+def opened(folder: Path, project: str, *options: str) -> Iterator[tuple[str, psutil.Process]]:
+    command = [*IDA, "open", project, "--no-browser", "--port", "0", *options]
     how = {"cwd": folder, "env": own_environment(), "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **how) as server:  # type: ignore[call-overload]
         try:

@@ -1,9 +1,11 @@
-"""What the tests of projects share: a person who fills in tables, and git."""
+"""What the tests of projects share: a person who fills in tables, git and DVC."""
 
 import csv
 import os
 import shutil
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +92,23 @@ def git(folder, *words):
     done = subprocess.run(["git", *named, *map(str, words)], **how)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def dvc(folder, command, succeeds=True):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    how = {"cwd": folder, "env": os.environ | {"PATH": path}, "text": True}
+    how |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(["dvc", *command.split()], **how)
+    assert (done.returncode == 0) == succeeds, done.stdout
+    return done.stdout
+
+
+def eventually(find, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return found
 
 
 def commit(folder):

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ida import storage
-from ida.console import collecting, log
+from ida.console import log
 from ida.data.checks import drop_or_refuse_unreadable, report_unreadable
 from ida.data.dask_workers import on_workers
 from ida.data.domain import Domain
+from ida.data.identities import identified
 from ida.data.images import UnreadableImages
-from ida.data.inputs import image_paths, names_features, read_images
-from ida.data.layouts.archives import archive_stem
+from ida.data.inputs import listed_images
 from ida.data.reading import Places, listed
 from ida.data.spreadsheet import write_csv
 from ida.data.wording import name_as_text
@@ -83,28 +83,28 @@ def predict(
         require_replaceable(file)
         ruled = load(model, device).with_rule(unknown, threshold, warn=True)
         log.info("Device: %s.", ruled.network.classifier.weight.device)
-        places = listed(images)
-        with storage.listing_once():
-            caches = _caches_for(model, places, root)
-            domain = read_images(places, root=root, workspace=caches)
+        domain, caches = _read(listed(images), root, model)
         domain, scores = _scored(ruled, domain, caches, skip_unreadable)
         paths = [sample.path for sample in domain.samples]
         counts = write_predictions(file, ruled, paths, scores, details)
     return Predicted(counts, ruled.policy.defer_below is not None)
 
 
-def _caches_for(model: Model | str | Path, places: list[Any], root: str | Path | None) -> Workspace:
-    """Those of the model's project, or else of the current folder. A few images start none."""
-    here = Workspace()
-    if not isinstance(model, Model) and Project.exists(home := home_of(model)):
-        return Project.caches_of(home, here)
-    # Predictions name an archive's unpacked files, which must therefore stay.
-    has_archive = any(archive_stem(Path(place)) for place in places)
-    if here.features.exists() or names_features(places) or has_archive:
-        return here
-    with collecting():  # the images are listed again, and then any notice is given
-        few = len(list(islice(image_paths(places, root), _WORTH_A_CACHE))) < _WORTH_A_CACHE
-    return Workspace(scratch_folder()) if few else here
+def _read(
+    places: list[Any], root: str | Path | None, model: Model | str | Path
+) -> tuple[Domain, Workspace]:
+    """The images, and the caches for them: those of the model's project, or else of the current
+    folder, where a few images start none."""
+    caches = Workspace()
+    has_project = not isinstance(model, Model) and Project.exists(home := home_of(model))
+    if has_project:
+        caches = Project.caches_of(home, caches)
+    with storage.listing_once():
+        # Predictions name an archive's unpacked files, so those never go to a scratch folder.
+        images = listed_images(places, root, caches)
+        if len(images) < _WORTH_A_CACHE and not has_project and not caches.features.exists():
+            caches = Workspace(scratch_folder())
+        return identified(images, caches, pixels=False), caches
 
 
 def _scored(model: Model, domain: Domain, caches: Workspace, skip: bool) -> tuple[Domain, Scores]:

@@ -68,15 +68,22 @@ def read_images(
     workspace: Workspace | None = None,
 ) -> Domain:
     """Image files and whole domains, in the order given and without labels."""
+    with storage.listing_once():
+        return identified(listed_images(paths, root, workspace), workspace, pixels=False)
+
+
+def listed_images(
+    paths: Iterable[str | Path], root: str | Path | None, workspace: Workspace | None
+) -> Domain:
+    """As `read_images`, but without digests. The workspace gets the unpacked archives."""
     domains = []
     with storage.listing_once():
         for place in (Path(os.path.expanduser(path)) for path in paths):
             name = name_as_text(place.name if _is_one_image(place) else name_of(place))
             domains.append(replace(_samples_at(place, root, workspace), name=name))
-        if not domains:
-            raise DataError("No images were given. Name image files, folders, lists or tables.")
-        images = identified(pool(domains), workspace, pixels=False)
-    return images.unlabelled().named(domains[0].name if len(domains) == 1 else "images")
+    if not domains:
+        raise DataError("No images were given. Name image files, folders, lists or tables.")
+    return pool(domains).unlabelled().named(domains[0].name if len(domains) == 1 else "images")
 
 
 def _samples_at(place: Path, root: str | Path | None, workspace: Workspace | None) -> Domain:

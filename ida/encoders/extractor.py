@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, starmap
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -140,7 +140,7 @@ class Extractor:
 
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
         rows = []
-        for row in self.rows(downloaded(starmap(Picture, pictures))):
+        for row in self.rows(downloaded(pictures)):
             if isinstance(row, UnreadableImage):
                 raise row
             rows.append(row)

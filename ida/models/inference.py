@@ -10,6 +10,11 @@ from torch import Tensor, nn
 from ida.encoders.preprocessing import Preprocessing
 from ida.models.network import Network
 
+_FEWEST_AT_ONCE = 16
+_MOST_AT_ONCE = 512
+"""The activations of more would not stay in the processor's cache."""
+_MOST_VALUES = 2**22
+
 
 class Outputs(NamedTuple):
     features: Tensor
@@ -30,7 +35,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 def _batches(network: Network, inputs: Tensor, pixels: Preprocessing | None) -> Iterator[Tensor]:
     device = network.classifier.weight.device
-    for batch in inputs.split(max(16, min(4096, 2**22 // inputs.shape[1:].numel()))):
+    size = max(_FEWEST_AT_ONCE, min(_MOST_AT_ONCE, _MOST_VALUES // inputs.shape[1:].numel()))
+    for batch in inputs.split(size):
         yield pixels.centre(batch.to(device)) if pixels else batch.to(device)
 
 

@@ -14,7 +14,7 @@ from ida.cli import app
 from ida.errors import DataError, SettingsError
 from ida.tracking.registry import find_version
 from ida.workspace import Workspace
-from tests.projects import read_rows
+from tests.projects import fill_in, read_rows
 
 pytestmark = pytest.mark.xdist_group("loop")
 
@@ -43,11 +43,9 @@ def run(command, code=0):
     return done.stdout
 
 
-def fill_in(table, features):
-    truth, paths = np.load(features)["labels"], [row["path"] for row in read_rows(table)]
-    lines = [f"{path},{truth[int(path.partition('#')[2])]}" for path in paths]
-    Path(table).write_text("\n".join(["path,label", *lines]))
-    return paths
+def answer_from(table, features):
+    truth = np.load(features)["labels"]
+    return list(fill_in(table, lambda path: truth[int(path.partition("#")[2])]))
 
 
 def test_the_verdict_comes_last_and_a_measure_outranks_the_estimate(write_features):
@@ -70,9 +68,9 @@ def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
     np.savez("blind.npz", features=unlabelled)
     run("adapt lab.npz blind.npz --out few")
     run("label few --count 15")
-    asked = fill_in("few/to-label.csv", "swapped.npz")
+    asked = answer_from("few/to-label.csv", "swapped.npz")
     run("label few --count 50 --check")
-    checked = fill_in("few/to-check.csv", "swapped.npz")
+    checked = answer_from("few/to-check.csv", "swapped.npz")
     run("label few --count 5")
     more = [row["path"] for row in read_rows("few/to-label.csv")]
     assert len({*asked, *checked, *more}) == 70
@@ -91,7 +89,7 @@ def test_a_few_labels_overrule_the_source_add_a_class_and_are_never_scored():
         ida.evaluate("few", "few/to-label-1.csv")
     # One answer may be a slip, so swapped classes take a second round.
     run("label few --count 15")
-    fill_in("few/to-label.csv", "swapped.npz")
+    answer_from("few/to-label.csv", "swapped.npz")
     assert ida.adapt("few").metrics["target_accuracy"] > 97
 
 

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from ida.data.images import Picture
 from ida.encoders.backbones import find_backbones
 from ida.encoders.encoder import Encoder
 from ida.encoders.extractor import Extractor, join
@@ -15,7 +16,7 @@ from ida.encoders.stages import split
 from ida.errors import ModelError, SettingsError
 
 PICTURES = [
-    (Image.fromarray(np.random.default_rng(n).integers(0, 255, (40, 60, 3), np.uint8)), None)
+    Picture(Image.fromarray(np.random.default_rng(n).integers(0, 255, (40, 60, 3), np.uint8)))
     for n in range(2)
 ]
 

@@ -8,6 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import ida
+from ida.data.images import Picture
 from ida.encoders.backbones import find_backbones
 from ida.encoders.extractor import Extractor
 from ida.encoders.preprocessing import Normalise
@@ -90,7 +91,7 @@ def test_a_family_gets_its_publishers_pixels_and_vector(family, tmp_path):
     output = getattr(model, "vision_model", model.base_model)(pixel_values=pixels)
     pooled = getattr(output, "pooler_output", None)
     expected = output.last_hidden_state[:, 0] if pooled is None else pooled
-    found = Extractor(backbone, "fc7")([(PHOTO, None)])
+    found = Extractor(backbone, "fc7")([Picture(PHOTO)])
     torch.testing.assert_close(found, expected.detach(), atol=1e-4, rtol=1e-3)
 
 

@@ -60,7 +60,7 @@ def test_a_model_predicts_on_the_engine_that_trained_it(
     command("predict out b --out again.csv --device cpu")
     assert rows("again.csv") == rows("out/predictions.csv")
     model, files = ida.load("out"), sorted(Path("b").rglob("*.png"))
-    expected = Extractor(model.backbones[0], "fc7", precision="int8")([(f, None) for f in files])
+    expected = Extractor(model.backbones[0], "fc7", precision="int8")([Picture(f) for f in files])
     assert np.array_equal(model.embed(files), expected)
     assert "runs it in int8" in command("export out --out model.onnx")
 

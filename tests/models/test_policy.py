@@ -1,4 +1,3 @@
-import csv
 import json
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from ida.models.onnx_export import export_onnx
 from ida.models.runner import open_session
 from ida.models.saved import load_model, write_model
 from tests.models.conftest import certified
+from tests.projects import read_rows
 
 
 def predicted(model, rows, folder, *options):
@@ -19,8 +19,7 @@ def predicted(model, rows, folder, *options):
     words = ["predict", *(str(folder / name) for name in ("model", "rows.npy"))]
     done = CliRunner().invoke(app, [*words, "--out", str(folder / "p.csv"), *options])
     assert done.exit_code == 0, done.exception
-    with open(folder / "p.csv", newline="") as file:
-        return list(csv.DictReader(file))
+    return read_rows(folder / "p.csv")
 
 
 def test_unknown_is_said_unless_the_caller_turns_it_off(open_set, tmp_path):

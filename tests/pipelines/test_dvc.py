@@ -1,9 +1,6 @@
 import csv
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from statistics import mean
 
@@ -17,6 +14,7 @@ from ida.studies.datasets.catalog import catalog_domain
 from ida.studies.plan import plan_study
 from ida.studies.stages import STAGES, train
 from ida.workspace import Workspace
+from tests.projects import dvc, git
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -32,29 +30,11 @@ def project(tmp_path):
     for name in ("config", ".gitignore"):
         shutil.copy(CHECKOUT / ".dvc" / name, tmp_path / ".dvc")
     git(tmp_path, "init")
-    git(tmp_path, "config user.name test")
-    git(tmp_path, "config user.email test@localhost")
+    git(tmp_path, "config", "user.name", "test")
+    git(tmp_path, "config", "user.email", "test@localhost")
     yield tmp_path
     shutil.rmtree(tmp_path / "data", ignore_errors=True)
     shutil.rmtree(tmp_path / "mlruns", ignore_errors=True)
-
-
-def git(project, command):
-    return subprocess.check_output(["git", *command.split()], cwd=project, text=True)
-
-
-def dvc(project, command, succeeds=True):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        ["dvc", *command.split()],
-        cwd=project,
-        env={**os.environ, "PATH": path},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    assert (done.returncode == 0) == succeeds, done.stdout
-    return done.stdout
 
 
 def results(project, study, metric="target_accuracy"):
@@ -87,7 +67,7 @@ def test_quickstart_shows_the_gain_and_repeats_no_work(project):
     assert stored == pytest.approx(means["ida"], abs=0.01)
     dvc(project, "plots show")
     assert "ida-plus" in (project / "dvc_plots/index.html").read_text()
-    assert "A  dvc.lock" in git(project, "status --porcelain")
+    assert "A  dvc.lock" in git(project, "status", "--porcelain")
 
 
 LAB = """studies:
@@ -114,8 +94,8 @@ def test_experiments_keep_their_metrics_and_a_clone_pulls_the_models(
     (project / "params.yaml").write_text(params.replace("studies: {}\n", LAB))
     remote, clone = tmp_path_factory.mktemp("remote"), tmp_path_factory.mktemp("clone")
     dvc(project, f"remote add --default store {remote}")
-    git(project, "add .")
-    git(project, "commit -m start")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "start")
 
     dvc(project, "exp run --name idle -S overrides.steps=1 -S overrides.learning_rate=1e-6")
     idle = contents(project, "reports")
@@ -140,19 +120,19 @@ def test_experiments_keep_their_metrics_and_a_clone_pulls_the_models(
     shared = contents(project, "data", "mlruns")
     dvc(project, "exp apply idle")
     assert contents(project, "reports") == idle
-    git(project, "add .")
-    git(project, "commit -m idle")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "idle")
     dvc(project, "push")
     dvc(project, "pull --force")
     assert contents(project, "data", "mlruns") == shared
 
-    git(project, f"clone . {clone}")
+    git(project, "clone", ".", clone)
     dvc(clone, "pull")
     assert contents(clone, "reports") == idle
     models = list(clone.glob("reports/lab/trained/data/runs/*/model"))
     assert [ida.load(model).classes for model in models] == [source.classes] * 2
     assert "Running stage 'train'" not in dvc(clone, "repro")
-    assert not git(clone, "status --porcelain")
+    assert not git(clone, "status", "--porcelain")
     # Each run has its own time in its record, so one that was trained again would differ.
     train(plan_study(workspace=Workspace(clone)))
     pulled = contents(clone / "reports/lab/trained", "data/runs")

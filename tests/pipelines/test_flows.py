@@ -9,13 +9,13 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import requests
@@ -27,7 +27,7 @@ from ida.studies.plan import plan_study
 from ida.studies.workers import pending
 from ida.tracking.store import client
 from ida.workspace import Workspace
-from tests.projects import animals, fill_in
+from tests.projects import animals, eventually, fill_in
 
 pytestmark = pytest.mark.xdist_group("services")
 
@@ -83,14 +83,6 @@ class Broken(SourceOnly):
 INTERRUPTED = {"methods": ["source", "pausing"], "seeds": [1, 2]}
 # Once for each seed. As a candidate, `pausing` loses its tie with `source`.
 EACH_STEP_TWICE = sorted([step / 20 for step in range(20)] * 2)
-
-
-def eventually(find, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
-    return found
 
 
 def free_ports(count):
@@ -333,6 +325,19 @@ def test_refresh_fails_on_a_refuted_proof_and_names_a_champion_that_is_behind(
     state = refresh("p", "next.npz", return_state=True)
     assert state.is_failed() and "'bad' refute the proof" in state.message
     assert "The champion of 'zoo', version 1, is behind the project" in state.message
+
+
+def test_the_deployment_predict_writes_what_the_command_does(up, monkeypatch):
+    import ida
+
+    monkeypatch.chdir(up.root)
+    animals("src", 160, 0, labelled=True)
+    truth = animals("tgt", 40, 1)
+    ida.adapt("src.npz", "tgt.npz", "zoo")
+    state = up.ending(up.launch("predict", model="zoo", images="tgt.npz", out="rows.parquet"))
+    assert (state["type"], state["message"]) == ("COMPLETED", "Wrote 40 rows to rows.parquet.")
+    rows = pd.read_parquet("rows.parquet")
+    assert dict(zip(rows.path, rows.label, strict=True)) == truth
 
 
 def test_the_other_flows_complete(up, monkeypatch):

@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import pytest
 
 import ida
 from ida.errors import DataError
-from tests.projects import animals, commit, fill_in, git, predicted
+from tests.projects import animals, commit, dvc, fill_in, git, predicted
 
 pytestmark = pytest.mark.xdist_group("copies")
 
@@ -97,34 +95,26 @@ def test_a_clone_with_committed_outputs_and_a_users_own_ignore_file(zoo, clone):
         assert len(ida.adapt("p").predictions) == 600
 
 
-def dvc(*words):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    how = {"env": os.environ | {"PATH": path}, "capture_output": True, "text": True}
-    done = subprocess.run(["dvc", *words], **how)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def test_the_documented_dvc_stage_rebuilds_a_clone_and_shows_what_answers_gain(zoo, clone, example):
     stage = example("docs/keeping.md", "stage").replace("adapted", "p")
     Path("dvc.yaml").write_text(stage.replace("studio", "src.npz").replace("street", "tgt.npz"))
-    dvc("init")
+    dvc(".", "init")
 
     def swapped(path):
         return {"ant": "bee", "bee": "ant"}.get(zoo[path], zoo[path])
 
     fill_in(ida.label("p", 110, check=True).table, swapped)
-    dvc("repro"), commit(".")
+    dvc(".", "repro"), commit(".")
     fill_in(ida.label("p", 16).table, swapped)
     ida.answers("p")
-    dvc("repro")
-    gained = json.loads(dvc("metrics", "diff", "--json"))["metrics.json"]["target_accuracy"]
+    dvc(".", "repro")
+    gained = json.loads(dvc(".", "metrics diff --json"))["metrics.json"]["target_accuracy"]
     assert gained["old"] < 60 and gained["new"] > 98
     assert ida.certify("p", 10).proven
-    dvc("repro")
-    assert "Running stage" not in dvc("repro")
+    dvc(".", "repro")
+    assert "Running stage" not in dvc(".", "repro")
     model = ida.load("p")
     with chdir(clone()):
-        dvc("repro")
+        dvc(".", "repro")
         assert (ida.load("p").digest, ida.load("p").policy) == (model.digest, model.policy)
         assert not git(".", "status", "--porcelain")

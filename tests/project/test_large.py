@@ -1,9 +1,12 @@
 """Targets that stay on the disk, workers, and reading only what has changed."""
 
+import itertools
 import os
+import re
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from hypothesis import strategies as st
 
 import ida
 from ida import storage
+from ida.actions import predict
 from ida.data import identities, near_duplicates, rows
 from ida.data.dask_workers import DaskWorkers
 from ida.data.domain import Sample
@@ -170,6 +174,22 @@ def test_predict_embeds_only_what_its_project_has_not(tiny, monkeypatch):
         assert ida.predict("../out", "../tgt", "rows.csv").counts.total() == 25
     assert [picture.source for picture in embedded] == ["../tgt/new.png"]
     assert os.listdir() == ["rows.csv"]
+
+
+@pytest.mark.parametrize(("seconds", "hours"), [(120, None), (180, "5 hours")])
+def test_distilling_is_suggested_where_it_saves_an_hour(tiny, monkeypatch, notices, seconds, hours):
+    """The teacher reads 49 of 100 images and the pair takes a quarter, which saves 26 %."""
+    write_figures()
+    ida.adapt("src", "tgt", "out", **tiny)
+    for number in range(100):
+        write_image(f"many/{number}.png", figure(FIGURES[number % 3], 200 + number))
+    clock = SimpleNamespace(perf_counter=itertools.count(0, seconds * predict._TIMED).__next__)
+    monkeypatch.setattr(predict, "time", clock)
+    monkeypatch.setattr(predict, "_FEWEST_FOR_A_HINT", 100)
+    monkeypatch.setattr(predict, "MOST_TAUGHT", 49)
+    assert ida.predict("out", "many", "rows.csv").counts.total() == 100
+    hint = re.search(r"will take about (.*?)\. .* ida distil", notices.text)
+    assert (hint and hint[1]) == hours
 
 
 def test_workers_give_the_predictions_of_one_process(tiny, monkeypatch):

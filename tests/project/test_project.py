@@ -18,7 +18,7 @@ from ida.project.log import Log
 from ida.project.project import Project
 from ida.tracking.names import checked_name
 from ida.workspace import Workspace
-from tests.projects import answer_in_the_app, read_rows
+from tests.projects import answer_in_the_app, fill_in, read_rows
 from tests.released.write_examples import command
 
 pytestmark = pytest.mark.xdist_group("project")
@@ -28,12 +28,6 @@ SWAPPED = "bacd"
 
 def truth(path, named=SWAPPED, size=100):
     return named[int(path.rpartition("#")[2]) // size]
-
-
-def fill_in(table, label=truth):
-    given = {row["path"]: label(row["path"]) for row in read_rows(table)}
-    Path(table).write_text("path,label\n" + "".join(f"{p},{c}\n" for p, c in given.items()))
-    return given
 
 
 def stored(folder="out"):
@@ -70,7 +64,8 @@ def test_following_what_it_prints_leads_from_two_rounds_to_a_champion():
         lines.append(line.split()[0])
         printed = command(line)
         if line.startswith("label"):
-            given |= fill_in(Path("out", "to-check.csv" if "--check" in line else "to-label.csv"))
+            table = "to-check.csv" if "--check" in line else "to-label.csv"
+            given |= fill_in(Path("out", table), truth)
         line = printed.splitlines()[-1].rpartition(" ida ")[2]
         assert len(lines) < 14
     assert lines[-4:] == ["evaluate", "certify", "adapt", "promote"]
@@ -81,8 +76,8 @@ def test_following_what_it_prints_leads_from_two_rounds_to_a_champion():
 
 
 def test_a_second_round_adds_to_the_first_however_it_is_adapted():
-    first = fill_in(ida.label("out", 12).table)
-    second = fill_in(ida.label("out", 1).table)
+    first = fill_in(ida.label("out", 12).table, truth)
+    second = fill_in(ida.label("out", 1).table, truth)
     for again in (["out"], ["lab.npz", "field.npz", "out"]):
         assert accuracy(ida.adapt(*again, labels="out/to-label.csv")) == 100
     for table in Path("out").glob("to-label*.csv"):
@@ -91,7 +86,7 @@ def test_a_second_round_adds_to_the_first_however_it_is_adapted():
 
 
 def test_learning_from_new_answers_loads_no_heavy_library():
-    fill_in(ida.label("out", 12).table)
+    fill_in(ida.label("out", 12).table, truth)
     code = "import sys, ida; ida.adapt('out'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "ida.actions.reporting" in loaded
@@ -115,7 +110,7 @@ def test_the_name_that_it_suggests_can_be_registered(folder, name):
 
 def test_a_table_does_not_undo_a_later_change_but_its_own_correction_counts():
     table = ida.label("out", 3).table
-    one, two, _ = fill_in(table)
+    one, two, _ = fill_in(table, truth)
     answer_in_the_app("out", {next(a.id for a in ida.answers("out") if a.path == one): "changed"})
     shutil.copy(table, "out/to-label (1).csv")
     fill_in(table, lambda path: "corrected" if path == two else truth(path))
@@ -128,7 +123,7 @@ def test_what_is_saved_into_a_table_while_it_is_taken_in_counts_too(monkeypatch)
     fill_in(asked.table, lambda path: truth(path) if path == asked.paths[0] else "")
 
     def while_the_rest_is_saved(log, found):
-        fill_in(asked.table)
+        fill_in(asked.table, truth)
         add(log, found)
 
     with monkeypatch.context() as patch:
@@ -138,7 +133,7 @@ def test_what_is_saved_into_a_table_while_it_is_taken_in_counts_too(monkeypatch)
 
 
 def test_it_remembers_its_options_from_any_folder_and_after_a_move(tmp_path, monkeypatch):
-    given = fill_in(ida.label("out", 12).table)
+    given = fill_in(ida.label("out", 12).table, truth)
     key = ida.adapt("out", unknown=True).model.card.run_key
     monkeypatch.chdir(tmp_path)
     assert ida.adapt("home/out").model.card.run_key == key
@@ -166,7 +161,7 @@ def test_a_mistake_changes_nothing_that_it_remembers():
 
 def test_a_fifth_is_set_aside_and_checked_in_one_order():
     taught = set(ida.label("out", 300).paths)
-    checks = [list(fill_in(ida.label("out", 40, check=True).table)) for _ in range(2)]
+    checks = [list(fill_in(ida.label("out", 40, check=True).table, truth)) for _ in range(2)]
     assert len(taught | {*checks[0], *checks[1]}) == 380
     assert len(ida.label("out", 300).paths) == 20
     assert len(ida.label("right", 400).paths) == 250
@@ -178,7 +173,7 @@ def test_a_fifth_is_set_aside_and_checked_in_one_order():
 
 def test_a_check_answer_never_trains_even_when_it_is_handed_over():
     table = ida.label("out", 40, check=True).table
-    fill_in(table)
+    fill_in(table, truth)
     before = ida.load("out").card.run_key
     done = ida.adapt("out", labels=table)
     assert done.model.card.run_key == before and done.measure.images == 40
@@ -205,7 +200,7 @@ def test_evaluate_counts_skips_and_replaces_the_estimate_in_the_outputs():
 
 
 def test_images_chosen_for_teaching_give_no_interval():
-    fill_in(table := ida.label("out", 20).table)
+    fill_in(table := ida.label("out", 20).table, truth)
     assert ida.evaluate("out", table).interval is None
 
 
@@ -305,8 +300,8 @@ def test_a_proof_does_not_cover_a_new_batch_and_ends_when_its_own_is_retired():
 
 
 def test_a_refresh_keeps_the_better_model_and_every_answer():
-    first = fill_in(ida.label("out", 12).table)
-    checks = fill_in(ida.label("out", 60, check=True).table)
+    first = fill_in(ida.label("out", 12).table, truth)
+    checks = fill_in(ida.label("out", 60, check=True).table, truth)
     ida.adapt("out")
     right = {f"today.npz#{row}": truth(f"#{row}") for row in (5, 205)}
     done = ida.refresh("out", "today.npz", labels=right)

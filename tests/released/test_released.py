@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 
 import ida
 from ida.fitting.record import RunFolder
+from tests.projects import read_rows
 from tests.released.write_examples import (
     CLASSES,
     EXPORTED,
@@ -94,11 +95,6 @@ def stamps(*folders):
     return {path: path.stat().st_mtime_ns for path in files}
 
 
-def rows_of(path):
-    with open(path, newline="") as file:
-        return list(csv.DictReader(file))
-
-
 @pytest.mark.parametrize("name", WITH_OUTPUTS)
 def test_a_saved_model_gives_the_same_probabilities_on_its_own(release, name):
     for folder in ("data", "weights", "mlruns"):
@@ -132,7 +128,7 @@ def test_adapting_again_leaves_the_stored_runs_and_their_tracking_alone(release)
 
 def test_outputs_are_replaced_and_keep_their_keys_and_columns(release):
     out = Path("out/features")
-    metrics, predictions = read_json(out / "metrics.json"), rows_of(out / "predictions.csv")
+    metrics, predictions = read_json(out / "metrics.json"), read_rows(out / "predictions.csv")
     (out / "metrics.json").write_text(json.dumps({**metrics, "method": "stale"}))
     settings = f"--set steps={STEPS} --set batch_size=16 --set device=cpu"
     command(f"adapt lab.npz field.npz --out {out} --method dann {settings}")
@@ -140,14 +136,14 @@ def test_outputs_are_replaced_and_keep_their_keys_and_columns(release):
     assert now.keys() >= metrics.keys()
     for key in ("method", "source_accuracy", "holdout_accuracy", "target_accuracy"):
         assert now[key] == metrics[key]
-    again = rows_of(out / "predictions.csv")
+    again = read_rows(out / "predictions.csv")
     assert list(again[0])[:3] == list(predictions[0]) == ["path", "label", "confidence"]
     assert [row["label"] for row in again] == [row["label"] for row in predictions]
 
 
 def test_predict_writes_over_released_predictions(release):
     command("predict out/images probes --out out/images/predictions.csv")
-    rows, expected = rows_of("out/images/predictions.csv"), release["runs"]["images"]
+    rows, expected = read_rows("out/images/predictions.csv"), release["runs"]["images"]
     assert [Path(row["path"]).name for row in rows] == [path.name for path in probes("images")]
     confidences = [float(row["confidence"]) for row in rows]
     assert_same(confidences, np.max(expected["probabilities"], 1))
@@ -158,7 +154,7 @@ def test_params_name_the_same_study(release):
         return {tuple(row[key] for key in ("experiment", "task", "method", "seed")) for row in rows}
 
     command("study")
-    assert runs(rows_of("reports/shop/results.csv")) == runs(csv.DictReader(release["results"]))
+    assert runs(read_rows("reports/shop/results.csv")) == runs(csv.DictReader(release["results"]))
 
 
 def test_a_plugin_with_every_hook_trains_as_it_did(release):

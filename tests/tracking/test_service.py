@@ -32,19 +32,12 @@ from ida.tracking.promotion import promote, roll_back
 from ida.web.service import batching, current, limits
 from ida.web.service.routes import create_service
 from ida.workspace import Workspace
-from tests.projects import history
+from tests.projects import eventually, history
 
 pytestmark = pytest.mark.xdist_group("serving")
 
 NAME = "bars"
 IMPATIENT = "import ida.cli, ida.web.service.limits as s; s.SECONDS_TO_SEND = 5; ida.cli.main()"
-
-
-def eventually(find):
-    deadline = time.monotonic() + 120
-    while not find():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
 
 
 @pytest.fixture(scope="module")
