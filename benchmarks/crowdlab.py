@@ -40,9 +40,8 @@ def class_probabilities(table: Tensor, predicted: Tensor) -> Tensor:
 
     baseline_error = (majority != majority.bincount().argmax()).float().mean().clamp_min(_TINY)
     model_error = (predicted[is_shared].argmax(1) != majority).float().mean()
-    model_weight = (1 - model_error / baseline_error).clamp_min(
-        _TINY
-    ) * counts.float().mean().sqrt()
+    model_skill = (1 - model_error / baseline_error).clamp_min(_TINY)
+    model_weight = model_skill * counts.float().mean().sqrt()
     agreeing = (answers * (votes[:, None] - 1)).sum((0, 2))
     compared = (has_answered * (counts[:, None] - 1)).sum(0)
     labeller_weights = (1 - (1 - agreeing / compared) / baseline_error).clamp_min(_TINY)
