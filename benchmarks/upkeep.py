@@ -1,7 +1,7 @@
 """What a model's summary is measured by: unknown images and drift.
 
 `python -m benchmarks.upkeep`. Each domain of the real shifts is a target once, with the one before
-it in its set as the source. docs/results.md has the figures.
+it in its set as the source.
 """
 
 from collections import defaultdict
