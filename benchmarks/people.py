@@ -76,7 +76,7 @@ class Person:
         self._learner = Learner(self.project)
         self._max_error = float(self._random.choice([5, 10, 15]))
         self._skips, self._avoids_hard = self._random.random(2) < 0.25
-        self.training_index: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
 
     def work(self) -> None:
         habits: list[Callable[[], None]] = [
@@ -152,16 +152,16 @@ class Person:
         if certificate := model.policy.certificate:
             answered = assessment.scores.margin[rows] >= certificate["threshold"]
             error = 100 * np.mean(~is_right[answered & np.isin(batches, certificate["covers"])])
-            self.training_index["proofs"] += 1
-            self.training_index["false proofs"] += bool(error > certificate["max_error"])
+            self.counts["proofs"] += 1
+            self.counts["false proofs"] += bool(error > certificate["max_error"])
         if not (found := assessment.checked):
             return
         # An image that trained is no trial, and a measure does not speak of it.
         is_untaught = ~np.isin(images, list(assessment.fitted.run.labels.classes))
 
         def held(kind: str, low: Any, true: Any, high: Any) -> None:
-            self.training_index[kind] += 1
-            self.training_index[f"{kind} held"] += bool(low - 1e-6 <= true <= high + 1e-6)
+            self.counts[kind] += 1
+            self.counts[f"{kind} held"] += bool(low - 1e-6 <= true <= high + 1e-6)
 
         def accuracy(names: list[str]) -> float:
             """The lower of its two readings."""
@@ -190,9 +190,9 @@ def simulate(source: Embedded, target: Embedded, people: int) -> dict[str, float
         for seed in range(people):
             person = Person(world, truth, seed)
             person.work()
-            seen += person.training_index
-            seen.update({"ever proven": bool(person.training_index["proofs"])})
-            seen.update({"ever misled": bool(person.training_index["false proofs"])})
+            seen += person.counts
+            seen.update({"ever proven": bool(person.counts["proofs"])})
+            seen.update({"ever misled": bool(person.counts["false proofs"])})
             shutil.rmtree(world / "project", ignore_errors=True)
     found = {name: 100 * seen[name] / people for name in ("ever proven", "ever misled")}
     for kind in ("accuracies", "slices", "counts", "rare counts"):

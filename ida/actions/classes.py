@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ida.actions.amending import amend
+from ida.actions.ship import behind
 from ida.console import log
 from ida.data.classes import class_key, class_name
 from ida.data.target_labels import UNKNOWN
@@ -48,8 +49,23 @@ def classes(
         amend(project, events)
     for line in done:
         log.info("%s", line)
+    for line in _consequences(project) if events else ():
+        log.info("%s", line)
     project.tell_state()
     return class_rows(project.state())
+
+
+def _consequences(project: Project) -> list[str]:
+    """A proof that has ended was named when the model was saved."""
+    said = []
+    if proof := project.certificate:
+        said.append(
+            f"The proof of {proof['max_error']:g} % was judged again, and holds. The model "
+            f"answers about {proof['answered']:.0f} % of new images."
+        )
+    if outdated := behind(project):
+        said.append(outdated)
+    return said
 
 
 def class_changes(

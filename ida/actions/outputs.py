@@ -78,13 +78,15 @@ def bring_up_to_date(learner: Learner) -> tuple[Model, Assessment | None]:
     project = learner.project
     if is_fresh(project) and (saved := project.saved_model):
         return with_questions(saved, project.history()), None
-    before = project.stamp.run_key
+    before = project.stamp
     if is_writable(project.folder):
         assessment = save(learner, learner.in_use)
     else:
         assessment = Assessment(learner, learner.in_use())
-    if before and before != assessment.model.card.run_key:
-        log.info("The model was fitted again: its classes, or which answers train, have changed.")
+    if before.run_key and before.run_key != assessment.model.card.run_key:
+        is_renamed = before.naming != project.state().naming_digest
+        cause = "its classes have changed" if is_renamed else "other answers train it now"
+        log.info("The model was fitted again, as %s.", cause)
     return assessment.model, assessment
 
 

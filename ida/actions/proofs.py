@@ -80,6 +80,7 @@ class Prover:
             is_refuted=lambda thresholds: self._is_refuted(thresholds, max_error),
             unseen=None if is_a_look else self._unseen,
             images_left=state.draw.left if labelled.coverage else np.inf,
+            room=state.draw.room if labelled.coverage else np.inf,
         )
         attempt = Attempted(claim=claim)
         if proof.certificate:
@@ -105,11 +106,14 @@ class Prover:
         return proof
 
     def outlook(self, max_error: float) -> tuple[Tally, int]:
-        """The check sample's tally, and the number that an attempt would have."""
+        """The check sample's tally, and the number that the next attempt would have."""
         sample = self._state.check_sample
         margin = self._scores_in(self._state.draw.covered).margin
         tally, _ = certificate.tally_of(self._plain, sample, margin, self._project.caches)
-        return tally, self._claim(max_error, sample)[1]
+        claim, number = self._claim(max_error, sample)
+        if any(attempt.claim == claim for attempt in self._state.history.attempts):
+            number = certificate.next_attempt(tally, max_error, number, self._state.draw.room)
+        return tally, number
 
     def _claim(self, max_error: float, labelled: Domain) -> tuple[str, int]:
         """It, and the count of the other claims that have failed on any of these answers."""

@@ -156,11 +156,15 @@ def _drift(
     batch = drop_or_refuse_unreadable(batch, caches, skip=bool(skip))
     distinct = {sample.key: row for row, sample in enumerate(batch.samples)}
     x = model.encoded(batch.take(distinct.values()), caches)
+    deferrals = []
+    if model.policy.defer_below is not None:
+        labels = model.decide(model.scores(x)).labels
+        deferrals = [f"The model defers {labels.count(None) / len(labels):.0%} of the new images."]
     try:
         drift = drift_of(model, x)[0]
     except DataError as error:
-        return None, [f"Not tested for drift. {error}"]
-    return drift, ["Drift." if drift.drift else "No drift.", *drift.reasons]
+        return None, [f"Not tested for drift. {error}", *deferrals]
+    return drift, ["Drift." if drift.drift else "No drift.", *drift.reasons, *deferrals]
 
 
 def _keep_taught_images(project: Project) -> None:

@@ -86,7 +86,7 @@ class Status(BaseModel):
             others = [b.name for b in self.batches if not b.retired and b.name not in covers]
             said.append(
                 f"Proven for {quoted(covers)}: at most {proof['max_error']:g} % of its own answers "
-                f"are wrong, and it answers about {proof['answered']:.0f} %."
+                f"are wrong, and it answers about {proof['answered']:.0f} % of new images."
                 + f" The proof does not cover {quoted(others)}."
                 * bool(others)
             )
@@ -110,7 +110,7 @@ def status(folder: str | Path, out: str | Path | None = None) -> Status:
 
 
 def status_of(project: Project) -> Status:
-    assessment = _findings(project)
+    assessment = _assessment(project)
     state = project.state()
     has_model = (project.folder / "model" / "model.json").is_file()
     is_current = has_model and project.stamp.teaching == state.teaching_digest
@@ -144,7 +144,7 @@ def _batch(state: State, batch: Batch, checks: int) -> BatchStatus:
     )
 
 
-def _findings(project: Project) -> Assessment | None:
+def _assessment(project: Project) -> Assessment | None:
     """Of the saved model, by the latest check answers. None where it no longer suits them."""
     learner = Learner(project)
     if not (learned := learner.saved()):

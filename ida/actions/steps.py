@@ -50,7 +50,9 @@ def next_step(learner: Learner, learned: Learned, model: Model, is_refuted: bool
         certificate = None
     if certificate and set(state.draw.covered) <= set(certificate["covers"]):
         register = project.command("adapt", "--register", "--name", project.name)
-        return Step("ship", "Its error is proven, so it can be shipped", register)
+        proven = f"At most {certificate['max_error']:g} % error is proven"
+        reason = f"{proven} for {quoted(certificate['covers'])}, so it can be shipped"
+        return Step("ship", reason, register)
     position = _position(learner, learned)
     if is_refuted and position.teachable:
         reason = "Its proof is refuted, so it has to learn the new images"

@@ -13,6 +13,7 @@ LINE = {"intercept": 12.0, "agreement": 75.0, "support": 11.0}
 """From the signs to an accuracy in percent. `python -m benchmarks.verdict` fits it."""
 HIGHEST = 99.0
 
+_NEARLY_ALL = 0.9
 _COLDEST = 0.1
 _HOTTEST = 64.0
 
@@ -25,6 +26,13 @@ class AgreementScores(NamedTuple):
     by_answers: float
     """The share whose nearest answered row agrees; 0 with fewer than two answers a class."""
     chance: float
+    commonest: float
+    """The share of the class that is predicted most."""
+
+    @property
+    def is_one_class(self) -> bool:
+        """Whether nearly all images get one class, and too few answers bear that out."""
+        return self.commonest >= _NEARLY_ALL and not self.by_answers
 
     @property
     def support(self) -> float:
@@ -34,7 +42,10 @@ class AgreementScores(NamedTuple):
     def accuracy(self) -> float:
         """The estimate, in percent."""
         line = LINE["agreement"] * self.agreement + LINE["support"] * self.support
-        return min(HIGHEST, max(100 * self.chance, LINE["intercept"] + line))
+        # A target of one class looks just like one that the shift has moved onto one class. In
+        # both the signs are high, so either is taken to be as likely.
+        highest = 100 * (1 + self.chance) / 2 if self.is_one_class else HIGHEST
+        return min(highest, max(100 * self.chance, LINE["intercept"] + line))
 
 
 def score_agreement(
@@ -54,7 +65,9 @@ def score_agreement(
         by_answers = float((witness == predicted)[unanswered].float().mean())
     agreement = p.gather(1, predicted[:, None])[:, 0] / p[:, :-1].sum(1).clamp_min(1e-30)
     by_source = labelling.support(predicted, known)
-    return AgreementScores(float(agreement[known].mean()), by_source, by_answers, 1 / count)
+    commonest = float(predicted[known].bincount().max() / known.sum())
+    mean_agreement = float(agreement[known].mean())
+    return AgreementScores(mean_agreement, by_source, by_answers, 1 / count, commonest)
 
 
 def temperature_for(logits: Tensor, accuracy: float) -> float:

@@ -92,7 +92,7 @@ def adapt(
         basis = "as measured"
         remarks = done.measure.remarks()
     else:
-        basis = "as nothing is measured yet"
+        basis = "by its own estimate: nothing is measured yet"
         remarks = []
     print(f"Verdict: {done.verdict}, {basis}", *done.reasons, *remarks, done.next_step, sep="\n  ")
 

@@ -18,6 +18,7 @@ from ida.errors import DataError
 from ida.workspace import Workspace
 
 MIN_SIDE = 8
+_EXAMPLES_OF_ALL = 10
 
 
 def drop_or_refuse_unreadable(domain: Domain, workspace: Workspace | None, *, skip: bool) -> Domain:
@@ -52,8 +53,11 @@ def _scaled(domain: Domain, decoded: Decoded) -> Domain:
 
 def report_unreadable(name: str, lines: Sequence[str], total: int, skip: bool) -> None:
     """A warning with `skip`, unless nothing is left; else an error."""
-    report = f"'{name}' has {counted(len(lines), 'unreadable image')}:{indented(lines)}"
-    if len(lines) == total:
+    is_all = len(lines) == total
+    # Where all fail, they share one cause, such as a wrong --root.
+    listing = indented(lines, _EXAMPLES_OF_ALL if is_all else None)
+    report = f"'{name}' has {counted(len(lines), 'unreadable image')}:{listing}"
+    if is_all:
         raise DataError(f"{report}\nNothing would be left even with --skip-unreadable: mend them.")
     if not skip:
         raise DataError(

@@ -114,6 +114,8 @@ def image_paths(
 
 def describe(domain: Domain) -> str:
     """As in `5 images, 2 classes: mug (3), pen (1); 1 without a label`."""
+    if domain.declared and not domain.samples:
+        return f"{counted(len(domain.declared), 'class name')}, and no images"
     size = counted(len(domain), "image" if domain.vectors is None else "row")
     classes = domain.classes
     if not classes:

@@ -11,6 +11,8 @@ from ida.data.domain import Sample
 from ida.data.wording import counted, indented, quoted
 
 EVALUATION_FORMAT = 2
+_WORTH_SAYING = 0.5
+"""The points between the two readings of near-duplicates."""
 
 _LISTED = 30
 _MOST_ANSWERS = 20_000
@@ -125,7 +127,7 @@ class Evaluation(BaseModel):
         if self.worst is not None:
             (line,) = (one.line() for one in self.slices if one.name == self.worst)
             said.append(f"One {self.by} is measurably worse than the others. {line}.")
-        if self.readings:
+        if self.readings and np.ptp(list(self.readings.values())) >= _WORTH_SAYING:
             said.append(
                 "With near-duplicates, it is right on {images:.1f} % of these images, and on "
                 "{scenes:.1f} % of the scenes that it was not taught. The lower counts.".format(
@@ -140,7 +142,7 @@ class Evaluation(BaseModel):
         if self.answered is not None:
             error = self.error_of_answered
             said.append(
-                f"It answers {self.answered:.1f} % by itself"
+                f"It answers {self.answered:.1f} % of these by itself"
                 + ("" if error is None else f", and {error:.1f} % of those answers are wrong")
                 + ". The accuracy judges a deferred image by the best guess"
                 + (", or as right where it is of none of the classes." if self.unknown else ".")
@@ -160,6 +162,12 @@ class Evaluation(BaseModel):
         }
         return said + [f"{what}: {count:,}" for what, count in counts.items() if count]
 
+    def _evenness(self) -> list[str]:
+        in_slices = sum(one.images for one in self.slices)
+        if len(self.covers) < 2 or in_slices <= self.images + self.twins:
+            return []
+        return [f"The accuracy uses {self.images:,} of these checks, to sample all batches evenly."]
+
     def lines(self) -> list[str]:
         said = [f"Accuracy: {self.accuracy:.1f} % of {counted(self.images, 'image')}"]
         if self.interval:
@@ -169,6 +177,7 @@ class Evaluation(BaseModel):
         said += [
             *self.remarks(),
             *[f"By {self.by}:{indented([one.line() for one in self.slices])}"] * bool(self.slices),
+            *self._evenness(),
             f"Balanced accuracy: {self.balanced_accuracy:.1f} %",
             f"Always naming the commonest class: {self.baseline:.1f} %",
             f"Recall by class, the lowest first:{indented(recall, _LISTED)}",

@@ -18,6 +18,7 @@ from ida.models.model import Model
 from ida.workspace import Workspace
 
 CERTIFICATE_FORMAT = 1
+_NOTICEABLE = 0.05
 ERRORS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30)
 """In percent: those that a curve shows, and that advice chooses from."""
 
@@ -114,11 +115,13 @@ def certify(
     is_refuted: Callable[[NDArray[np.float32]], NDArray[np.bool_]] | None = None,
     unseen: Margins | None = None,
     images_left: float = np.inf,
+    room: float = np.inf,
 ) -> Proof:
     """`attempt` counts the other claims that have failed before this one. The same claim with
     more answers is no new attempt. It changes nothing itself.
 
-    With `keep`, only that threshold will do. `is_refuted` rules some out.
+    With `keep`, only that threshold will do. `is_refuted` rules some out. More than `room`
+    further checks would change the model.
     """
     fewest_answers(max_error, attempt)
     tally, trials = tally_of(model, labelled, in_target, workspace, keep)
@@ -134,14 +137,15 @@ def certify(
     removed = labelled.coverage.removed if labelled.coverage else 0
     basis = counted(len(trials.truth) + removed, "check image") + _besides(trials.counts)
     if (best := int(risk.widest(tally.passes(max_error, attempt) & allowed))) < 0:
-        more = tally.more_needed(max_error, attempt)
+        is_charged = tally.could_pass(max_error, attempt)
+        more = tally.more_needed(max_error, next_attempt(tally, max_error, attempt, room))
         message = f"Not proven: an error of at most {max_error:g} %, from {basis}. "
         message += _what_it_lacks(tally, more, images_left)
         if attempt:
             failed = counted(attempt, "other attempt")
             message += f"\nThese answers have failed {failed}, so the test is stricter by now."
         more = more if more and more <= images_left else None
-        return Proof(False, None, more, message, curve, tally.could_pass(max_error, attempt))
+        return Proof(False, None, more, message, curve, is_charged)
 
     threshold = tally.thresholds[best]
     share = tally.shares[best]
@@ -166,11 +170,20 @@ def certify(
         f"defers the rest to a person.\nOf {basis}, it answers {proven.images:,}, with "
         f"{counted(proven.errors, 'mistake')}."
     )
+    if coverage and share < tally.shares[best] - _NOTICEABLE:
+        message += " That share is higher, as the model has adapted to those images."
     if not coverage:
         message += f"\nIt rests on your word that '{labelled.name}' is a random sample."
     elif coverage.due:
         message += f"\nIt covers {quoted(proven.covers)}; {checks_due(coverage.due)}."
     return Proof(True, proven, 0, message, curve, True)
+
+
+def next_attempt(tally: Tally, max_error: float, attempt: int, room: float) -> int:
+    """The number of the try that follows a failed one, once the checks that it needs are in."""
+    more = tally.more_needed(max_error, attempt) or 0
+    changes_the_model = more > room
+    return attempt + (changes_the_model and tally.could_pass(max_error, attempt))
 
 
 def _what_it_lacks(tally: Tally, more: int | None, images_left: float) -> str:
@@ -191,9 +204,11 @@ def _what_it_lacks(tally: Tally, more: int | None, images_left: float) -> str:
 
 
 def _besides(counts: dict[str, Any]) -> str:
-    left_out = counts["left_out"] + counts["twins_of_trained"] + counts["twins"] + counts["repeats"]
-    said = [f"{counts['skipped']:,} skipped, which count as wrong"] * bool(counts["skipped"])
-    said += [f"without {left_out:,} that trained, or are near-duplicates or repeats"] * bool(
-        left_out
-    )
+    remarks = {
+        "{:,} skipped, which count as wrong": counts["skipped"],
+        "without {:,} that trained": counts["left_out"],
+        "without {:,} with a near-duplicate": counts["twins_of_trained"] + counts["twins"],
+        "without {:,} listed again": counts["repeats"],
+    }
+    said = [remark.format(count) for remark, count in remarks.items() if count]
     return f" ({'; '.join(said)})" if said else ""

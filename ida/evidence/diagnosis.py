@@ -29,8 +29,8 @@ def warnings_of(fit: Fit, classes: Sequence[str], dropped: Collection[str] = ())
         rest = f" and {len(absent) - _NAMED} more" if len(absent) > _NAMED else ""
         warnings.append(
             f"The target seems to lack {len(absent)} of the {len(classes)} classes: "
-            f"{', '.join(absent[:_NAMED])}{rest}. If it does hold them, the model takes them for "
-            "other classes: label a few of each, and add them with --labels."
+            f"{', '.join(absent[:_NAMED])}{rest}. If it does hold them, they are taken for other "
+            "classes: teach with `ida label`, or hand over a few of each with --labels."
         )
 
     # Intermediate layers see a new camera as strongly as a new class. An added class is no longer

@@ -156,10 +156,11 @@ def _keeps_certificate(new: Evaluation, max_error: float) -> Check:
     answers = round(new.images * (100 if new.answered is None else new.answered) / 100)
     error = 100 - new.accuracy if new.answered is None else new.error_of_answered or 0
     wrong = round(answers * error / 100)
+    holds = interval(wrong, answers)[0] <= max_error
     return Check(
-        interval(wrong, answers)[0] <= max_error,
-        f"it is wrong on {wrong:,} of the {counted(answers, 'image')} that it answers, which must "
-        f"not disprove its certified {max_error:g} %",
+        holds,
+        f"it is wrong on {wrong:,} of the {counted(answers, 'image')} that it answers, which "
+        f"{'does not disprove' if holds else 'disproves'} its certified {max_error:g} %",
         "These images differ from those of its proof: run `ida certify` on such images",
     )
 

@@ -55,9 +55,7 @@ def judge_fit(
     labelling = fit.sample.labelling
     count = logits.shape[1]
     answers_speak = scores.by_answers > scores.by_source
-    reasons = [
-        f"The evidence gives the model's labels a mean probability of {scores.agreement:.0%}."
-    ]
+    reasons = [f"Its labels agree to {scores.agreement:.0%} with what the data suggest."]
     if answers_speak:
         reasons.append(
             f"For {scores.support:.0%} of the images, the nearest that you labelled agrees."
@@ -67,9 +65,10 @@ def judge_fit(
             f"The classes show only {labelling.reach:.0%} as clearly in the target as in the "
             "source, so its groups may be under the wrong names."
         )
+    elif fit.sample.names_alone:
+        reasons.append(f"Of similar images, {scores.support:.0%} fit the same class name best.")
     else:
-        support_from = "names of similar images" if fit.sample.names_alone else "source images"
-        reasons.append(f"The nearest {support_from} support {scores.support:.0%} of its labels.")
+        reasons.append(f"Of the most similar source images, {scores.support:.0%} have its label.")
     if not labelling.clustered:
         reasons.append("The classes form no clear clusters, which makes adapting harder.")
 
@@ -83,15 +82,19 @@ def judge_fit(
     name: Name = "likely-bad" if is_bad else "unsure"
     if len(logits) < _ENOUGH_IMAGES:
         reasons.insert(0, f"Fewer than {_ENOUGH_IMAGES} target images are too few to judge by.")
-    if len(logits[fit.sample.rows].argmax(1).unique()) == 1:
-        reasons.insert(0, "The model names one class for every image.")
+    if scores.is_one_class:
+        reasons.insert(
+            0,
+            f"The model gives one class to {scores.commonest:.0%} of the images. Only answers can "
+            "tell whether that is so, or whether the new setting misleads it.",
+        )
     if fit.sample.names_alone and not scores.by_answers:
-        reasons.insert(0, "No labelled image shows that the names mean what you mean.")
+        reasons.insert(0, "Too few answers show yet that the names mean what you mean.")
     if name != "likely-bad":
         low = pessimistic(estimate, answers=fit.answer_count)
         reasons.append(
             f"It estimates its own accuracy at {estimate:.0f} %. The truth may be {low:.0f} %, or "
-            "lower still: the estimate cannot see a kind of image that the source lacks."
+            "lower still: the estimate cannot see swapped classes, or a new kind of image."
         )
     shown = {"agreement": scores.agreement, "support": scores.support}
     return Verdict(

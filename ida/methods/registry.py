@@ -36,7 +36,8 @@ def find_method(label: str, plugins: Sequence[str] = ()) -> tuple[MethodType, di
     elif name in (added := _added(plugins)):
         method = added[name]
     else:
-        raise SettingsError(unknown_name("method", label, ["auto", *BUILT_IN, *added]))
+        unknown = unknown_name("method", label, ["auto", *BUILT_IN, *added])
+        raise SettingsError(f"{unknown} For a method of your own, set plugins=[FILE.py].")
     if variant and variant not in method.variants:
         valid = [name, *(f"{name}/{known}" for known in method.variants)]
         raise SettingsError(unknown_name("variant", label, valid))

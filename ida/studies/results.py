@@ -113,7 +113,8 @@ def summary(results: DataFrame) -> str:
         for metric in [*shown, "harmonic_mean", "auroc"]:
             if len(rows := of_metric(its_rows, metric)):
                 digits = 1 if metric.endswith("accuracy") else 3
-                tables.append(f"{experiment}: {metric}\n\n{_table(rows, digits)}")
+                note = "" if accuracies else ", a label-free score, as the target has no labels"
+                tables.append(f"{experiment}: {metric}{note}\n\n{_table(rows, digits)}")
     return "\n\n".join(tables)
 
 

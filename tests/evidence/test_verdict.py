@@ -41,11 +41,17 @@ def test_a_handful_of_images_is_too_few():
     assert "too few to judge by" in verdict_of(*clusters([40] * 5, [2] * 5)).reasons[0]
 
 
-@pytest.mark.parametrize("absent", [1, 4])
-def test_one_class_for_everything_is_named(absent):
-    source, labels, target, _ = clusters([40] * (1 + absent), [40] + [0] * absent, offset=0)
-    verdict = judge_fit(fit_of(source, labels, target))
-    assert "one class for every image" in verdict.reasons[0]
+@pytest.mark.parametrize(("absent", "estimate"), [(1, 75), (4, 60)])
+def test_one_class_for_everything_is_doubted_until_answers_bear_it_out(absent, estimate):
+    source, labels, target, truth = clusters([40] * (1 + absent), [40] + [0] * absent, offset=0)
+    adapter = Adapter(source, labels, target, 1 + absent)
+    fit = adapter.fit()
+    verdict = judge_fit(fit)
+    assert "one class to 100% of the images" in verdict.reasons[0]
+    assert verdict.estimated_accuracy == estimate
+    assert fit.probabilities.amax(1).mean() == pytest.approx(estimate / 100, abs=0.01)
+    answered = judge_fit(adapter.fit(truth.where(torch.arange(40) < 12, -1)))
+    assert answered.estimated_accuracy > 90 and "one class" not in answered.reasons[0]
 
 
 def test_names_alone_are_in_doubt_until_answers_bear_them_out():

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import ida
+from ida.actions.learning import Learner
 from ida.errors import DataError
+from ida.project.project import Project
+from ida.workspace import Workspace
 from tests.projects import (
     animals,
     delete_derived,
@@ -288,3 +291,51 @@ def test_counts_correct_the_models_bias_in_each_slice(shops):
         for label, row in own.items():
             assert float(row["low"]) <= 100 * labels.count(label) / size <= float(row["high"])
         assert float(own["ant"]["share"]) > 40 and float(own["ant"]["low"]) > 30
+
+
+@pytest.fixture
+def taught(tmp_path, monkeypatch):
+    """The classes of 400 rows, of which 30 have taught."""
+    monkeypatch.chdir(tmp_path)
+    animals("src", 160, 0, labelled=True)
+    truth = animals("tgt", 400, 1, misleading=0.02)
+    ida.adapt("src.npz", "tgt.npz", "p")
+    fill_in(ida.label("p", 30).table, truth.get)
+    ida.adapt("p")
+    return truth
+
+
+def test_half_of_a_small_target_can_be_checked_without_a_change_of_the_model(taught, notices):
+    before = ida.load("p").digest
+    check(200, taught.get)
+    assert ida.status("p").answers == {"train": 30, "check": 200}
+    assert ida.load("p").digest == before and "new attempt" not in notices.text
+    check(60, taught.get)
+    assert "to certify it is a new attempt" in notices.text
+    assert ida.status("p").answers["train"] < 30
+
+
+def test_the_spare_images_are_asked_about_when_no_other_is_left(taught):
+    assert len(ida.label("p", 400).paths) == 400 - 80 - 30
+
+
+def test_the_advice_allows_for_the_attempt_that_its_checks_would_start(taught):
+    check(200, taught.get)
+
+    def next_attempt():
+        learner = Learner(Project("p", Workspace()))
+        return learner.prover(learner.in_use()).outlook(5)[1]
+
+    assert next_attempt() == 0
+    assert not ida.certify("p", 5).proven
+    assert next_attempt() == 1
+
+
+def test_a_change_of_classes_says_what_became_of_the_proof_and_the_champion(start, notices):
+    check(120, start().get)
+    assert ida.certify("p", 5).proven
+    ida.adapt("p", register=True, name="zoo")
+    ida.promote("zoo")
+    ida.classes("p", rename={"dog": "hound"})
+    assert "The proof of 5 % was judged again, and holds" in notices.text
+    assert "The champion of 'zoo', version 1, is behind" in notices.text
