@@ -2,12 +2,17 @@
 
 The default is taught on one half of a real shift's target. The other half is the world, from which
 the check answers are drawn with replacement. A person proves 5 % when told to, and stops once it is
-proven; when the answers run out, they try with what they have. No proof counts as 0. It reads the
-images from IDA_DATA_MIRROR.
+proven; when the answers run out, they try with what they have. No proof counts as 0.
+
+A last row has people follow the advice in a project, on one task of each set. Its target has only a
+few hundred images, so checks soon pass training answers. It reads the images from IDA_DATA_MIRROR.
 """
 
+import shutil
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -17,8 +22,11 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from benchmarks.embedded import Embedded, real_sets
+from benchmarks.people import Person
 from benchmarks.tasks import Task, tasks
 from ida.adapting.queries import choose
+from ida.data.inputs import read_domain
 from ida.evidence import advice, risk
 from ida.evidence.advice import USUAL_ERROR, Position, advise
 from ida.evidence.tally import Mistakes, Tally, thresholds_for
@@ -33,6 +41,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "teach 150": {"_ENOUGH_TAUGHT": 150, "_MOST_TAUGHT": 150},
 }
 _CHECKABLE = 1000
+_PROJECTS = 20
 _FOUR = ["blood", "fruit", "solar", "steel"]
 _FIXED = (30, 60, 90, 120)
 
@@ -114,6 +123,21 @@ def simulate(task: Task) -> Iterator[tuple[str, str, float]]:
                     yield task.data, "answers spent", spent
 
 
+def in_projects(source: Embedded, target: Embedded) -> float:
+    """The mean share of new images that the certificates give."""
+    shares = []
+    with TemporaryDirectory() as scratch:
+        world = Path(scratch)
+        np.savez(world / "source", features=source.rows, labels=source.labels)
+        np.savez(world / "first", features=target.rows)
+        images = (sample.digest for sample in read_domain(world / "first.npz").samples)
+        truth = dict(zip(images, target.labels.tolist(), strict=True))
+        for seed in range(_PROJECTS):
+            shares.append(Person(world, truth, seed).follow_advice(BUDGET))
+            shutil.rmtree(world / "project", ignore_errors=True)
+    return float(np.mean(shares))
+
+
 def main() -> None:
     rows = [row for task in tasks("shifts") for row in simulate(task)]
     table = pd.DataFrame(rows, columns=["data", "way", "share"]).pivot_table("share", "way", "data")
@@ -121,6 +145,7 @@ def main() -> None:
     table.loc["chosen with the set left out"] = [
         tried.loc[tried.drop(columns=data).mean(axis=1).idxmax(), data] for data in table
     ]
+    table.loc["in a project"] = [in_projects(*both) for _, *both in real_sets(list(table))]
     print(table.assign(four=table[_FOUR].mean(axis=1)).round(1).to_string())
 
 

@@ -222,7 +222,7 @@ def unknown(task: Task, seed: int) -> Figures:
         yield "known images called unknown", _percent(scores[~is_new] > threshold)
         adapter = lacking.adapter(seed)
         given = torch.full_like(task.truth, -1)
-        allowed = lacking.askable(10, seed)
+        allowed = _shuffled(len(given), seed) >= len(given) / 5
         at_once = choose(fit, 10, allowed, given >= 0, seed)
         yield "asked about in a batch of ten, with --unknown", 100 * bool(is_new[at_once].any())
         for _ in range(10):

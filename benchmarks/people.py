@@ -22,6 +22,7 @@ from ida.actions.count import WHOLE, counts_of
 from ida.actions.learning import Learner
 from ida.actions.teaching import ask_checks, most_useful, review
 from ida.data.inputs import read_domain
+from ida.evidence.advice import USUAL_ERROR
 from ida.project.project import Project
 from ida.workspace import Workspace
 
@@ -85,14 +86,29 @@ class Person:
         ]
         for number in [5, 0, 3, *self._random.integers(len(habits), size=STEPS - 3)]:
             habits[number]()
-            self._compare(self._findings())
+            self._compare(self._assessment())
 
-    def _findings(self) -> Assessment:
+    def follow_advice(self, budget: int) -> float:
+        """Answer carefully, and then try to prove 5 %. Return the share that the model answers."""
+        while left := budget - len(self.project.history().given):
+            step = self._assessment().step
+            count = min(left, step.answers)
+            if step.kind == "teach":
+                self.teach(count)
+            elif step.kind == "check":
+                asked = ask_checks(self.project, self._learner.group, count, for_a_table=True)
+                review(self.project, {image: self._truth[image] for image in asked}, "check")
+            else:
+                break
+        proof, _ = self._learner.prover(self._learner.latest()).judge(USUAL_ERROR)
+        return proof.certificate.answered if proof.certificate else 0
+
+    def _assessment(self) -> Assessment:
         return Assessment(self._learner, self._learner.latest())
 
     def _mistakes(self) -> dict[str, str]:
         """The model's label for each image that it gets wrong."""
-        assessment = self._findings()
+        assessment = self._assessment()
         said = assessment.model.with_rule(defer=False).decide(assessment.scores).labels
         rows = assessment.state.inputs.rows.items()
         return {image: str(said[row]) for image, row in rows if said[row] != self._truth[image]}
@@ -109,10 +125,10 @@ class Person:
             asked = [image for image in asked if image not in hard]
         review(self.project, {image: self._truth[image] for image in asked}, "check")
 
-    def teach(self) -> None:
+    def teach(self, count: int = 20) -> None:
         fitted = self._learner.latest().applied
         state = self.project.state()
-        chosen = most_useful(fitted, state, self._learner.group, set(state.history.given), 20)
+        chosen = most_useful(fitted, state, self._learner.group, set(state.history.given), count)
         review(self.project, {image: self._truth[image] for image in chosen}, "teach")
 
     def correct_mistakes(self) -> None:
@@ -121,7 +137,7 @@ class Person:
 
     def agree(self) -> None:
         """After a look at the mistakes, the answers are changed to the model's labels."""
-        assessment = self._findings()
+        assessment = self._assessment()
         note_shown(self.project, assessment.checked)
         mistakes = assessment.checked.mistakes if assessment.checked else []
         own = (one for one in mistakes if one.sample.digest in assessment.state.history.checked)
@@ -132,7 +148,7 @@ class Person:
         self.project.extend((), self._world / f"{name}.npz")
 
     def certify(self) -> None:
-        if not self._findings().checked:
+        if not self._assessment().checked:
             return
         prover = self._learner.prover(self._learner.latest())
         # The share that it answers of new images takes five more fits, and is not compared here.

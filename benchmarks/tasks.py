@@ -10,7 +10,6 @@ from ida.adapting import Adapter, Fit
 from ida.adapting.parent import Parent
 from ida.adapting.queries import choose
 from ida.data.rows import whole
-from ida.evidence.draw import RESERVE_SHARE, spare_count
 from ida.fitting.fitted import embed
 from ida.models.summarising import summarise
 from ida.models.summary import Summary
@@ -78,21 +77,15 @@ class Task(NamedTuple):
         truth = torch.cat([self.truth, other.truth])
         return self._replace(target=target, truth=truth, files=self.files + other.files)
 
-    def askable(self, count: int, seed: int) -> Tensor:
-        """The rows that so many questions come from. As in a project, a fifth is set aside, and
-        the spare images come last."""
-        places = torch.rand(len(self.truth), generator=torch.Generator().manual_seed(seed))
-        teachable = places.argsort()[int(RESERVE_SHARE * len(places)) :]
-        spare = min(spare_count(len(teachable)), max(0, len(teachable) - count))
-        return torch.zeros(len(places), dtype=torch.bool).index_fill(0, teachable[spare:], True)
-
     def answered(
         self, adapter: Adapter, count: int, seed: int = 0, at_once: int = 100, most: float = 0.5
     ) -> Tensor:
-        """The answers of a person who is asked about that share of the target at `most`."""
+        """What a person gives who answers the questions, about that share of the target at `most`.
+        A fifth is set aside, as in a project."""
+        generator = torch.Generator().manual_seed(seed)
         given = torch.full_like(self.truth, -1)
+        allowed = torch.rand(len(given), generator=generator) > 0.2
         count = min(count, int(most * len(given)))
-        allowed = self.askable(count, seed)
         for done in range(0, count, at_once):
             rows = choose(adapter.fit(given), min(at_once, count - done), allowed, given >= 0, seed)
             given[rows] = self.truth[rows]

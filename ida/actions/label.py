@@ -27,7 +27,7 @@ from ida.workspace import Workspace
 _GUESSES = 3
 _COLUMNS = ("path", "label", "id")
 _BEYOND_THE_ROOM = (
-    "After the first %s, these pass some of your training answers, which then measure instead. "
+    "These checks reach past some of your training answers, which then measure instead. "
     "The model is fitted without them, and to certify it is a new attempt."
 )
 
@@ -70,7 +70,7 @@ def label(
             room = project.state().draw.room
             asked = ask_checks(project, learner.group, count, for_a_table=True)
             if len(asked) > room:
-                log.warning(_BEYOND_THE_ROOM, counted(int(room), "check"))
+                log.warning(_BEYOND_THE_ROOM)
         else:
             asked = _ask_for_teaching(learner, fitted, count, seed)
         _require_some(project, len(asked), count, check)

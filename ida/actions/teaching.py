@@ -34,28 +34,23 @@ def most_useful(
     seed: int = 0,
     progress: Progress = None,
 ) -> list[str]:
-    """An image that checks may need comes only when the others are used up, and last comes a
-    near-duplicate, which would get the same answer."""
+    """A near-duplicate would get the same answer, and so comes only when nothing else is left."""
     digests = [sample.digest for sample in fitted.run.target.samples]
     aside = hidden(state, group, digests)
-    spare_groups = set(map(group, state.draw.spare))
     taken = set(map(group, done))
     asked = np.array([digest in done and digest not in aside for digest in digests])
-    fresh, spare, repeats = np.zeros((3, len(digests)), bool)
+    fresh, repeats = np.zeros((2, len(digests)), bool)
     for digest, copies in groupby(fitted.run.target_order, key=digests.__getitem__):
         if digest not in aside and digest not in done:
             its_group = group(digest)
-            kind = spare if its_group in spare_groups else fresh
-            if its_group in taken:
-                kind = repeats
+            kind = repeats if its_group in taken else fresh
             kind[max(copies)] = True
             if its_group != digest:  # else it has no near-duplicate
                 taken.add(its_group)
     rows = fitted.questions(count, fresh, asked, seed, progress)
-    for kind in (spare, repeats):
-        if len(rows) < count and kind.any():
-            asked[rows] = True
-            rows += fitted.questions(count - len(rows), kind, asked, seed)
+    if len(rows) < count and repeats.any():
+        asked[rows] = True
+        rows += fitted.questions(count - len(rows), repeats, asked, seed)
     return [digests[row] for row in rows]
 
 

@@ -17,9 +17,6 @@ RESERVE_SHARE = 0.2
 MOST_RESERVED = 1000
 FEWEST_FOR_A_BATCH = 20
 """The checks that a later batch needs, however small a share of the target it is."""
-_SPARE_SHARE = 3 / 8
-_MOST_SPARE = 200
-_LOOKED_AHEAD = 2000
 _PLACES_KEPT = 2**16
 
 Group = Callable[[str], Hashable]
@@ -52,11 +49,6 @@ class Order:
         count = min(MOST_RESERVED, int(RESERVE_SHARE * len(starts)))
         # Of the places that set just as many aside, the one that suits later batches best.
         return min(max(RESERVE_SHARE, math.nextafter(places[count], 1)), places[count + 1])
-
-
-def spare_count(teachable: int) -> int:
-    """With the reserve, that is half of a small target."""
-    return min(_MOST_SPARE, int(_SPARE_SHARE * teachable))
 
 
 class Question(NamedTuple):
@@ -215,24 +207,17 @@ class Draw:
         return images_aside
 
     @cached_property
-    def _beyond(self) -> list[str]:
-        """The first images that are not set aside, in the order in which checks would take them."""
-        images = merge(*self.order.batches.values(), key=self.order.place)
-        others = (image for image in images if image not in self.set_aside)
-        return list(islice(others, _LOOKED_AHEAD))
-
-    @cached_property
-    def spare(self) -> set[str]:
-        """The images that further checks would take next. Teaching asks about them last, since a
-        check that passes a training answer changes the model, and so starts a stricter attempt."""
-        return set(self._beyond[: spare_count(len(self._beyond))])
-
-    @cached_property
     def room(self) -> float:
-        """The further checks that can be asked before they pass a training answer."""
-        in_reserve = sum(i in self.present and not self._has_answer(i) for i in self.set_aside)
-        taught = (number for number, image in enumerate(self._beyond) if image in self.answered)
-        return in_reserve + next(taught, math.inf)
+        """The further checks that can be asked before one passes a training answer."""
+        taught = (image for image in self.answered - self.set_aside if image in self.present)
+        first = min(map(self.order.place, taught), default=None)
+        if first is None:
+            return math.inf
+        starts = (
+            images[: bisect_left(images, first, key=self.order.place)]
+            for images in self.order.batches.values()
+        )
+        return sum(not self._has_answer(image) for start in starts for image in start)
 
     def next(self, count: int, group: Group, again: bool) -> Next:
         """The checks that are due come first. With `again`, gaps are offered again."""

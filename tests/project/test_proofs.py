@@ -305,22 +305,20 @@ def taught(tmp_path, monkeypatch):
     return truth
 
 
-def test_half_of_a_small_target_can_be_checked_without_a_change_of_the_model(taught, notices):
+def test_checks_that_would_change_the_model_come_with_a_warning(taught, notices):
     before = ida.load("p").digest
-    check(200, taught.get)
-    assert ida.status("p").answers == {"train": 30, "check": 200}
+    room = Project("p", Workspace()).state().draw.room
+    check(room, taught.get)
+    assert ida.status("p").answers == {"train": 30, "check": room}
     assert ida.load("p").digest == before and "new attempt" not in notices.text
-    check(60, taught.get)
+    check(1, taught.get)
     assert "to certify it is a new attempt" in notices.text
     assert ida.status("p").answers["train"] < 30
 
 
-def test_the_spare_images_are_asked_about_when_no_other_is_left(taught):
-    assert len(ida.label("p", 400).paths) == 400 - 80 - 30
-
-
 def test_the_advice_allows_for_the_attempt_that_its_checks_would_start(taught):
     check(200, taught.get)
+    ida.evaluate("p")
 
     def next_attempt():
         learner = Learner(Project("p", Workspace()))
