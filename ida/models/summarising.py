@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ida.models.partition import FEWEST, FREE, MOST_REFUSED, Members, cell_means, copies, partition
-from ida.models.summary import CORE, SOURCE, Summary
+from ida.models.summary import BATCH, CORE, SOURCE, Summary
 
 _SAMPLE = 8192
 _MOST_ROWS = 1024
@@ -85,14 +85,16 @@ def summarise(
     x[: len(source)] += shift
     summary = _placing(x, classes, count, groups or (x.shape[1],), names)
     summary = replace(summary, taught=classes[answered].bincount(minlength=count) > 0)
-    rows = Members(summary.placed(x), classes, in_target, answered, none, copied)
+    # As `summary.placed`, but in place: this is the largest table that a command holds.
+    placed = x.sub_(summary.origin).mul_(summary.scale)
+    rows = Members(placed, classes, in_target, answered, none, copied)
 
     cells, seeds = partition(rows, _clarity(summary, rows), count)
     axes, noise = _spread(rows.z, cells, count, generator)
     summary = replace(_with_means(summary, rows.z, cells), axes=axes.half(), noise=noise)
     summary, shift = _moved(_blurred(summary, target), rows, cells, shift * summary.scale)
     summary = _about_its_means(summary, rows.z)
-    similarities = summary.similarities(rows.z)
+    similarities = _similarities(summary, rows.z)
     summary = replace(summary, weights=_weights(similarities, rows))
     scores = 1 - summary.class_scores(similarities).amax(1)
     if suspicion:
@@ -109,6 +111,10 @@ def summarise(
     summary = replace(summary, threshold=torch.tensor(threshold))
     summary = _with_refusals(summary, rows, similarities, gains, seeds, parent, shift)
     return _with_usual(summary, summary.unfamiliarity(target), predicted), threshold
+
+
+def _similarities(summary: Summary, z: Tensor) -> Tensor:
+    return torch.cat([summary.similarities(part) for part in z.split(BATCH)], 1)
 
 
 def _shift(x: Tensor, cells: Tensor, count: int) -> Tensor:
@@ -158,7 +164,7 @@ def _clarity(summary: Summary, rows: Members) -> Tensor:
     has_source = classes[~rows.in_target].bincount(minlength=count) > 0
     shows_class = rows.answered | (~rows.none & ~(summary.taught | has_source)[classes])
     cells = torch.where(rows.in_target, (CORE * count + classes).where(shows_class, FREE), classes)
-    similarities = _with_means(summary, rows.z, cells).similarities(rows.z)
+    similarities = _similarities(_with_means(summary, rows.z, cells), rows.z)
     scores = replace(summary, weights=_weights(similarities, rows)).class_scores(similarities)
     return scores.gather(1, classes[:, None])[:, 0]
 
@@ -295,7 +301,8 @@ def _with_refusals(
     then fails to catch its own image is dropped."""
     z = rows.z
     answered = rows.answered
-    leads = summary.refusals(z, similarities)
+    parts = zip(z.split(BATCH), similarities.split(BATCH, 1), strict=True)
+    leads = torch.cat([summary.refusals(*part) for part in parts])
     bars = _best_cuts(leads[rows.in_target], gains)
     catches = leads[seeds].diagonal() > bars
     refused = summary.refused[catches]

@@ -15,7 +15,7 @@ SOURCE, CORE, FRINGE = range(3)
 """A class's three means: of its source images, moved onto the target; of the clearer half of its
 target images; and of the other half."""
 
-BATCH = 4096
+BATCH = 1024
 _STAND_INS = 2048
 _LEAST_STAND_INS = 10
 
