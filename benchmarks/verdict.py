@@ -1,6 +1,6 @@
 """How far the verdict can be trusted: `python -m benchmarks.verdict`.
 
-It fits the line from the signs to the accuracy, with each data set left out in turn.
+It scores the estimate, and beside it a line that is fitted with each data set left out in turn.
 """
 
 from collections.abc import Iterator
@@ -35,8 +35,14 @@ def cases(task: Task) -> Iterator[dict[str, object]]:
     for count in (0, 30):
         given = task.answered(adapter, count)
         fit = adapter.fit(given)
-        about = {"data": task.data, "labels": count, "accuracy": task.accuracy(fit, given)}
-        yield {**about, "chance": 100 / len(fit.bias), **judge_fit(fit).agreement_scores}
+        about: dict[str, object] = {
+            "data": task.data,
+            "labels": count,
+            "accuracy": task.accuracy(fit, given),
+        }
+        verdict = judge_fit(fit)
+        about |= {"chance": 100 / len(fit.bias), "estimate": verdict.estimated_accuracy}
+        yield about | verdict.agreement_scores
 
 
 def fitted(rows: pd.DataFrame) -> LinearRegression:
@@ -46,11 +52,11 @@ def fitted(rows: pd.DataFrame) -> LinearRegression:
 
 
 def report(rows: pd.DataFrame, usual: pd.DataFrame) -> None:
-    """Judge `rows` by lines that were fitted to the `usual` tasks of the other data sets."""
+    """Judge the estimates of `rows`, and those of lines from the other sets' `usual` tasks."""
     estimates = pd.Series(np.nan, rows.index)
     for data, own in rows.groupby("data"):
         estimates[own.index] = fitted(usual[usual.data != data]).predict(own[_SIGNS])
-    rows = rows.assign(estimate=estimates.clip(rows.chance, HIGHEST))
+    rows = rows.assign(left_out=(estimates.clip(rows.chance, HIGHEST) - rows.accuracy).abs())
     rows["excess"] = rows.estimate - rows.accuracy
     rows["error"] = rows.excess.abs()
     rows["too_high"] = rows.accuracy < list(map(pessimistic, rows.estimate, rows.labels))
@@ -59,6 +65,7 @@ def report(rows: pd.DataFrame, usual: pd.DataFrame) -> None:
         mean_error=("error", "mean"),
         largest_error=("error", "max"),
         mean_excess=("excess", "mean"),
+        mean_error_left_out=("left_out", "mean"),
         below_pessimistic=("too_high", "sum"),
     )
     print(table.round(1).to_string())

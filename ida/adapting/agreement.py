@@ -10,7 +10,7 @@ from ida.adapting.neighbours import nearest
 from ida.adapting.posterior import Posterior
 
 LINE = {"intercept": 12.0, "agreement": 75.0, "support": 11.0}
-"""From the signs to an accuracy in percent. `python -m benchmarks.verdict` fits it."""
+"""From the signs to an accuracy in percent. `python -m benchmarks.verdict` scores it."""
 HIGHEST = 99.0
 
 _NEARLY_ALL = 0.9

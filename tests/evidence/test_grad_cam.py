@@ -4,6 +4,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from ida.data.images import Picture
 from ida.encoders.backbones import Backbone, BackboneSpec
 from ida.encoders.encoder import Encoder
 from ida.encoders.extractor import Extractor, join
@@ -50,7 +51,7 @@ def untrained(names, cut):
     extractors = [Extractor(backbone, cut) for backbone in backbones]
     suffix, inputs = (
         trainable_suffix(backbones, cut),
-        join([e([(NOISE, None)]) for e in extractors]),
+        join([e([Picture(NOISE)]) for e in extractors]),
     )
     x = encodings(Network(suffix, 1, 2), inputs, preprocessing if cut == "pixels" else None)
     network = Network(suffix, x.shape[1], 2)
