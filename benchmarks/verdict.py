@@ -35,14 +35,15 @@ def cases(task: Task) -> Iterator[dict[str, object]]:
     for count in (0, 30):
         given = task.answered(adapter, count)
         fit = adapter.fit(given)
-        about: dict[str, object] = {
+        verdict = judge_fit(fit)
+        yield {
             "data": task.data,
             "labels": count,
             "accuracy": task.accuracy(fit, given),
+            "chance": 100 / len(fit.bias),
+            "estimate": verdict.estimated_accuracy,
+            **verdict.agreement_scores,
         }
-        verdict = judge_fit(fit)
-        about |= {"chance": 100 / len(fit.bias), "estimate": verdict.estimated_accuracy}
-        yield about | verdict.agreement_scores
 
 
 def fitted(rows: pd.DataFrame) -> LinearRegression:
