@@ -171,7 +171,7 @@ def certify(
         f"{counted(proven.errors, 'mistake')}."
     )
     if coverage and share < tally.shares[best] - _NOTICEABLE:
-        message += " That share is higher, as the model has adapted to those images."
+        message += " It answers more of those, since it has adapted to them."
     if not coverage:
         message += f"\nIt rests on your word that '{labelled.name}' is a random sample."
     elif coverage.due:
@@ -206,9 +206,9 @@ def _what_it_lacks(tally: Tally, more: int | None, images_left: float) -> str:
 def _besides(counts: dict[str, Any]) -> str:
     remarks = {
         "{:,} skipped, which count as wrong": counts["skipped"],
-        "without {:,} that trained": counts["left_out"],
-        "without {:,} with a near-duplicate": counts["twins_of_trained"] + counts["twins"],
-        "without {:,} listed again": counts["repeats"],
+        "{:,} left out as trained on": counts["left_out"],
+        "{:,} left out as near-duplicates": counts["twins_of_trained"] + counts["twins"],
+        "{:,} left out as repeats": counts["repeats"],
     }
     said = [remark.format(count) for remark, count in remarks.items() if count]
     return f" ({'; '.join(said)})" if said else ""

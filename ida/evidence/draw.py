@@ -217,7 +217,9 @@ class Draw:
             images[: bisect_left(images, first, key=self.order.place)]
             for images in self.order.batches.values()
         )
-        return sum(not self._has_answer(image) for start in starts for image in start)
+        # A new batch's due checks are asked first, and take the other batches no further.
+        due = self._coverage[1].values()
+        return sum(not self._has_answer(image) for image in set().union(*starts, *due))
 
     def next(self, count: int, group: Group, again: bool) -> Next:
         """The checks that are due come first. With `again`, gaps are offered again."""

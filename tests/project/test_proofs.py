@@ -316,6 +316,14 @@ def test_checks_that_would_change_the_model_come_with_a_warning(taught, notices)
     assert ida.status("p").answers["train"] < 30
 
 
+def test_the_due_checks_of_a_small_batch_come_without_that_warning(taught, notices):
+    check(Project("p", Workspace()).state().draw.room, taught.get)
+    truth = animals("week", 24, 2)
+    ida.refresh("p", "week.npz")
+    assert len(check(None, truth.get)) == 20
+    assert ida.status("p").answers["train"] == 30 and "new attempt" not in notices.text
+
+
 def test_the_advice_allows_for_the_attempt_that_its_checks_would_start(taught):
     check(200, taught.get)
     ida.evaluate("p")
