@@ -317,7 +317,7 @@ def test_checks_that_would_change_the_model_come_with_a_warning(taught, notices)
 
 
 def test_the_due_checks_of_a_small_batch_come_without_that_warning(taught, notices):
-    check(Project("p", Workspace()).state().draw.room, taught.get)
+    check(Project("p", Workspace()).state().draw.room - 3, taught.get)
     truth = animals("week", 24, 2)
     ida.refresh("p", "week.npz")
     assert len(check(None, truth.get)) == 20
