@@ -15,13 +15,13 @@ from ida.workspace import Workspace
 turn_telemetry_off()
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-QUICK = ("adapting/", "data/", "encoders/", "evidence/", "fitting/", "methods/", "test_docs.py")
-QUICK += ("models/test_policy", "models/test_summary", "project/test_log", "training/")
+QUICK = ("adapting/", "data/", "evidence/", "fitting/", "methods/", "test_docs.py")
+QUICK += ("models/test_policy", "models/test_summary", "project/test_log", "training/test_trainer")
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 
 def pytest_collection_modifyitems(items):
-    """`make quick` runs the tests of single parts. The others start processes, or a browser."""
+    """`make quick` runs the tests of single parts. The others load backbones, or start processes."""
     for item in items:
         file = item.path.relative_to(CHECKOUT / "tests").as_posix()
         if file.startswith(QUICK) and "browser" not in item.fixturenames:
