@@ -1,6 +1,7 @@
 """`ida adapt`: start a project or go on with one, fit its model, and write what is known of it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,7 +18,7 @@ from ida.data.reading import Labels, Places, listed
 from ida.data.wording import command_line, counted
 from ida.errors import SettingsError
 from ida.evidence.accuracy import Evaluation
-from ida.models.model import Model
+from ida.models.model import Decisions, Model
 from ida.project.intake import take_in
 from ida.project.output_folder import claim
 from ida.project.project import Project
@@ -27,8 +28,6 @@ from ida.workspace import Workspace
 @dataclass(frozen=True)
 class Adaptation:
     model: Model = field(repr=False)
-    predictions: list[Prediction] = field(repr=False)
-    """(path, label, confidence) for each target image."""
     metrics: dict[str, float | None]
     """Accuracies in percent, None where there are no labels, and the label-free scores."""
     method: str
@@ -43,6 +42,13 @@ class Adaptation:
     next_step: str
     measure: Evaluation | None = field(repr=False)
     """On the check answers, or on the target's own labels."""
+    _paths: list[str] = field(repr=False)
+    _decisions: Decisions = field(repr=False, compare=False)
+
+    @cached_property
+    def predictions(self) -> list[Prediction]:
+        """(path, label, confidence) for each target image."""
+        return predictions_of(self._paths, self._decisions)
 
 
 def adapt(
@@ -141,7 +147,6 @@ def adapt_project(learner: Learner, register: bool = False, name: str | None = N
             step = f"`{promotion}` needs a measure. Label a random sample: {check}"
     return Adaptation(
         model=assessment.model,
-        predictions=predictions_of(assessment.paths, assessment.decisions),
         metrics=assessment.metrics,
         method=fitted.method,
         warnings=assessment.warnings,
@@ -151,6 +156,8 @@ def adapt_project(learner: Learner, register: bool = False, name: str | None = N
         reasons=assessment.verdict.reasons,
         next_step=step,
         measure=assessment.measure,
+        _paths=assessment.paths,
+        _decisions=assessment.decisions,
     )
 
 

@@ -294,7 +294,10 @@ def _leaves(
         return
     one, other = x[generator.choice(rows, 2, replace=False)].float()
     parts = torch.from_numpy(rows).split(_ROWS_AT_ONCE)
-    along = torch.cat([x.index_select(0, part).float() @ (one - other) for part in parts])
+    # A list of small results would keep the memory between them from being used again.
+    along = torch.empty(len(rows))
+    for part, destination in zip(parts, along.split(_ROWS_AT_ONCE), strict=True):
+        destination[:] = x.index_select(0, part).float() @ (one - other)
     for half in np.array_split(rows[np.argsort(along.numpy())], 2):
         yield from _leaves(x, half, generator)
 

@@ -18,6 +18,7 @@ import sys
 import tarfile
 import tempfile
 from contextlib import chdir, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from unittest.mock import patch
 
@@ -151,7 +152,8 @@ def _signature_facts(name, function):
 
 def _field_facts(kind):
     fields = getattr(kind, "_fields", None) or [f.name for f in dataclasses.fields(kind)]
-    return [f"{kind.__name__} has {field}" for field in fields]
+    derived = [name for name, value in vars(kind).items() if isinstance(value, cached_property)]
+    return [f"{kind.__name__} has {field}" for field in [*fields, *derived]]
 
 
 def python_facts():
