@@ -21,7 +21,7 @@ CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-netwo
 
 
 def pytest_collection_modifyitems(items):
-    """`make quick` runs the tests of single parts. The others load backbones, or start processes."""
+    """`make quick` runs the tests that load no backbone and start no process."""
     for item in items:
         file = item.path.relative_to(CHECKOUT / "tests").as_posix()
         if file.startswith(QUICK) and "browser" not in item.fixturenames:
