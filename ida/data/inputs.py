@@ -77,17 +77,16 @@ def listed_images(
 ) -> Domain:
     """As `read_images`, but without digests. The workspace gets the unpacked archives."""
     domains = []
-    with storage.listing_once():
-        for place in (Path(os.path.expanduser(path)) for path in paths):
-            name = name_as_text(place.name if _is_one_image(place) else name_of(place))
-            domains.append(replace(_samples_at(place, root, workspace), name=name))
+    for place in (Path(os.path.expanduser(path)) for path in paths):
+        name = name_as_text(place.name if _is_one_image(place) else name_of(place))
+        domains.append(replace(_samples_at(place, root, workspace), name=name))
     if not domains:
         raise DataError("No images were given. Name image files, folders, lists or tables.")
     return pool(domains).unlabelled().named(domains[0].name if len(domains) == 1 else "images")
 
 
 def _samples_at(place: Path, root: str | Path | None, workspace: Workspace | None) -> Domain:
-    if names_features([place]):
+    if place.suffix.lower() in FEATURE_SUFFIXES:
         return read_features(_existing(place))
     base = _existing(root) if root else None
     if is_listing(place) and storage.is_file(place) and (rows := listed_rows(Table(place), base)):
@@ -132,10 +131,6 @@ def _empty(place: Path) -> DataError:
     return DataError(
         f"'{storage.address(place)}' is empty: it holds no images. Check the path, or add some."
     )
-
-
-def names_features(paths: Iterable[str | Path]) -> bool:
-    return any(Path(path).suffix.lower() in FEATURE_SUFFIXES for path in paths)
 
 
 def _is_one_image(place: Path) -> bool:

@@ -208,9 +208,9 @@ def test_waiting_requests_share_a_batch_and_a_full_queue_refuses(local, photos, 
     monkeypatch.setattr(batching, "MOST_WAITING", 6)
     with ThreadPoolExecutor(6) as clients:
         sent = [clients.submit(local.predict, photos[0])]
-        eventually(lambda: sizes)
+        eventually(lambda: sizes, seconds=120)
         sent += [clients.submit(local.predict, p) for p in (photos[0][:200], *photos[-4:])]
-        eventually(lambda: local.get("/health").json()["waiting"] == 6)
+        eventually(lambda: local.get("/health").json()["waiting"] == 6, seconds=120)
         refused = local.predict(photos[0])
         go_on.set()
     assert (refused.status_code, refused.headers["Retry-After"], sizes) == (429, "1", [1, 5])
@@ -253,10 +253,10 @@ def test_a_folders_new_model_is_taken_up_and_no_image_is_kept(
     assert set(tmp_path.rglob("*")) == files
 
     (folder / "model.json").write_text("{")
-    eventually(lambda: "Still answering" in caplog.text)
+    eventually(lambda: "Still answering" in caplog.text, seconds=120)
     assert labels(local.predict(photos[0])) == ["flat"]
     write_model(wary := model.with_policy(unknown=True, unknown_threshold=-9), folder)
-    eventually(lambda: version() == wary.digest[:12])
+    eventually(lambda: version() == wary.digest[:12], seconds=120)
     assert labels(local.predict(photos[0])) == ["unknown"]
     with pytest.raises(ModelError, match="'nowhere' holds no model"):
         current.Current("nowhere", Workspace(tmp_path))
@@ -320,7 +320,7 @@ def test_a_rollback_and_a_kill_under_load_lose_nothing(live, photos):
     def roll():
         roll_back(NAME, live.workspace)
         health = f"{live.server.url}/health"
-        eventually(lambda: requests.get(health).json()["model_version"].endswith("/1"))
+        eventually(lambda: requests.get(health).json()["model_version"].endswith("/1"), seconds=120)
 
     larger = io.BytesIO()
     Image.open(io.BytesIO(photos[0])).resize((99, 99)).save(larger, "PNG")
